@@ -3,16 +3,18 @@
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, or_, select, text
+import msgspec
+from sqlalchemy import ColumnElement, Connection, false, func, or_, select, text
 
 from mailsvc.compose.addresses import address_key, parse_address
 from mailsvc.model.errors import InvalidRequestError
 from mailsvc.model.ids import first_id
+from mailsvc.model.message import Address
 from mailsvc.model.paging import Page
 from mailsvc.model.requests import EmailFilter
 from mailsvc.model.times import parse_instant
 from mailsvc.store.dialect import contains
-from mailsvc.store.emails import EMAIL_COLUMNS, Email, email_of
+from mailsvc.store.emails import EMAIL_COLUMNS, Addresses, Email, email_of
 from mailsvc.store.paging import read_page
 from mailsvc.store.shapes import AnyRow, Query
 from mailsvc.store.tables.emails import attempts, email_events, email_recipients, emails, tags
@@ -21,6 +23,7 @@ from mailsvc.store.tables.queue import PENDING, jobs, sessions
 _WITH_SESSION = select(*EMAIL_COLUMNS, sessions.c.label).outerjoin(
     sessions, sessions.c.id == emails.c.session_db_id
 )
+_ADDRESS_KEYS = (*Addresses.__struct_fields__, *Address.__struct_fields__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +88,14 @@ def _with_tag(query: Query, written: str) -> Query:
     query = query.join(tags, tags.c.email_id == emails.c.id)
     if separator:
         return query.where(tags.c.value == value, tags.c.name == name)
-    return query.where(tags.c.name == name)
+    # An email may have several tags of one name, and only the first may match.
+    other = tags.alias()
+    earlier = select(other.c.position).where(
+        other.c.email_id == tags.c.email_id,
+        other.c.name == name,
+        other.c.position < tags.c.position,
+    )
+    return query.where(tags.c.name == name, ~earlier.exists())
 
 
 def _key_of(written: str) -> str:
@@ -105,11 +115,21 @@ def _mentions(conn: Connection, words: str, *, in_subject: bool) -> ColumnElemen
     exact = or_(emails.c.id == words.lower(), emails.c.message_id == f"<{words.strip('<>')}>")
     if conn.scalar(select(emails.c.id).where(exact).limit(1)):
         return exact
-    places = [emails.c.addresses, *([emails.c.subject] if in_subject else [])]
-    if words.lower() in '{"sender":{"mailbox":"name":"reply_to":"bcc":[]}':
-        # It would match the JSON around every address.
-        places[0] = emails.c.sender
-    return or_(*(contains(conn, place, words) for place in places))
+    in_addresses = _in_addresses(conn, words)
+    return (
+        or_(in_addresses, contains(conn, emails.c.subject, words)) if in_subject else in_addresses
+    )
+
+
+def _in_addresses(conn: Connection, words: str) -> ColumnElement[bool]:
+    """The addresses are stored as JSON, whose own keys and punctuation must not match."""
+    if not words.strip("{}[]:,"):
+        return false()
+    addresses: ColumnElement[str] = emails.c.addresses
+    for key in _ADDRESS_KEYS:
+        if words.lower() in key:
+            addresses = func.replace(addresses, f'"{key}":', "")
+    return contains(conn, addresses, msgspec.json.encode(words).decode()[1:-1])
 
 
 def read_timeline(conn: Connection, id: str) -> Timeline:
