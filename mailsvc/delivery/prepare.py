@@ -1,6 +1,7 @@
 """Checks and renders a send request. What comes out is fixed, and ready to store."""
 
 import asyncio
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -31,6 +32,11 @@ from mailsvc.templating.source import Rendered
 #: Deriving text costs far more for each byte than anything else here.
 _LONG_HTML = 16 * 1024
 _NOTHING_RENDERED = Rendered()
+#: How those refusals start that quote nothing of a message's content.
+_NOT_CONTENT = frozenset(
+    {"from", "to", "cc", "bcc", "reply_to", "tags", "providers", "session_id"}
+    | {"priority", "sensitive", "scheduled_at", "expires_in", "body", "the body is not valid JSON"}
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,14 +89,17 @@ class Preparer:
         headers, message_id = check_headers(theirs)
         sender = self._sender(request)
         text, html = _bodies(request, rendered)
-        subject = rendered.subject if request.subject is None else request.subject
+        # Clients and forms send an empty subject where they have none.
+        subject = clean_subject(request.subject or "")
+        if not subject.strip() and rendered.subject:
+            subject = clean_subject(rendered.subject)
         message = Message(
             sender=sender,
             to=_addresses(request.to, "to"),
             cc=_addresses(request.cc, "cc"),
             bcc=_addresses(request.bcc, "bcc"),
             reply_to=_addresses(request.reply_to, "reply_to"),
-            subject=clean_subject(subject or ""),
+            subject=subject,
             text=text,
             html=html,
             headers=headers,
@@ -185,6 +194,17 @@ class Preparer:
         )
         recipients = _recipients(id, envelope)
         return Draft(email, route, recipients, content, blobs, unique_tags, options.session_id)
+
+
+def without_content(refusal: InvalidRequestError) -> str:
+    """Why `prepare` refused a request, for logs and for keys that may read no content."""
+    field = re.match(r"[\w ]*", refusal.message)
+    assert field
+    if field[0] in _NOT_CONTENT or refusal.message == f"{field[0]}: unknown field":
+        return refusal.message
+    name = field[0].partition(" ")[0]
+    cause = "something is missing" if refusal.name == "missing_required_field" else "not valid"
+    return f"{name}: {cause} (the details are left out, since they may quote the content)"
 
 
 def _with(draft: Draft, **columns: object) -> Draft:

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import msgspec
@@ -15,7 +14,7 @@ from mailsvc.delivery.intake import Intake, job_for
 from mailsvc.delivery.prepare import Draft, Preparer
 from mailsvc.model import limits
 from mailsvc.model.callers import LOCAL, Caller
-from mailsvc.model.emails import BatchError, BatchResult, SendResult, Status
+from mailsvc.model.emails import UNFINISHED, BatchError, BatchResult, SendResult, Status
 from mailsvc.model.errors import DeliveryError, InvalidRequestError, MailError, UnavailableError
 from mailsvc.model.parsing import convert
 from mailsvc.model.requests import SendRequest
@@ -139,7 +138,7 @@ class Sending:
             with suppress(StoreError):
                 stored = await self._load([email.id for email in stored])
         raises = submission.inline or (not self._durable and len(stored) == 1)
-        return BatchResult([self._told(email, raises) for email in stored], submission.errors)
+        return BatchResult([_told(email, raises) for email in stored], submission.errors)
 
     async def _store(self, submission: _Submission) -> _Accepted | Earlier:
         if not self._durable:
@@ -192,9 +191,13 @@ class Sending:
     async def _repeat(self, stored_answer: str) -> BatchResult:
         answer = msgspec.json.decode(stored_answer, type=_Answer)
         found = {email.id: email for email in await self._load(answer.ids)}
-        told = partial(self._told, raises=answer.inline)
+        gone = set(answer.ids) - found.keys()
+        deleted = await self._database.read(idempotency.statuses_when_deleted, gone) if gone else {}
+        if answer.inline and deleted.get(id := answer.ids[0]) == Status.FAILED:
+            raise DeliveryError(f"email {id} failed, and its record has since been deleted", id=id)
         results = [
-            told(found[id]) if id in found else SendResult(id, Status.SENT) for id in answer.ids
+            _told(found[id], answer.inline) if id in found else SendResult(id, deleted[id])
+            for id in answer.ids
         ]
         return BatchResult(results, answer.errors)
 
@@ -202,14 +205,13 @@ class Sending:
         found = await self._database.read(emails.load_emails, ids)
         return [found[id] for id in ids if id in found]
 
-    def _told(self, email: Email, raises: bool) -> SendResult:
-        if email.status == Status.FAILED and raises:
-            raise DeliveryError(f"email {email.id} failed: {email.error}", id=email.id)
-        if email.status == Status.FAILED and not self._durable:
-            return SendResult(email.id, Status.FAILED)
-        return _result(email)
+
+def _told(email: Email, raises: bool) -> SendResult:
+    if email.status == Status.FAILED and raises:
+        raise DeliveryError(f"email {email.id} failed: {email.error}", id=email.id)
+    return _result(email)
 
 
 def _result(email: Email) -> SendResult:
-    is_final = email.status in (Status.SENT, Status.SUPPRESSED)
-    return SendResult(email.id, Status(email.status) if is_final else Status.QUEUED)
+    status = Status(email.status)
+    return SendResult(email.id, Status.QUEUED if status in UNFINISHED else status)

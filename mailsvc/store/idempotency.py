@@ -1,11 +1,14 @@
 """Idempotency keys: the first request to commit wins, and a repeat gets its answer."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from sqlalchemy import Connection, bindparam, select, text
 
 from mailsvc.model.clock import DAY
+from mailsvc.model.emails import UNFINISHED, Status
 from mailsvc.model.errors import ConflictError
+from mailsvc.store.tables.emails import emails
 from mailsvc.store.tables.sending import idempotency
 from mailsvc.store.transaction import now
 
@@ -34,6 +37,8 @@ class Earlier:
         return self.answer
 
 
+#: The scope of notes on deleted emails that were not sent. No API key has this id.
+_UNSENT = "\nunsent"
 _RECALL = select(idempotency).where(
     idempotency.c.scope == bindparam("scope"), idempotency.c.key == bindparam("key")
 )
@@ -65,3 +70,21 @@ def claim(conn: Connection, once: Once, answer: str) -> Earlier | None:
         "now": now(conn),
     }
     return None if conn.execute(_CLAIM, values).rowcount else recall(conn, once)
+
+
+def remember_unsent(conn: Connection, email_ids: Collection[str]) -> None:
+    """Call before deleting emails, so that a repeated request is never told that they went."""
+    unsent = select(emails.c.id, emails.c.status).where(
+        emails.c.id.in_(email_ids),
+        emails.c.status != Status.SENT,
+        # Keys last a day from their commit, which comes a little after the email is made.
+        emails.c.created_at > now(conn) - 2 * DAY,
+    )
+    for id, status in conn.execute(unsent).all():
+        claim(conn, Once(_UNSENT, id, ""), Status.CANCELED if status in UNFINISHED else status)
+
+
+def statuses_when_deleted(conn: Connection, email_ids: Collection[str]) -> dict[str, Status]:
+    """For emails that a key still in force stands for."""
+    found = {id: recall(conn, Once(_UNSENT, id, "")) for id in email_ids}
+    return {id: Status(note.answer) if note else Status.SENT for id, note in found.items()}

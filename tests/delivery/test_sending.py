@@ -242,3 +242,26 @@ async def test_emails_are_listed_newest_first_by_any_filter(mail, clock):
     assert await ids(limit=2, after=newer[2]) == [newer[1], newer[0]]
     assert await ids(limit=2, before=newer[0]) == [newer[2], newer[1]]
     assert [(await mail.emails.list(limit=n)).has_more for n in (4, 5)] == [True, False]
+
+
+@pytest.mark.parametrize("subject", ["", " ", None])
+async def test_a_blank_subject_gives_way_to_the_templates(mail, subject):
+    await mail.templates.put("note", subject="From the template", text="Hi")
+    sent = await mail.send(to="ada@example.com", subject=subject, template={"id": "note"})
+    assert (await mail.emails.get(sent.id)).subject == "From the template"
+
+
+async def test_a_repeat_says_that_its_email_was_canceled(start):
+    mail = await start(worker=False)
+    first = await mail.send(**HELLO, idempotency_key="k")
+    await mail.emails.cancel(first.id)
+    again = await mail.send(**HELLO, idempotency_key="k")
+    assert (again.id, again.status) == (first.id, "canceled")
+
+
+async def test_a_repeat_says_that_its_email_failed(mail, clock):
+    await mail.queue.pause()
+    first = await mail.send_batch([hello(expires_in="1m")], idempotency_key="k")
+    await reaches(mail, first.data[0].id, "failed", advancing=clock, by=MINUTE)
+    again = await mail.send_batch([hello(expires_in="1m")], idempotency_key="k")
+    assert again.data[0].status == "failed"
