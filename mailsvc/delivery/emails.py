@@ -12,6 +12,7 @@ from mailsvc.delivery.content import Content
 from mailsvc.delivery.handler import EmailHandler
 from mailsvc.delivery.intake import job_for, route_of
 from mailsvc.delivery.status import Event, Lifecycle, closing, ended, save_changed
+from mailsvc.delivery.waiting import obstacle_to, stranded
 from mailsvc.delivery.wire import Wiring
 from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.clock import to_datetime
@@ -23,6 +24,7 @@ from mailsvc.model.parsing import parse
 from mailsvc.model.requests import EmailFilter, as_written
 from mailsvc.model.text import clean
 from mailsvc.model.times import parse_instant
+from mailsvc.providers.roster import Roster
 from mailsvc.store import contents, email_search, emails, job_control, jobs
 from mailsvc.store.database import Database
 from mailsvc.store.emails import Email
@@ -39,8 +41,14 @@ def find(conn: Connection, id: str, caller: Caller) -> tuple[Email, str | None]:
 
 class Emails:
     def __init__(
-        self, database: Database, wiring: Wiring, lifecycle: Lifecycle, handler: EmailHandler
+        self,
+        database: Database,
+        wiring: Wiring,
+        lifecycle: Lifecycle,
+        handler: EmailHandler,
+        roster: Roster,
     ) -> None:
+        self._roster = roster
         self._database = database
         self._wiring = wiring
         self._lifecycle = lifecycle
@@ -51,13 +59,15 @@ class Emails:
             email, session_id = find(conn, id, caller)
             recipients = emails.load_recipients(conn, [email.id])[email.id]
             timeline = email_search.read_timeline(conn, email.id)
+            obstacle = obstacle_to(conn, self._roster, email)
             if caller.reads_content and not email.sensitive:
                 packed = contents.load_contents(conn, [email.id]).get(email.id)
-                return email, session_id, recipients, timeline, packed, packed is None
+                return email, session_id, recipients, timeline, obstacle, packed, packed is None
             erased = not contents.having_content(conn, [email.id])
-            return email, session_id, recipients, timeline, None, erased
+            return email, session_id, recipients, timeline, obstacle, None, erased
 
-        email, session_id, recipients, timeline, packed, erased = await self._database.read(read)
+        found = await self._database.read(read)
+        email, session_id, recipients, timeline, obstacle, packed, erased = found
         shown: Content | Message | None = packed and await self._wiring.content(email, packed)
         if isinstance(shown, Content) and shown.raw is not None:
             shown = await self._wiring.message(email, shown)
@@ -67,6 +77,7 @@ class Emails:
             recipients,
             timeline,
             shown,
+            obstacle,
             with_subject=caller.reads_content,
             erased=erased,
         )
@@ -153,7 +164,11 @@ class Emails:
         page = await self._database.read(
             lambda conn: email_search.search(conn, wanted, caller.limited_to, in_subject=reads)
         )
-        return page.map(lambda found: records.summary(*found, with_subject=reads))
+        return page.map(
+            lambda found: records.summary(
+                *found, stranded(self._roster, found[0]), with_subject=reads
+            )
+        )
 
     async def _content(self, id: str, caller: Caller) -> tuple[Email, Content]:
         email, _ = await self._database.read(find, id, caller)

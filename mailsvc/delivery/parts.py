@@ -50,7 +50,7 @@ class Delivery:
         )
         runner.register(handler)
         self.sending = Sending(runner, core.settings, self.preparer, self.intake, vault)
-        self.emails = Emails(database, wiring, lifecycle, handler)
+        self.emails = Emails(database, wiring, lifecycle, handler, roster)
         self.news = News(database, lifecycle)
         self.trial = Trial(
             runner,

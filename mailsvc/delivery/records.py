@@ -6,6 +6,7 @@ import msgspec
 
 from mailsvc.compose.addresses import display
 from mailsvc.delivery.content import Content
+from mailsvc.delivery.waiting import Obstacle
 from mailsvc.model.clock import optional_datetime, to_datetime
 from mailsvc.model.emails import (
     AttachmentRecord,
@@ -25,8 +26,10 @@ from mailsvc.store.email_search import Timeline
 from mailsvc.store.emails import Email, Recipient
 
 
-def summary(email: Email, session_id: str | None, *, with_subject: bool) -> EmailSummary:
-    return EmailSummary(**_common(email, session_id, with_subject))
+def summary(
+    email: Email, session_id: str | None, obstacle: Obstacle | None, *, with_subject: bool
+) -> EmailSummary:
+    return EmailSummary(**_common(email, session_id, obstacle, with_subject))
 
 
 def record(
@@ -35,12 +38,14 @@ def record(
     recipients: list[Recipient],
     timeline: Timeline,
     shown: Content | Message | None,
+    obstacle: Obstacle | None,
     *,
     with_subject: bool,
     erased: bool,
 ) -> EmailRecord:
+    next_attempt_at = None if obstacle and obstacle.is_stranded else timeline.next_attempt_at
     return EmailRecord(
-        **_common(email, session_id, with_subject),
+        **_common(email, session_id, obstacle, with_subject),
         html=shown.html if shown else None,
         text=shown.text if shown else None,
         headers=dict(shown.headers) if shown else None,
@@ -50,7 +55,8 @@ def record(
         expires_in=format_duration(email.expires_in),
         providers=email.providers.split(",") if email.providers else None,
         erased=erased,
-        next_attempt_at=optional_datetime(timeline.next_attempt_at),
+        next_attempt_at=optional_datetime(next_attempt_at),
+        waiting_reason=obstacle.reason if obstacle else None,
         recipients=[RecipientRecord(r.address, r.status, r.reply) for r in recipients],
         attempts=[_attempt(row) for row in timeline.attempts],
         events=[
@@ -60,7 +66,9 @@ def record(
     )
 
 
-def _common(email: Email, session_id: str | None, with_subject: bool) -> dict[str, Any]:
+def _common(
+    email: Email, session_id: str | None, obstacle: Obstacle | None, with_subject: bool
+) -> dict[str, Any]:
     addresses = email.read_addresses()
     return {
         "id": email.id,
@@ -73,7 +81,7 @@ def _common(email: Email, session_id: str | None, with_subject: bool) -> dict[st
         "status": Status(email.status),
         "last_event": email.last_event,
         "attempt_count": email.attempt_count,
-        "error": email.error,
+        "error": obstacle.reason if obstacle and obstacle.is_stranded else email.error,
         "message_id": email.message_id,
         "priority": Priority(email.priority).label,
         "sensitive": email.sensitive,

@@ -48,7 +48,7 @@ class Priority(IntEnum):
 
 class SendResult(Struct, frozen=True):
     id: str
-    #: `queued`, `sent` or `suppressed`.
+    #: `queued`, `sent` or `suppressed`. A repeated request may also find it `canceled` or `failed`.
     status: Status
 
 
@@ -148,6 +148,8 @@ class EmailRecord(EmailSummary, frozen=True, kw_only=True):
     #: Whether the content has been erased, because it was sensitive or by retention.
     erased: bool
     next_attempt_at: datetime | None
+    #: What holds a queued email back, other than its own time: a pause, or its providers.
+    waiting_reason: str | None = None
     recipients: list[RecipientRecord]
     attempts: list[AttemptRecord]
     events: list[EventRecord]

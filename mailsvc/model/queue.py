@@ -82,3 +82,10 @@ class SessionCanceled(Struct, frozen=True):
     canceled: int
     #: Too late for these; if one is deferred, another cancel catches it.
     in_flight: int
+
+
+class Stranded(Struct, frozen=True):
+    """Waiting jobs that cannot go until an operator acts."""
+
+    count: int
+    reason: str

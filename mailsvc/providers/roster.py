@@ -91,6 +91,18 @@ class Roster:
             f"from: no provider sends for {quoted(route.domain)}; see the providers' from_domains"
         )
 
+    def why_stranded(self, route: Route) -> str | None:
+        """Why no provider may carry mail that is waiting on this route, if none may."""
+        if self.eligible(route):
+            return None
+        if off := [station.name for station in self._matching(route) if not station.spec.enabled]:
+            return f"every provider for it is switched off: {', '.join(off)}"
+        if gone := [name for name in route.chosen.split(",") if name and name not in self.stations]:
+            return f"it is limited to providers that are deleted or unusable: {', '.join(gone)}"
+        if not any(station.delivers for station in self.stations.values()):
+            return "no provider that sends mail is set up"
+        return "no provider sends for its sender's domain; see the providers' from_domains"
+
     def first_with_room(
         self, conn: Connection, route: Route, priority: int
     ) -> tuple[Station | None, Room]:

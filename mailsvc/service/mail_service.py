@@ -46,9 +46,19 @@ class MailService:
         **arguments: Any,
     ) -> None:
         self.config = load_config(arguments, os.environ if environ is None else environ, config)
-        self.core = core = Core(self.config, clock or Clock())
+        self._clock = clock or Clock()
+        self._has_worker = worker
+        self._starts_paused = paused
+        self._running: AsyncExitStack | None = None
+        self._wire()
+
+    def _wire(self) -> None:
+        """Builds the parts. They serve for one run, since they hold threads and an event loop."""
+        self._is_used = False
+        self._worker: Worker | None = None
+        self.core = core = Core(self.config, self._clock)
         self.runner = Runner(core.database, core.settings, _ms(self.config.lease_seconds))
-        self.delivery = delivery = Delivery(core, self.runner, has_worker=worker)
+        self.delivery = delivery = Delivery(core, self.runner, has_worker=self._has_worker)
         self._client = GuardedClient(self.config.webhook_allow)
         self.router = router = Router(core, self.runner, delivery, self._client)
         self.operations = operations = Operations(
@@ -62,7 +72,7 @@ class MailService:
         self.templates = delivery.templates
         self.suppressions = delivery.suppressions
         self.dkim = delivery.dkim
-        self.queue = Queue(self.runner, core.mirror, delivery.emails)
+        self.queue = Queue(self.runner, core.mirror, delivery.emails, delivery.roster)
         self.webhooks = Webhooks(core, self.runner, self._client)
         delivery.lifecycle.observers.append(self.webhooks.observe)
         self.notifications = router.notifications
@@ -76,11 +86,6 @@ class MailService:
         self.erasures = operations.erasures
         self.backups = operations.backups
 
-        self._has_worker = worker
-        self._worker: Worker | None = None
-        self._starts_paused = paused
-        self._running: AsyncExitStack | None = None
-
     async def __aenter__(self) -> Self:
         await self.start()
         return self
@@ -89,7 +94,12 @@ class MailService:
         await self.stop()
 
     async def start(self) -> None:
-        """Opens and migrates the database, and starts the worker."""
+        """Opens and migrates the database, and starts the worker. It may follow `stop`."""
+        if self._running:
+            return
+        if self._is_used:
+            self._wire()
+        self._is_used = True
         core, max_idle = self.core, _ms(self.config.max_idle_seconds)
         # What is pushed here is undone in the reverse order.
         async with AsyncExitStack() as running:

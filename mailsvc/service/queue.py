@@ -1,16 +1,19 @@
 """The queue as operators see and steer it."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from msgspec.structs import replace
 from sqlalchemy import Connection, false, or_, text
 
 from mailsvc.delivery.emails import Emails
+from mailsvc.delivery.intake import KIND
 from mailsvc.delivery.options import read_priority
 from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.clock import optional_datetime
 from mailsvc.model.emails import Priority
-from mailsvc.model.errors import InvalidRequestError
+from mailsvc.model.errors import InvalidRequestError, quoted
 from mailsvc.model.paging import Page, Paging
 from mailsvc.model.parsing import parse
 from mailsvc.model.queue import (
@@ -24,9 +27,11 @@ from mailsvc.model.queue import (
     QueueTotals,
     Replayed,
     SessionCanceled,
+    Stranded,
 )
 from mailsvc.model.requests import EmailFilter, as_written
 from mailsvc.model.text import clean
+from mailsvc.providers.roster import Roster, Route
 from mailsvc.queue.runner import Runner
 from mailsvc.queue.worker import tidy
 from mailsvc.settings.mirror import Mirror
@@ -44,7 +49,8 @@ _FILTERS = sorted(set(EmailFilter.__struct_fields__) - set(Paging.__struct_field
 
 
 class Queue:
-    def __init__(self, runner: Runner, mirror: Mirror, emails: Emails) -> None:
+    def __init__(self, runner: Runner, mirror: Mirror, emails: Emails, roster: Roster) -> None:
+        self._roster = roster
         self._runner = runner
         self._database = runner.database
         self._mirror = mirror
@@ -55,7 +61,7 @@ class Queue:
             lambda conn: (queue_state.read_snapshot(conn), settings.read_paused(conn))
         )
         totals = QueueTotals(
-            messages=[_state(row) for row in found.open_jobs],
+            messages=[self._open_state(row) for row in found.open_jobs],
             total_pending=found.totals.pending,
             total_processing=found.totals.processing,
             total_failed=found.totals.failed,
@@ -67,6 +73,14 @@ class Queue:
             sessions_with_pending_work=list(found.busy_sessions),
             paused=_labels(paused),
         )
+
+    async def stranded(self) -> list[Stranded]:
+        """The waiting jobs that cannot go until an operator acts, by reason."""
+        counts: Counter[str] = Counter()
+        for kind, lane, count in await self._database.read(queue_state.pending_by_lane):
+            if reason := self._why_stranded(kind, lane):
+                counts[reason] += count
+        return [Stranded(count, reason) for reason, count in counts.most_common()]
 
     async def session_labels(self, numbers: Sequence[int]) -> dict[int, str]:
         return await self._database.read(queue_state.session_labels, numbers)
@@ -142,6 +156,19 @@ class Queue:
             canceled += count
         in_flight = await self._database.read(queue_state.count_processing, number or 0)
         return SessionCanceled(session_id, canceled, in_flight)
+
+    def _open_state(self, row: AnyRow) -> JobState:
+        reason = self._why_stranded(row.kind, row.lane) if row.status == "pending" else None
+        return replace(_state(row), error=reason or row.error)
+
+    def _why_stranded(self, kind: str, lane: str) -> str | None:
+        if kind not in self._runner.handlers:
+            return f"nothing is installed that handles {quoted(kind)}"
+        route = Route.of_lane(lane)
+        # A bare request, or mail in an outdated lane, gets its real lane when it is due.
+        if kind != KIND or not lane or self._roster.is_outdated(route):
+            return None
+        return self._roster.why_stranded(route)
 
     async def _set_paused(
         self,

@@ -81,3 +81,9 @@ def session_number(conn: Connection, label: str) -> int | None:
 def session_labels(conn: Connection, numbers: Sequence[int]) -> dict[int, str]:
     query = select(sessions.c.id, sessions.c.label).where(sessions.c.id.in_(numbers))
     return dict(conn.execute(query).all())
+
+
+def pending_by_lane(conn: Connection) -> Sequence[AnyRow]:
+    """The kind, the lane and the number of its waiting jobs."""
+    lane = (jobs.c.kind, jobs.c.lane)
+    return conn.execute(select(*lane, func.count()).where(text(PENDING)).group_by(*lane)).all()

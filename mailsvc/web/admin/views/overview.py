@@ -20,6 +20,7 @@ async def overview(visit: Visit) -> ASGIResponse:
         figures=figures,
         spans=SPANS,
         chart=lay_out(figures, mail.settings.current.timezone),
+        stranded=await mail.queue.stranded(),
         providers=(await mail.providers.list()).data,
         delivery=mail.settings.get()["queue_delivery"],
     )
