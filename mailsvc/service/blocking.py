@@ -48,6 +48,7 @@ class BlockingMailService:
 
     def start(self) -> None:
         """Starts now rather than on first use: to check the settings, or to run the worker."""
+        self._stopped = False
         self.call(lambda mail: None)
 
     def stop(self) -> None:
@@ -118,7 +119,7 @@ class BlockingMailService:
 
     def _running(self) -> LoopThread[MailService]:
         if self._stopped:
-            raise UnavailableError("this BlockingMailService has been stopped; make a new one")
+            raise UnavailableError("this BlockingMailService has been stopped; call start() first")
         if self._thread is None:
             self._process = os.getpid()
             try:
