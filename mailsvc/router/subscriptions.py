@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 from sqlalchemy import Connection
 
-from mailsvc.router.links import read_token
+from mailsvc.router.links import Link, invalid_link, read_token
 from mailsvc.router.people import EMAIL, People, Person
 from mailsvc.router.preferences import ANY, Unsubscribe
 from mailsvc.router.topics import Topics
@@ -45,9 +45,9 @@ class Subscriptions:
         self._topics = topics
 
     async def read(self, token: str) -> Overview:
-        id, topics = read_token(self._vault, token)
+        link = read_token(self._vault, token)
         return await self._database.read(
-            lambda conn: self._overview(conn, self._people.find(conn, id), topics)
+            lambda conn: self._overview(conn, self._owner(conn, link), link.topics)
         )
 
     async def unsubscribe(self, token: str) -> Overview:
@@ -65,11 +65,12 @@ class Subscriptions:
         return await self._change(token, edit)
 
     async def _change(self, token: str, edit: _Edit) -> Overview:
-        id, topics = read_token(self._vault, token)
+        link = read_token(self._vault, token)
+        id, topics = link.recipient_id, link.topics
 
         def change(conn: Connection) -> Overview:
             recipients.lock_recipients(conn, [id])
-            person = self._people.find(conn, id)
+            person = self._owner(conn, link)
             off, on = edit(topics, self._overview(conn, person, topics))
             after = {*person.unsubscribes, *(Unsubscribe(name, EMAIL) for name in off)}
             after -= {Unsubscribe(name, EMAIL) for name in on}
@@ -78,6 +79,13 @@ class Subscriptions:
             return self._overview(conn, self._people.find(conn, id), topics)
 
         return await self._database.write(change)
+
+    def _owner(self, conn: Connection, link: Link) -> Person:
+        """Whoever the link was made for, and never someone who was given their id later."""
+        rows = recipients.load_recipients(conn, [link.recipient_id])
+        if not rows or rows[0].link_salt != link.salt:
+            raise invalid_link()
+        return self._people.find(conn, link.recipient_id)
 
     def _overview(self, conn: Connection, person: Person, linked: Sequence[str]) -> Overview:
         off = {each.topic for each in person.unsubscribes if each.channel == EMAIL}

@@ -8,6 +8,7 @@ import pytest
 from mailsvc.model.clock import DAY
 from mailsvc.model.shipped import shipped
 from mailsvc.router.links import make_token
+from tests.support.mail import sql
 from tests.support.routing import add, delivery, move_to, notify, text_of
 
 BASE = "https://mail.example.com"
@@ -26,6 +27,11 @@ def visitor(mail, client_for):
 
 async def unsubscribed(mail, id="ada"):
     return [each.topic for each in (await mail.recipients.unsubscribes(id)).data]
+
+
+async def token_for(mail, *topics):
+    [(salt,)] = await sql(mail, "SELECT link_salt FROM mailsvc_recipients WHERE id = 'ada'")
+    return make_token(mail.core.vault, "ada", *topics, salt=salt)
 
 
 def link_in(message):
@@ -76,7 +82,7 @@ async def test_mandatory_mail_has_no_link_and_a_digest_unsubscribes_from_its_own
 async def test_a_digests_page_names_its_topics_and_undoes_them_all(mail, visitor):
     await add(mail)
     await mail.topics.put("a", title="<b>Art")
-    page = f"/u/{make_token(mail.core.vault, 'ada', 'a', 'b')}"
+    page = f"/u/{await token_for(mail, 'a', 'b')}"
     await visitor.post(page, data={"shown": ["a"]})
     assert "Unsubscribe from &lt;b&gt;Art, b?" in (await visitor.get(f"{page}/unsubscribe")).text
 
@@ -89,7 +95,7 @@ async def test_a_digests_page_names_its_topics_and_undoes_them_all(mail, visitor
 
 async def test_topics_too_many_for_one_link_are_unsubscribed_from_as_a_whole(mail, visitor):
     await add(mail)
-    token = make_token(mail.core.vault, "ada", *(f"topic-{n}" for n in range(100)))
+    token = await token_for(mail, *(f"topic-{n}" for n in range(100)))
     done = await visitor.post(f"/u/{token}/unsubscribe")
     assert "only essential emails" in done.text and await unsubscribed(mail) == ["*"]
 
@@ -107,7 +113,7 @@ async def test_the_page_shows_only_their_topics_as_text_and_saves_choices(mail, 
     await mail.topics.put("legal", mandatory=True)
     for topic in ("offers", "legal"):
         await notify(mail, topic=topic)
-    link = f"/u/{make_token(mail.core.vault, 'ada', 'news')}"
+    link = f"/u/{await token_for(mail, 'news')}"
 
     page = await visitor.get(link)
     assert "&lt;script&gt;News" in page.text and "Guardar" in page.text
@@ -123,8 +129,8 @@ async def test_the_page_shows_only_their_topics_as_text_and_saves_choices(mail, 
 
 async def test_a_link_that_was_altered_or_outlived_its_recipient_is_a_polite_404(mail, visitor):
     await add(mail)
-    ada, gone = (make_token(mail.core.vault, id, "news") for id in ("ada", "gone"))
-    swapped = f"{ada.partition('.')[0]}.{gone.partition('.')[2]}"
+    ada, gone = await token_for(mail, "news"), make_token(mail.core.vault, "gone", "news")
+    swapped = f"{ada.rpartition('.')[0]}.{gone.rpartition('.')[2]}"
     for token in (gone, swapped, ada[:-1], "é", "%00"):
         reply = await visitor.post(f"/u/{token}/unsubscribe", headers={"Accept-Language": "ja,en"})
         assert reply.status_code == 404 and 'lang="ja"' in reply.text

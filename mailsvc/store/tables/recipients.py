@@ -21,6 +21,9 @@ class RecipientRow(Model, table=True):
     addresses: bytes | None = column(LargeBinary)
     created_at: int = column(BigInteger)
     updated_at: int = column(BigInteger)
+    #: Random, and signed into their links, which are then no use to a later holder of the id.
+    #: Null for those added before links had one.
+    link_salt: str | None = column()
 
 
 class MembershipRow(Model, table=True):
