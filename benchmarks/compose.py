@@ -1,4 +1,4 @@
-"""What it costs to compose, sign and relay a message, each against a yardstick in the same run."""
+"""What it costs to compose, sign, relay and derive text, each against a yardstick in one run."""
 
 import asyncio
 import base64
@@ -20,10 +20,17 @@ from benchmarks.harness import messages, report
 from mailsvc.compose.attachments import read_attachment
 from mailsvc.compose.dkim import Signer, generate_key, load_signer
 from mailsvc.compose.mime import compose
+from mailsvc.compose.plain_text import text_from_html
 from mailsvc.compose.relayed import prepare_relayed
 from mailsvc.model.message import Address, Message
 
 Work = Callable[[], object]
+
+#: Tags that are never closed, or that close nothing, each of which slows some HTML parser down.
+UNCLOSED = (
+    *("<a><b>", "<font>x<br>", "<ul><li>x", "<div>x", "<table><tr><td>x", "<blockquote>x"),
+    *("<span></p>", "<b><div></b>", '<a href="x:y"><table><td>x'),
+)
 
 
 def sample(times: int = 1) -> Message:
@@ -37,6 +44,31 @@ def sample(times: int = 1) -> Message:
         message_id="<1@example.com>",
         date=0,
     )
+
+
+def receipt(rows: int) -> str:
+    """Tables with inline styles, as email designers write them. 30 rows are about 12 kB."""
+    cell = '<td style="padding:8px 0;border-bottom:1px solid #e4e6eb;font-size:15px;color:#3c414b">'
+    items = "".join(
+        f'<tr>\n{cell}<a href="https://example.com/items/{row}?from=receipt&amp;region=eu">'
+        f"Teapot, size {row}</a></td>\n{cell}1</td>\n{cell}<b>€{row}.00</b></td>\n</tr>\n"
+        for row in range(rows)
+    )
+    return f"<html><body><h1>Your receipt</h1><table>{items}</table><p>Thank you.</p></body></html>"
+
+
+def text_growth(rounds: int) -> list[list[str]]:
+    """The cost of deriving text from ten times the HTML."""
+    samples = {"a receipt": (receipt(300), receipt(30))}
+    for tags in UNCLOSED:
+        times = 16_000 // len(tags)
+        samples[f"`{tags}`"] = (tags * times * 10, tags * times)
+    rows = []
+    for title, (large, small) in samples.items():
+        works = partial(text_from_html, large), partial(text_from_html, small)
+        size = f"{len(text_from_html(large)) / len(large):.2f}"
+        rows.append([*compare(f"{title}, {len(small) // 1000} kB", *works, rounds), size])
+    return rows
 
 
 def with_stdlib(message: Message) -> bytes:
@@ -102,6 +134,11 @@ async def main(rounds: int, megabytes: int) -> None:
     report.print_table(
         ("first / second", "first, µs", "second, µs", "ratio"),
         [compare(*pair, rounds) for pair in pairs],
+    )
+
+    report.print_table(
+        ("text from HTML", "ten times as much, µs", "once, µs", "ratio", "text / HTML"),
+        text_growth(rounds),
     )
 
     content = base64.b64encode(random.Random(0).randbytes(megabytes * 1_000_000)).decode()

@@ -1,98 +1,433 @@
-"""Derives a message's text part from its HTML."""
+"""Derives a message's text part from its HTML.
+
+turbohtml splits the HTML into tokens, and one pass over them writes the text. No tree is built:
+on tags that are never closed, tree builders take quadratic time (Lexbor), drop the rest (libxml2)
+or stop nesting, which brings hidden text and style sheets into view (turbohtml's own).
+"""
 
 import re
-from typing import Any
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+from urllib.parse import quote
 
 from mailsvc.model.text import clean
 
-#: An lxml element.
-_Element = Any
+if TYPE_CHECKING:
+    from turbohtml import Token
 
-_UNSEEN_TAGS = frozenset({"script", "style", "svg", "template", "title", "xml"})
-#: Not `font-size: 0` or `mso-hide: all`, which designers put round visible content.
-_HIDING_STYLE = re.compile(
-    r"(?:^|;)(?:display:none|visibility:hidden|opacity:0(?:\.0+)?)(?:!important)?(?:;|$)"
+_HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
+_CELLS = ("td", "th")
+_ROW_GROUPS = ("thead", "tbody", "tfoot")
+_LISTS = ("ul", "ol", "menu", "dir")
+#: Each block, with the line breaks round it. Mail is laid out with tables, so a row is a line:
+#: drawn as columns, every line would be padded to the longest URL.
+_BLOCKS = {
+    **dict.fromkeys((*_CELLS, "template"), 0),
+    **dict.fromkeys((*_LISTS, *_ROW_GROUPS, "table", "caption", "tr", "li", "dl", "dt", "dd"), 1),
+    **dict.fromkeys(("div", "center", "address", "article", "aside", "footer", "header"), 1),
+    **dict.fromkeys(("main", "nav", "section", "hgroup", "figure", "figcaption", "details"), 1),
+    **dict.fromkeys(("summary", "form", "fieldset", "legend", "option", "xmp", "listing"), 1),
+    **dict.fromkeys((*_HEADINGS, "p", "pre", "blockquote", "hr"), 2),
+}
+#: The parts of a table, each with those that it goes in. It ends whatever else is open there.
+_PARENTS = {
+    **dict.fromkeys(_CELLS, ("tr", *_ROW_GROUPS, "table")),
+    **dict.fromkeys((*_ROW_GROUPS, "caption"), ("table",)),
+    "tr": (*_ROW_GROUPS, "table"),
+}
+#: Items that the next one ends, and the lists that keep it from doing so.
+_ITEMS = {
+    "li": (("li",), _LISTS),
+    "dt": (("dt", "dd"), ("dl",)),
+    "dd": (("dt", "dd"), ("dl",)),
+    "option": (("option",), ()),
+}
+#: A tag inside one of these ends nothing outside it.
+_SCOPES = frozenset({"table", "caption", "template", *_CELLS})
+_VOID = frozenset({"area", "br", "embed", "hr", "img", "input", "source", "track", "wbr"})
+_IGNORED = frozenset({"base", "col", "colgroup", "frame", "head", "html", "link", "meta", "param"})
+_FOREIGN = ("svg", "xml")
+_UNSEEN = frozenset(
+    {"iframe", "noembed", "noframes", "script", "style", "template", "title", *_FOREIGN}
 )
-_NO_HEIGHT = re.compile(r"(?:^|;)max-height:0(?:px)?(?:!important)?(?:;|$)")
-_KEPT_SPACE = re.compile(r"white-space:pre(?:-wrap|-line)?\b")
-#: Mail is laid out with tables. Drawn as columns, they would pad every line to the longest URL.
-_LAYOUT = {"table": "div", "tr": "div", "td": "span", "th": "span", "center": "div"}
-#: Browsers show what follows these, such as an appended footer, but libxml2 may drop it.
-_DOCUMENT_END = re.compile(r"</(?:body|html)\s{0,9}>", re.IGNORECASE)
-#: What lxml refuses to store.
-_CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+_PREFORMATTED = frozenset({"listing", "plaintext", "pre", "textarea", "xmp"})
+_KEPT_SPACE = frozenset({"pre", "pre-wrap", "pre-line", "break-spaces"})
+_BLOCK_DISPLAYS = frozenset({"block", "flex", "grid", "list-item", "table", "table-row"})
+#: Deeper lists are indented no further, or the text would grow with the square of the HTML.
+_WIDEST_INDENT = 12
+#: Past this depth an element ends the one before it, which bounds the memory and loses no words.
+_DEEPEST = 20_000
+
+#: Not `font-size: 0` or `mso-hide: all`, which designers put round visible content.
+_DECLARATION = re.compile(
+    r";(display|visibility|opacity|max-height|overflow|white-space|list-style)(?:-type)?:([^;!]*)"
+)
+_ZERO = re.compile(r"(?:0++(?:\.0++)?|\.0++)(?:px|pt|r?em|%)?")
+_CSS_COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)|<!--|-->", re.DOTALL)
+_CLASS = re.compile(r"\.([\w-]++)")
+_NUMBER = re.compile(r"-?[0-9]{1,9}")
+
+_SPACES = re.compile(r"[\x00-\x20\ufffe\uffff]{2,}|[\x00-\x1f\ufffe\uffff]")
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]")
 #: Runs of invisible characters that pad a preheader. A lone joiner is part of a word or an emoji.
 _FILLER = re.compile(r"(?:[\xad\u034f\u200b-\u200d\u2060\ufeff][ \xa0\u2007]{0,2}){3,}")
-_EMPTY_LINES = re.compile(r"\n{3,}")
+#: What a browser trims from a URL, what it drops inside one, and what would end one in text.
+_URL_PADDING = "".join(map(chr, range(0x21)))
+_URL_BREAKS = re.compile(r"[\t\r\n]")
+_URL_ENDERS = re.compile(r"[\s\x00-\x1f\x7f]")
+#: Mail programs leave this out of a link that it follows.
+_PUNCTUATION = re.compile(r"[.,;:!?)\]]++(?: |\Z)")
 
 
 def text_from_html(html: str) -> str:
     """What a reader of `html` sees, with each link's address after its words."""
-    from inscriptis.css_profiles import CSS_PROFILES
-    from inscriptis.html_engine import Inscriptis
-    from inscriptis.model.config import ParserConfig
-    from lxml import etree
-
-    # As bytes with a stated encoding, so that a charset declared inside is ignored.
-    parser = etree.HTMLParser(
-        encoding="utf-8", remove_comments=True, remove_pis=True, huge_tree=True
-    )
-    source = _CONTROLS.sub(" ", _DOCUMENT_END.sub("", clean(html)))
-    try:
-        root = etree.fromstring(source.encode(), parser)
-    except etree.LxmlError:
-        root = None
-    if root is None:
-        return ""
-    _simplify(root)
-    try:
-        text = Inscriptis(root, ParserConfig(css=CSS_PROFILES["strict"])).get_text()
-    except RecursionError:
-        # Unclosed tags can nest deeper than inscriptis follows.
-        text = "\n".join(piece.strip() for piece in root.itertext() if piece.strip())
-    lines = _FILLER.sub("", clean(text)).replace("\xa0", " ").splitlines()
-    return _EMPTY_LINES.sub("\n\n", "\n".join(map(str.rstrip, lines))).strip("\n")
+    reader = _Reader()
+    reader.read(clean(html))
+    return "".join(reader.text.pieces)
 
 
-def _simplify(root: _Element) -> None:
-    """Leaves the visible words, in tags that carry their structure and none of their looks."""
-    # Children come first, so that a link sees its images' words.
-    for element in reversed(list(root.iter("*"))):
-        tag, style = element.tag, "".join(element.get("style", "").lower().split())
-        if tag in _UNSEEN_TAGS or (tag not in ("html", "body") and _is_hidden(element, style)):
-            element.clear(keep_tail=True)
-            element.tag = "span"
-            continue
-        if tag == "img":
-            element.text = _storable(element.get("alt", ""))
+class _Text:
+    """The text so far. Spaces and line breaks are held back until words follow them."""
+
+    def __init__(self) -> None:
+        self.pieces: list[str] = []
+        self.length = 0
+        self.breaks = 0
+        self.gap = ""
+        self.indent = 0
+        #: A list item's bullet or number, until its first words.
+        self.marker = ""
+        self._follows_link = False
+        #: Whether the line holds only no-break spaces, which is how editors write an empty one.
+        self._is_spacer = False
+
+    def end_block(self, breaks: int) -> None:
+        if breaks:
+            self.breaks = 2 if self._is_spacer else max(self.breaks, breaks)
+        self.gap = "" if self.breaks else " "
+
+    def end_line(self) -> None:
+        self.breaks = 2 if self.breaks else 1
+        self.gap = ""
+
+    def flow(self, data: str) -> None:
+        """Text whose spaces and line breaks collapse."""
+        if "  " in data or not data.isprintable():
+            data = _SPACES.sub(" ", data)
+        has_width = "\xa0" in data
+        if not data.isascii():
+            data = _without_filler(data)
+        words = data.strip(" ")
+        if data[:1] == " " and not self.breaks:
+            self.gap = " "
+        if words:
+            self.write(words)
+            self.gap = " " if data[-1] == " " else ""
+        elif has_width and self.breaks:
+            self._is_spacer = True
+
+    def keep(self, data: str) -> None:
+        """Text whose spaces and line breaks are kept."""
+        for number, line in enumerate(_without_filler(_CONTROLS.sub(" ", data)).split("\n")):
+            if number:
+                self.end_line()
+            if words := line.rstrip(" \t"):
+                self.write(words)
+                self.gap = line[len(words) :]
+            elif line:
+                # Not `gap += line`, which would copy the gap once for each of many pieces.
+                self.gap = self.gap[:200] + line
+
+    def write(self, words: str) -> None:
+        gap = self.gap
+        if self.breaks or not self.pieces:
+            margin = self.marker.rjust(min(self.indent, _WIDEST_INDENT))
+            gap = "\n" * self.breaks + margin + gap if self.pieces else margin
+        elif self._follows_link and not gap and words[0] != " " and not _PUNCTUATION.match(words):
+            gap = " "
+        self.pieces += (gap, words)
+        self.length += len(words)
+        self.breaks, self.gap, self.marker = 0, "", ""
+        self._follows_link = self._is_spacer = False
+
+    def end_link(self, link: "_Link") -> None:
+        """Writes the address, unless the words spell it, and keeps other words off it."""
+        pieces, length = self.pieces, self.length - link.length
+        if not length:
+            self.gap = self.gap or ("" if self.breaks else " ")
+            self.write(link.url)
+            self.gap = " "
+        # The length comes first, so that links inside links don't each join all of the text.
+        elif length <= len(link.url) and _spells("".join(pieces[link.piece + 1 :]), link.url):
+            if link.piece and not pieces[link.piece] and pieces[link.piece - 1][-1] not in "([<\"'":
+                pieces[link.piece] = " "
+        else:
+            pieces += (" ", f"({link.url})")
+            self.length += len(link.url)
+        self._follows_link = True
+
+
+@dataclass(slots=True)
+class _Link:
+    url: str
+    #: The number of pieces, and their length, before the link's words.
+    piece: int
+    length: int
+
+
+@dataclass(slots=True)
+class _Element:
+    #: Empty once it has ended.
+    tag: str
+    #: Where the nearest of `_SCOPES`, and of `_BLOCKS`, is in the stack. It may be this one.
+    scope: int = 0
+    block: int = 0
+    keeps_space: bool = False
+    is_visible: bool = True
+    has_markers: bool = True
+    hides: bool = False
+    #: The line breaks round it. With 0 it is set off by spaces, and with None not at all.
+    breaks: int | None = None
+    indent: int = 0
+    #: In a numbered list, the next item's number.
+    number: int | None = None
+    link: _Link | None = None
+
+
+class _Reader:
+    """Tracks the open elements by the HTML standard's main rules, without searching the stack."""
+
+    def __init__(self) -> None:
+        self.text = _Text()
+        self._stack = [_Element("html")]
+        #: Where in the stack each tag is open.
+        self._open: defaultdict[str, list[int]] = defaultdict(list)
+        #: How many of the open elements hide their content.
+        self._hiding = 0
+        self._hidden_classes = {"preheader"}
+        self._shown_classes: set[str] = set()
+
+    def read(self, html: str) -> None:
+        self._read(html, is_nested=False)
+        self._close_above(0)
+
+    def _read(self, html: str, *, is_nested: bool) -> None:
+        # Imported late, so that a service that derives no text doesn't pay for it in memory.
+        from turbohtml import TokenType, tokenize
+
+        start_tag, text = TokenType.START_TAG, TokenType.TEXT
+        opened = None
+        for token in tokenize(html):
+            kind = token.type
+            if kind is not text:
+                if tag := token.tag:
+                    opened = tag if kind is start_tag else None
+                    self._start(tag, token) if opened else self._end(tag)
+                continue
+            data, parent = token.data or "", self._stack[-1]
+            if opened == "style":
+                self._read_style_sheet(data)
+            elif opened == "noscript":
+                # Mail runs no scripts, but the tokenizer leaves this markup unread.
+                if not is_nested:
+                    self._read(data, is_nested=True)
+            elif parent.is_visible and not self._hiding:
+                self.text.keep(data) if parent.keeps_space else self.text.flow(data)
+
+    def _start(self, tag: str, token: "Token") -> None:
+        if tag in _IGNORED or (tag in _FOREIGN and token.self_closing):
+            return
+        breaks = _BLOCKS.get(tag)
+        if breaks is not None:
+            self._end_implied(tag)
         elif tag == "a":
-            _write_target(element)
-        elif tag in ("td", "th"):
-            element.tail = " " + _storable(element.tail or "")
-        element.attrib.clear()
-        if tag in _LAYOUT:
-            element.tag = _LAYOUT[tag]
-        if _KEPT_SPACE.search(style):
-            element.set("style", "white-space:pre")
+            self._end("a")
+        if len(self._stack) > _DEEPEST:
+            self._close(self._stack.pop())
+        parent, place = self._stack[-1], len(self._stack)
+        element = _Element(
+            tag,
+            place if tag in _SCOPES else parent.scope,
+            parent.block if breaks is None else place,
+            parent.keeps_space or tag in _PREFORMATTED,
+            parent.is_visible,
+            parent.has_markers,
+            tag in _UNSEEN,
+            breaks,
+        )
+        self._apply_style(element, token)
+        self._stack.append(element)
+        self._open[tag].append(place)
+        if element.hides:
+            self._hiding += 1
+        if not self._hiding:
+            self._show(element, token)
+        if tag in _VOID:
+            self._close_above(place - 1)
+
+    def _apply_style(self, element: _Element, token: "Token") -> None:
+        hides = token.attr("hidden") is not None
+        if names := (token.attr("class") or "").split():
+            by_class = not self._hidden_classes.isdisjoint(names)
+            hides = hides or (by_class and self._shown_classes.isdisjoint(names))
+        if (written := token.attr("style")) and (style := _declarations(written)):
+            if display := style.get("display"):
+                hides = display == "none"
+                if display in _BLOCK_DISPLAYS:
+                    element.breaks = element.breaks or 1
+                elif display.startswith(("inline", "table-cell")) and element.breaks:
+                    element.breaks = 0
+            hides = hides or _is_transparent_or_flat(style)
+            if visibility := style.get("visibility"):
+                shows = visibility not in ("hidden", "collapse")
+                element.is_visible = visibility == "visible" or (shows and element.is_visible)
+            if (space := style.get("white-space", "inherit")) != "inherit":
+                element.keeps_space = space in _KEPT_SPACE
+            if markers := style.get("list-style"):
+                element.has_markers = markers != "none"
+        # Pages hide their body until a script has run.
+        if element.tag == "body":
+            element.is_visible = True
+        elif hides:
+            element.hides = True
+
+    def _show(self, element: _Element, token: "Token") -> None:
+        """Writes what an element's start tag puts on the page."""
+        tag, text = element.tag, self.text
+        if element.breaks is not None:
+            text.end_block(element.breaks)
+        if tag == "br":
+            text.end_line()
+        elif tag == "ol":
+            element.number = _number(token.attr("start"), 1)
+        elif not element.is_visible:
+            return
+        elif tag == "li" and element.has_markers and element.breaks:
+            parent = self._stack[self._nearest(_LISTS)]
+            text.marker = " * "
+            if parent.number is not None:
+                number = _number(token.attr("value"), parent.number)
+                text.marker, parent.number = f" {number}. ", number + 1
+            element.indent = len(text.marker)
+            text.indent += element.indent
+        elif tag in ("a", "area") and (url := _url(token.attr("href") or "")):
+            element.link = _Link(url, len(text.pieces), text.length)
+        if tag in ("img", "area") and (words := token.attr("alt")):
+            text.flow(f" {words} ")
+
+    def _end_implied(self, tag: str) -> None:
+        """Ends the elements whose end tags may be left out before the block `tag`."""
+        if parents := _PARENTS.get(tag):
+            if parent := self._nearest(parents):
+                self._close_above(parent)
+            return
+        for name in ("p", *_FOREIGN):
+            if (places := self._open[name]) and places[-1] > self._stack[-1].scope:
+                self._close_above(places[-1] - 1)
+        if tag in _ITEMS:
+            item, holder = map(self._nearest, _ITEMS[tag])
+            if item > max(holder, self._stack[-1].scope):
+                self._close_above(item - 1)
+
+    def _end(self, tag: str) -> None:
+        top = self._stack[-1]
+        if tag == "body":
+            return  # Browsers show what follows, such as an appended footer.
+        if tag == top.tag:
+            self._close(self._stack.pop())
+            return
+        place = self._nearest(_HEADINGS if tag in _HEADINGS else (tag,))
+        if tag in _PARENTS or tag in _SCOPES:
+            if place and (tag == "template" or place >= self._nearest(("table",))):
+                self._close_above(place - 1)
+        elif place <= top.scope:
+            if tag in ("br", "p") and not self._hiding:
+                self.text.end_line() if tag == "br" else self.text.end_block(2)
+        elif tag in _BLOCKS or place > top.block:
+            self._close_above(place - 1)
+        else:
+            # As in `<a><p>…</a>`, where the paragraph goes on.
+            was_hidden = self._hiding
+            self._close(self._stack[place])
+            if was_hidden and not self._hiding:
+                self.text.end_block(self._stack[top.block].breaks or 0)
+
+    def _nearest(self, tags: tuple[str, ...]) -> int:
+        """The place of the innermost open element among `tags`, or 0."""
+        nearest = 0
+        for tag in tags:
+            if (places := self._open.get(tag)) and places[-1] > nearest:
+                nearest = places[-1]
+        return nearest
+
+    def _close_above(self, place: int) -> None:
+        while len(self._stack) > place + 1:
+            self._close(self._stack.pop())
+
+    def _close(self, element: _Element) -> None:
+        if not element.tag:
+            return
+        self._open[element.tag].pop()
+        element.tag = ""
+        if element.link:
+            self.text.end_link(element.link)
+        if element.indent:
+            self.text.indent -= element.indent
+            self.text.marker = ""
+        if element.hides:
+            self._hiding -= 1
+        elif element.breaks is not None and not self._hiding:
+            self.text.end_block(element.breaks)
+
+    def _read_style_sheet(self, css: str) -> None:
+        """Notes the classes that a plain `.name` rule hides and no rule for a wide screen shows."""
+        if "display" not in css:
+            return
+        at_rules: list[str] = []
+        for rule in _CSS_COMMENT.sub("", css).split("}"):
+            *heads, body = rule.split("{")
+            if not heads:
+                del at_rules[-1:]
+                continue
+            at_rules += ("narrow" if "max-" in head else "other" for head in heads[:-1])
+            display = _declarations(body).get("display")
+            selectors = heads[-1].rpartition(";")[2]
+            if display == "none" and not at_rules:
+                plain = (_CLASS.fullmatch(one.strip()) for one in selectors.split(","))
+                self._hidden_classes.update(name[1] for name in plain if name)
+            elif display not in (None, "none") and at_rules[-1:] != ["narrow"]:
+                self._shown_classes.update(_CLASS.findall(selectors))
 
 
-def _is_hidden(element: _Element, style: str) -> bool:
-    if element.get("hidden") is not None or "preheader" in element.get("class", "").split():
+def _declarations(style: str) -> dict[str, str]:
+    return dict(_DECLARATION.findall(";" + "".join(style.lower().split())))
+
+
+def _is_transparent_or_flat(style: dict[str, str]) -> bool:
+    if "opacity" in style and _ZERO.fullmatch(style["opacity"]):
         return True
-    if "overflow:hidden" in style and _NO_HEIGHT.search(style):
-        return True
-    return bool(_HIDING_STYLE.search(style))
+    return style.get("overflow") == "hidden" and bool(_ZERO.fullmatch(style.get("max-height", "")))
 
 
-def _write_target(link: _Element) -> None:
-    target = re.sub(r"[\t\r\n]", "", link.get("href", "")).strip().replace(" ", "%20")
-    if not target or target.lower().startswith(("#", "cid:", "data:", "javascript:")):
-        return
-    words = "".join(link.itertext()).strip()
-    if target not in (words, f"{words}/", f"mailto:{words}", f"tel:{words}"):
-        link.tail = _storable((f" ({target})" if words else f" {target} ") + (link.tail or ""))
+def _without_filler(data: str) -> str:
+    data = _FILLER.sub(lambda run: " " if " " in run[0] or "\xa0" in run[0] else "", data)
+    return data.replace("\xa0", " ")
 
 
-def _storable(text: str) -> str:
-    """A character reference such as `&#8;` brings a control character past the parser."""
-    return _CONTROLS.sub(" ", text)
+def _number(written: str | None, default: int) -> int:
+    return int(written) if written and _NUMBER.fullmatch(written) else default
+
+
+def _url(href: str) -> str:
+    """The address that a browser would open, or nothing if it is of no use outside the HTML."""
+    url = _URL_BREAKS.sub("", href.strip(_URL_PADDING))
+    if url[:11].lower().startswith(("#", "cid:", "data:", "javascript:")):
+        return ""
+    return _URL_ENDERS.sub(lambda character: quote(character[0]), url)
+
+
+def _spells(words: str, url: str) -> bool:
+    # A last slash may be left off a host, but after a path it makes another address.
+    is_host = words.count("/") == 2 and url == f"{words}/" and "?" not in url and "#" not in url
+    return is_host or url in (words, f"mailto:{words}", f"tel:{words}")
