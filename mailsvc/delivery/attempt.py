@@ -39,7 +39,7 @@ class _WithinLease(Handover):
         self._clock = clock
 
     def check(self) -> None:
-        if self._clock.now() >= self._job.deadline:
+        if self._clock.monotonic() >= self._job.deadline:
             raise StopSendingError
 
 

@@ -84,6 +84,9 @@ class Starter:
         changes = []
         for email in queued:
             answer, before = answers.get(email.id), recipients[email.id]
+            if answer is None and email.scheduled_at and email.scheduled_at > now(conn):
+                # It came due, and then the clock was set back.
+                answer = Wait(email.scheduled_at)
             if isinstance(answer, Wait):
                 started[email.id] = answer
                 continue

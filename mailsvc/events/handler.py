@@ -16,7 +16,7 @@ from mailsvc.queue.handler import Commit, Dead, Done, Handler, Outcome, Retry, R
 from mailsvc.store import webhooks
 from mailsvc.store.database import Database
 from mailsvc.store.jobs import Job
-from mailsvc.store.transaction import now
+from mailsvc.store.transaction import monotonic, now, wall_offset
 
 SLOTS_PER_ENDPOINT = 4
 #: After this many failures in a row an endpoint is tried with one event at a time, and seldom,
@@ -29,6 +29,7 @@ class _Streak:
     #: As it was when it failed. Changing it ends the streak.
     endpoint: Endpoint
     failures: int
+    #: On the monotonic clock.
     rests_until: int
 
 
@@ -52,8 +53,8 @@ class EventHandler(Handler):
         endpoint, streak = self._endpoints.by_id.get(lane), self._streak(lane)
         if endpoint and not endpoint.enabled:
             return Room(0)
-        if streak and streak.rests_until > now(conn):
-            return Room(0, streak.rests_until)
+        if streak and streak.rests_until > monotonic(conn):
+            return Room(0, streak.rests_until + wall_offset(conn))
         return Room(SLOTS_PER_ENDPOINT)
 
     async def run(self, job: Job, work: None) -> Outcome | Commit:
@@ -85,7 +86,8 @@ class EventHandler(Handler):
         streak = self._streak(endpoint.id)
         failures = streak.failures + 1 if streak else 1
         over = failures - _FAILURES_TO_REST
-        until = self._database.clock.now() + min(SECOND << min(over, 6), MINUTE) if over >= 0 else 0
+        rest = min(SECOND << min(over, 6), MINUTE) if over >= 0 else 0
+        until = rest and self._database.clock.monotonic() + rest
         self._streaks[endpoint.id] = _Streak(endpoint, failures, until)
 
 

@@ -67,7 +67,7 @@ class Keyring:
         if bearer := self._bearers.get(digest):
             now = self._core.clock.now()
             if now < bearer.valid_until:
-                if now >= self._next_note[bearer.key_id]:
+                if self._core.clock.monotonic() >= self._next_note[bearer.key_id]:
                     self._note_use(bearer, now)
                 return bearer
         elif hmac.compare_digest(digest, self._admin_digest):
@@ -77,7 +77,7 @@ class Keyring:
     def charge(self, caller: Caller) -> None:
         """Counts one request or message against the key's rate, or raises `RateLimitError`."""
         allowance = self._allowances.get(caller.key_id)
-        if allowance and (wait := allowance.take(self._core.clock.now())):
+        if allowance and (wait := allowance.take(self._core.clock.monotonic())):
             seconds = math.ceil(wait / SECOND)
             raise RateLimitError(
                 f"this API key is limited to {allowance.rate}; try again in {seconds}s",
@@ -130,7 +130,7 @@ class Keyring:
                 used = {"last_used_at": now}
                 await self._core.database.write(api_keys.update_key, bearer.key_id or "", used)
 
-        self._next_note[bearer.key_id] = now + _USE_NOTED_EVERY
+        self._next_note[bearer.key_id] = self._core.clock.monotonic() + _USE_NOTED_EVERY
         task = asyncio.create_task(note())
         self._noting.add(task)
         task.add_done_callback(self._noting.discard)

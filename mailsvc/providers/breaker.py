@@ -1,4 +1,7 @@
-"""Holds mail back from a provider that is failing, and probes it until it works."""
+"""Holds mail back from a provider that is failing, and probes it until it works.
+
+Its times are on the monotonic clock.
+"""
 
 from collections.abc import Collection
 

@@ -109,7 +109,7 @@ class Tokens:
         """A live token, renewed if it is near its end or is the one that a server `refused`."""
         if refused is not None and refused == self._token:
             self._token = None
-        if self._token and self._setup.clock.now() < self._renew_at:
+        if self._token and self._setup.clock.monotonic() < self._renew_at:
             token = self._token
             if self._renewal is None or self._renewal.done():
                 await self._save_refresh_token()
@@ -132,14 +132,14 @@ class Tokens:
             # Another process has rotated it.
             self._refresh_token = self._saved_refresh_token = stored
         clock = self._setup.clock
-        asked_at = clock.now()
+        asked_at = clock.monotonic()
         try:
             answer = await self._ask()
         except TokenError as error:
-            if not self._token or clock.now() >= self._expires_at:
+            if not self._token or clock.monotonic() >= self._expires_at:
                 raise
             _log.warning("provider %s keeps its access token for now: %s", self._setup.name, error)
-            self._renew_at = min(clock.now() + _ASK_AGAIN, self._expires_at)
+            self._renew_at = min(clock.monotonic() + _ASK_AGAIN, self._expires_at)
             return self._token
         token: str = answer["access_token"]
         life = _lifetime(answer.get("expires_in"))

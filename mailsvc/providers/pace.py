@@ -4,6 +4,8 @@ A message holds its place from its start until one period after the provider ans
 first connection can't bunch arrivals together. A new one may start early by the fastest send
 seen, since it can't arrive sooner than that. Short periods are also spread out evenly, so that
 the next slot is never far away for urgent mail.
+
+Its times are on the monotonic clock. Only what it dumps for other processes holds instants.
 """
 
 from collections import deque
@@ -81,17 +83,17 @@ class Pace:
             self._fastest = min(self._fastest, max(now - started, 0))
             self._timed += 1
 
-    def dump(self, now: int) -> str:
+    def dump(self, now: int, wall_offset: int = 0) -> str:
         """What another process needs to carry on from here."""
-        return msgspec.json.encode([*self._answered, [now, *self._flying]]).decode()
+        return _encode([*self._answered, [now, *self._flying]], wall_offset)
 
-    def load(self, spent: str) -> None:
+    def load(self, spent: str, wall_offset: int = 0) -> None:
         for _, messages, bulk in self._answered:
             self._use(-messages, -bulk)
         self._answered.clear()
         for instant, messages, bulk in msgspec.json.decode(spent):
             if messages:
-                self._remember(instant, messages, bulk)
+                self._remember(instant - wall_offset, messages, bulk)
 
     def _shares(self, bulk: bool) -> tuple[_Share, ...]:
         return (self._all, self._bulk) if bulk else (self._all,)
@@ -116,6 +118,17 @@ class Pace:
         period = self.rate.period
         margin = min(round(period * _SAFETY) - period, SECOND)
         return group[0] + period + margin - (self._fastest if self._timed >= _TIMINGS else 0)
+
+
+def backdated(spent: str, instant: int) -> str:
+    """A dump from the future, as if made at `instant`: the clock has been set back since."""
+    groups = msgspec.json.decode(spent)
+    ahead = groups[-1][0] - instant if groups else 0
+    return _encode(groups, -ahead) if ahead > SECOND else spent
+
+
+def _encode(groups: list[list[int]], shift: int) -> str:
+    return msgspec.json.encode([(at + shift, count, bulk) for at, count, bulk in groups]).decode()
 
 
 def _share(limit: int, period: int) -> _Share:

@@ -13,11 +13,19 @@ from mailsvc.providers import calling
 from mailsvc.providers.breaker import Breaker
 from mailsvc.providers.contract import Fault, Outgoing, Provider, Result, Stage
 from mailsvc.providers.kinds import find_kind
-from mailsvc.providers.pace import Pace
+from mailsvc.providers.pace import Pace, backdated
 from mailsvc.providers.spec import ProviderSpec
 from mailsvc.queue.handler import Room
 from mailsvc.store import providers
-from mailsvc.store.transaction import Signal, after_commit, now, on_rollback, signal
+from mailsvc.store.transaction import (
+    Signal,
+    after_commit,
+    monotonic,
+    now,
+    on_rollback,
+    signal,
+    wall_offset,
+)
 
 _BEFORE_THE_MESSAGE = (Stage.DNS, Stage.CONNECT, Stage.TLS, Stage.AUTH)
 
@@ -84,30 +92,33 @@ class Station:
     def room(self, conn: Connection, priority: int, *, is_waiter: bool = False) -> Room:
         """With no slots and not `busy`, mail should go to the next provider instead."""
         ready_at = self.breaker.ready_at()
-        if ready_at is None or ready_at > now(conn):
-            return Room(0, ready_at)
+        if ready_at is None:
+            return Room(0)
+        if ready_at > monotonic(conn):
+            return Room(0, ready_at + wall_offset(conn))
         free = self.spec.connections - self.busy - (0 if is_waiter else self.awaited)
         if free <= 0:
             return Room(0, busy=not self.breaker.is_open)
         slots = 1 if self.breaker.is_open else free
         if self.pace is None:
             return Room(slots)
-        lease = providers.lock_pace(conn, self.name)
-        if lease.holder != self.process.holder and lease.lease_left > 0:
-            self._holds_pace = False
-            spent = Pace(self.pace.rate)
-            spent.load(lease.spent)
-            if not (room := _paced(spent, now(conn), priority)).busy and not room.slots:
-                return room
-            return Room(0, now(conn) + lease.lease_left, busy=True)
-        if lease.holder != self.process.holder or not self._holds_pace:
-            self.pace.load(lease.spent)
-        room = _paced(self.pace, now(conn), priority)
+        holder, lease_left, spent = providers.lock_pace(conn, self.name)
+        if holder != self.process.holder or not self._holds_pace:
+            lease_left, spent = self._correct_future_times(conn, holder, lease_left, spent)
+            if holder != self.process.holder and lease_left > 0:
+                self._holds_pace = False
+                theirs = Pace(self.pace.rate)
+                theirs.load(spent, wall_offset(conn))
+                if not (room := _paced(conn, theirs, priority)).busy and not room.slots:
+                    return room
+                return Room(0, now(conn) + lease_left, busy=True)
+            self.pace.load(spent, wall_offset(conn))
+        room = _paced(conn, self.pace, priority)
         return Room(slots) if room.slots > slots else room
 
     def take(self, conn: Connection, priority: int, count: int) -> list["Ticket"]:
         """Takes slots that `room` has offered in this transaction."""
-        tickets = [Ticket(self, priority == Priority.BULK, now(conn)) for _ in range(count)]
+        tickets = [Ticket(self, priority == Priority.BULK, monotonic(conn)) for _ in range(count)]
         for ticket in tickets:
             on_rollback(conn, ticket.release)
         if self.pace:
@@ -135,11 +146,23 @@ class Station:
 
     def _save_pace(self, conn: Connection, lease: int) -> None:
         assert self.pace
-        providers.save_pace(conn, self.name, self.process.holder, lease, self.pace.dump(now(conn)))
+        spent = self.pace.dump(monotonic(conn), wall_offset(conn))
+        providers.save_pace(conn, self.name, self.process.holder, lease, spent)
+
+    def _correct_future_times(
+        self, conn: Connection, holder: str, lease_left: int, spent: str
+    ) -> tuple[int, str]:
+        """What was saved before the clock was set back would hold mail until it had caught up."""
+        if (corrected := backdated(spent, now(conn))) != spent:
+            lease_left = min(lease_left, self.process.lease)
+            providers.save_pace(conn, self.name, holder, lease_left, corrected)
+        return lease_left, corrected
 
 
-def _paced(pace: Pace, instant: int, priority: int) -> Room:
-    slots, until = pace.room(instant, bulk=priority == Priority.BULK)
+def _paced(conn: Connection, pace: Pace, priority: int) -> Room:
+    slots, until = pace.room(monotonic(conn), bulk=priority == Priority.BULK)
+    if until is not None:
+        until += wall_offset(conn)
     # A provider at its rate is waited for; one whose daily quota is spent is skipped.
     return Room(slots, until, busy=not slots and pace.rate.period < DAY)
 
@@ -147,7 +170,7 @@ def _paced(pace: Pace, instant: int, priority: int) -> Room:
 class Ticket:
     """One connection, and one place in the rate, for one offer of one message."""
 
-    def __init__(self, station: Station, bulk: bool, instant: int) -> None:
+    def __init__(self, station: Station, bulk: bool, started: int) -> None:
         self.station = station
         self.provider = station.instance.provider
         self._instance = station.instance
@@ -159,22 +182,25 @@ class Ticket:
         station.busy += 1
         self._instance.users += 1
         if self._pace:
-            self._pace.start(instant, bulk=bulk)
+            self._pace.start(started, bulk=bulk)
 
     @property
     def probe_at(self) -> int | None:
-        """When the provider is next tried, if its breaker is open."""
-        return (self._breaker.ready_at() or 0) if self._breaker.is_open else None
+        """The instant at which the provider is next tried, if its breaker is open."""
+        if not self._breaker.is_open:
+            return None
+        clock, ready_at = self.station.process.clock, self._breaker.ready_at()
+        return clock.now() + ready_at - clock.monotonic() if ready_at else 0
 
     async def offer(self, mail: Outgoing, handover: calling.Handover) -> dict[str, Result]:
         clock = self.station.process.clock
-        started = clock.now()
+        started = clock.monotonic()
         results = await calling.offer(self.provider, self._instance.spec, mail, handover)
-        self._breaker.record(mail.id, results.values(), clock.now(), probe=self._probe)
+        self._breaker.record(mail.id, results.values(), clock.monotonic(), probe=self._probe)
         self._probe = False
         if self._pace and any(r.stage not in _BEFORE_THE_MESSAGE for r in results.values()):
             accepted = any(result.fault is None for result in results.values())
-            self._pace.finish(started, clock.now(), bulk=self._bulk, accepted=accepted)
+            self._pace.finish(started, clock.monotonic(), bulk=self._bulk, accepted=accepted)
             self._pace = None
         return results
 

@@ -25,7 +25,7 @@ _MOST_AT_ONCE = 200
 @dataclass(frozen=True, slots=True)
 class Findings:
     survey: Survey
-    #: When there may next be something to claim.
+    #: The instant at which there may next be something to claim.
     next_at: int | None
 
 

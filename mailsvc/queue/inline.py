@@ -27,7 +27,7 @@ class InlineRun:
         self._runner = runner
         self._clock = runner.clock
         self._job = job
-        self._give_up_at = self._clock.now() + PATIENCE if has_queue else None
+        self._give_up_at = self._clock.monotonic() + PATIENCE if has_queue else None
         self._ended = asyncio.Event()
 
     def start(self) -> None:
@@ -41,7 +41,7 @@ class InlineRun:
             return
         self._runner.callers.add(self._ended)
         try:
-            await self._clock.wait(self._ended, self._give_up_at)
+            await self._clock.wait_for(self._ended, self._give_up_at - self._clock.monotonic())
         finally:
             self._runner.callers.discard(self._ended)
 
@@ -72,7 +72,7 @@ class InlineRun:
         runner, place = self._runner, (self._job.kind, self._job.lane, self._job.priority)
         runner.in_line[place] += 1
         try:
-            while self._give_up_at is None or self._clock.now() < self._give_up_at:
+            while self._give_up_at is None or self._clock.monotonic() < self._give_up_at:
                 slot_freed = runner.next_free_slot()
                 work = await runner.database.write(self._start)
                 soon = self._clock.now() + LONGEST_WAIT

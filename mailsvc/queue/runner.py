@@ -26,7 +26,7 @@ from mailsvc.queue.settling import Ending, settle
 from mailsvc.store import jobs
 from mailsvc.store.database import Database
 from mailsvc.store.jobs import Job
-from mailsvc.store.transaction import StoreError, after_commit, now
+from mailsvc.store.transaction import StoreError, after_commit, monotonic
 
 T = TypeVar("T")
 
@@ -149,7 +149,7 @@ class Runner:
     def renew(self, conn: Connection) -> None:
         held = list(self._held.values())
         renewed = jobs.renew_leases(conn, held, self.lease)
-        deadline = now(conn) + self.lease
+        deadline = monotonic(conn) + self.lease
 
         def extend() -> None:
             for job in held:

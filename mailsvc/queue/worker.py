@@ -16,13 +16,15 @@ from mailsvc.queue.claiming import EXPIRED, Claimer, Findings
 from mailsvc.queue.handler import Dead
 from mailsvc.queue.runner import STORE_RETRY_SECONDS, Runner
 from mailsvc.queue.settling import Ending
-from mailsvc.store import jobs
+from mailsvc.store import job_control, jobs
 from mailsvc.store.jobs import Job
-from mailsvc.store.transaction import Signal, StoreError, after_commit
+from mailsvc.store.transaction import Signal, StoreError, after_commit, monotonic, wall_offset
 
 _TIDY_BATCH = 200
 #: After an outage, other workers get this long to record what they finished during it.
 _REAP_GRACE = 3 * SECOND
+#: A smaller step of the wall clock is not worth correcting for.
+_CLOCK_STEP = SECOND
 
 
 class Worker:
@@ -34,14 +36,18 @@ class Worker:
         self._claimer = Claimer(runner)
         self._stirred = asyncio.Event()
         self._loop: asyncio.Task[None] | None = None
-        # When to claim, to reap or expire, and to check for what sent no signal.
+        # When to claim, to reap or expire, and to check for what sent no signal: monotonic times.
         self._claim_at: int | None = 0
         self._tidy_at: int | None = None
         self._check_at = 0
         self._tidy_from = 0
         self._stale = False
+        self._wall_offset = 0
 
     async def start(self) -> None:
+        self._wall_offset = self._clock.now() - self._clock.monotonic()
+        # The clock may have been set back while no worker ran.
+        await self._database.write_heavy(job_control.correct_future_times, 0, self._runner.lease)
         for handler in self._runner.handlers.values():
             await self._database.write_heavy(handler.sweep)
         self._database.listen(Signal.JOBS, self.wake)
@@ -64,7 +70,7 @@ class Worker:
         self._stirred.set()
 
     def _recovered(self) -> None:
-        self._tidy_from = self._clock.now() + _REAP_GRACE
+        self._tidy_from = max(self._tidy_from, self._clock.monotonic() + _REAP_GRACE)
         self.wake()
 
     async def _run(self) -> None:
@@ -83,8 +89,11 @@ class Worker:
                 failing = False
 
     async def _step(self) -> None:
-        instant = self._clock.now()
-        if self._stale:
+        instant = self._clock.monotonic()
+        step = self._clock.now() - instant - self._wall_offset
+        if abs(step) > _CLOCK_STEP:
+            await self._follow_clock(step)
+        elif self._stale:
             await self._runner.policy.refresh()
             self._stale = False
             self._claim_at = 0
@@ -104,32 +113,53 @@ class Worker:
             await self._check()
         else:
             self._stirred.clear()
-            await self._clock.wait(self._stirred, self._next_at())
+            await self._clock.wait_for(self._stirred, self._next_at() - instant)
+
+    async def _follow_clock(self, step: int) -> None:
+        """The wall clock has been stepped, and stored times go by it."""
+        lease = self._runner.lease
+        if step < 0:
+            await self._database.write_heavy(job_control.correct_future_times, -step, lease)
+        else:
+            # Live leases may now look as if they had run out, until their holders next renew them.
+            self._tidy_from = self._clock.monotonic() + lease // 2
+        log(logging.WARNING, "the clock was stepped", seconds=round(step / SECOND))
+        self._wall_offset += step
+        self._tidy_at = None
+        self._claim_at = 0
 
     def _next_at(self) -> int:
         return min(at for at in (self._claim_at, self._tidy_at, self._check_at) if at is not None)
 
     async def _check(self) -> bool:
         """The single SELECT of an idle worker. Returns whether there is tidying to do."""
-        self._plan(await self._database.read(self._claimer.look), self._clock.now())
-        return self._tidy_at is not None and self._tidy_at <= self._clock.now()
+        findings, offset = await self._database.read(self._look)
+        instant = self._clock.monotonic()
+        self._plan(findings, instant, offset)
+        return self._tidy_at is not None and self._tidy_at <= instant
+
+    def _look(self, conn: Connection) -> tuple[Findings, int]:
+        return self._claimer.look(conn), wall_offset(conn)
 
     def _claim(self, conn: Connection) -> None:
         if self._loop and not self._runner.unrecorded:
-            instant = self._clock.now()
-            after_commit(conn, partial(self._plan, self._claimer.claim(conn), instant))
+            findings = self._claimer.claim(conn)
+            after_commit(conn, partial(self._plan, findings, monotonic(conn), wall_offset(conn)))
 
-    def _plan(self, findings: Findings, instant: int) -> None:
+    def _plan(self, findings: Findings, instant: int, offset: int) -> None:
         """Times only move earlier here, so that no wake-up that came meanwhile is lost."""
         before, found = self._next_at(), findings.survey
         lease_end = None if found.lease_left is None else instant + found.lease_left
+        due = None if findings.next_at is None else findings.next_at - offset
+        expiry = None if found.first_expiry is None else found.first_expiry - offset
         self._stale |= found.version != self._runner.policy.version
-        self._claim_at = earliest(self._claim_at, findings.next_at)
-        self._tidy_at = earliest(self._tidy_at, lease_end, found.first_expiry)
+        self._claim_at = earliest(self._claim_at, due)
+        self._tidy_at = earliest(self._tidy_at, lease_end, expiry)
         if self._tidy_at is not None:
             self._tidy_at = max(self._tidy_at, self._tidy_from)
         self._check_at = instant + self._max_idle
-        if self._stale or self._next_at() < before:
+        stepped = abs(offset - self._wall_offset) > _CLOCK_STEP
+        if self._stale or stepped or self._next_at() < before:
             self._stirred.set()
 
 

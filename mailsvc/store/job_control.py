@@ -3,12 +3,14 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, delete, select, text, update
+from sqlalchemy import Connection, and_, bindparam, delete, or_, select, text, update
 
+from mailsvc.model.clock import MINUTE
+from mailsvc.store.dialect import LEASE_NOW
 from mailsvc.store.jobs import JOB_COLUMNS, Job, NewJob, job_row
 from mailsvc.store.shapes import Query
-from mailsvc.store.tables.queue import FAILED, PENDING, UNFINISHED, jobs
-from mailsvc.store.transaction import Signal, now, signal
+from mailsvc.store.tables.queue import FAILED, PENDING, PROCESSING, UNFINISHED, jobs
+from mailsvc.store.transaction import Signal, lease_now, now, signal
 
 #: Repeated so that the partial index on `email_id` is used.
 _OPEN = text("mailsvc_jobs.status <> 'processed'")
@@ -49,6 +51,32 @@ def hasten_retries(conn: Connection, kind: str | None = None) -> int:
         waiting.append(jobs.c.kind == kind)
     signal(conn, Signal.JOBS)
     return conn.execute(update(jobs).where(*waiting).values(due_at=now(conn))).rowcount
+
+
+def correct_future_times(conn: Connection, step: int, lease: int) -> None:
+    """Frees what the clock's being set back would hold up. Scheduled jobs keep their times.
+
+    A job that was made or started in the future gives the step away, so `step` may be 0 where its
+    size is not known. Every worker does this, and doing it again changes nothing.
+    """
+    instant, due_at, started_at = now(conn), jobs.c.due_at, jobs.c.started_at
+    waiting = update(jobs).where(text(PENDING), due_at > instant)
+    is_retry = jobs.c.error.is_not(None)
+    conn.execute(
+        waiting.where(is_retry, started_at > instant, due_at >= started_at).values(
+            due_at=due_at - started_at + instant, started_at=instant
+        )
+    )
+    was_due = or_(
+        and_(started_at.is_(None), due_at <= jobs.c.created_at),
+        # Replayed, or put back to go on at once.
+        and_(started_at.is_not(None), ~is_retry, due_at <= instant + step),
+        and_(started_at > instant, ~is_retry, due_at.between(started_at, started_at + MINUTE)),
+    )
+    conn.execute(waiting.where(was_due).values(due_at=instant))
+    latest = LEASE_NOW + lease
+    leased = update(jobs).where(text(PROCESSING), started_at > instant, jobs.c.lease_until > latest)
+    conn.execute(leased.values(lease_until=latest), {"lease_now": lease_now(conn)})
 
 
 def dead_letters() -> Query:

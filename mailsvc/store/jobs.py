@@ -13,7 +13,7 @@ from mailsvc.store.dialect import LEASE_NOW, Among, AnyOf, Utf8
 from mailsvc.store.prepared import Prepared
 from mailsvc.store.shapes import Query
 from mailsvc.store.tables.queue import EXPIRING, PENDING, PROCESSING, jobs
-from mailsvc.store.transaction import Signal, lease_now, now, signal
+from mailsvc.store.transaction import Signal, lease_now, monotonic, now, signal
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -43,7 +43,7 @@ class Job:
     #: The budget spent, counting the attempt under way.
     attempts: int
     token: int
-    #: When the lease runs out by this process's clock; never later than the database has it.
+    #: When the lease runs out on the monotonic clock; never later than the database has it.
     deadline: int = 0
     #: Whether `attempts` counts an attempt whose outcome is not yet recorded.
     charged: bool = False
@@ -166,7 +166,7 @@ def take_expired(conn: Connection, kinds: Collection[str], most: int, lease: int
 
 def _lease(conn: Connection, statement: Prepared, lease: int, choice: dict[str, Any]) -> list[Job]:
     terms = {"token": secrets.randbits(62), "lease": lease, "lease_now": lease_now(conn)}
-    deadline = now(conn) + lease
+    deadline = monotonic(conn) + lease
     leased = [Job(*row) for row in statement.rows(conn, **terms, **choice)]
     for job in leased:
         job.deadline = deadline

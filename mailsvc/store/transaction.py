@@ -31,6 +31,7 @@ class Signal(StrEnum):
 class Transaction:
     clock: Clock
     now: int = 0
+    monotonic: int = 0
     signals: set[Signal] = field(default_factory=set)
     #: Whether a worker should look for work in this transaction, though no job is new.
     slots_freed: bool = False
@@ -38,7 +39,7 @@ class Transaction:
     rolled_back: list[Callable[[], object]] = field(default_factory=list)
 
     def enter(self, conn: Connection) -> None:
-        self.now = self.clock.now()
+        self.now, self.monotonic = self.clock.now(), self.clock.monotonic()
         conn.info[_KEY] = self
 
 
@@ -49,6 +50,17 @@ def current(conn: Connection) -> Transaction:
 def now(conn: Connection) -> int:
     """The instant at which the transaction began."""
     return current(conn).now
+
+
+def monotonic(conn: Connection) -> int:
+    """The same moment as `now`, on the monotonic clock."""
+    return current(conn).monotonic
+
+
+def wall_offset(conn: Connection) -> int:
+    """What to add to a monotonic time to get an instant."""
+    transaction = current(conn)
+    return transaction.now - transaction.monotonic
 
 
 def lease_now(conn: Connection) -> int | None:

@@ -12,10 +12,15 @@ class ManualClock(Clock):
 
     def __init__(self, now=START):
         self._now = now
+        # Far from zero, so that code which confuses the two kinds of time fails its tests.
+        self._offset = now // 2
         self._sleepers = {}
 
     def now(self):
         return self._now
+
+    def monotonic(self):
+        return self._now - self._offset
 
     async def wait(self, event, until):
         if event.is_set() or until <= self._now:
@@ -32,6 +37,13 @@ class ManualClock(Clock):
 
     def advance(self, duration):
         self.set(self._now + duration)
+
+    def step(self, by):
+        """Changes the wall clock, as NTP or an operator does. No time passes."""
+        self._now += by
+        self._offset += by
+        for alarm in self._sleepers:
+            self._sleepers[alarm] += by
 
     def set(self, instant):
         self._now = instant

@@ -19,7 +19,7 @@ class Throttle:
 
     def count_failure(self, address: str) -> None:
         """Raises `RateLimitError` once the address has failed too often."""
-        now = self._clock.now()
+        now = self._clock.monotonic()
         until, count = self._failures.pop(address, (now, 0))
         if until <= now:
             until, count = now + MINUTE, 0
