@@ -1,7 +1,7 @@
-"""Erases all that is held on one address or recipient.
+"""Erases all that is held on one address or recipient, and nothing of anyone else's.
 
 Most of it is done before the answer. A job sees to the rest: mail that had not ended, or all of
-it if the process dies part way. The job holds the addresses encrypted, and only until it is done.
+it if the process dies part way. The job holds addresses and ids encrypted, and only until it is done.
 """
 
 from collections import Counter
@@ -23,14 +23,15 @@ from mailsvc.model.parsing import Shape, parse
 from mailsvc.model.requests import Label
 from mailsvc.operations import scrubbing
 from mailsvc.operations.mentions import Mentions
+from mailsvc.operations.scrubbing import Scope
 from mailsvc.queue.handler import Commit, Done, Handler, Outcome, Wait, read_payload
 from mailsvc.settings.core import Core
-from mailsvc.store import erasing, job_control
+from mailsvc.store import erasing, job_control, recipients, router_removal
 from mailsvc.store.audit import record_change
 from mailsvc.store.jobs import Job, NewJob
 from mailsvc.store.transaction import now
 
-#: Deletes the router's data on a recipient id or an address, and gives the addresses involved.
+#: Deletes the router's data on a recipient id or an address, and gives the addresses theirs alone.
 EraseInRouter: TypeAlias = Callable[[Connection, str | None, str | None], set[str]]
 
 _BATCH = 50
@@ -57,6 +58,19 @@ class Erasure(Struct, frozen=True, kw_only=True):
     emails_unfinished: int
     #: None if the address was not suppressed.
     suppression: Literal["kept", "removed"] | None
+    #: More than one if they shared the address that was erased.
+    recipients_deleted: int = 0
+    #: Shared or former addresses, which may be someone else's. Other mail to them stays.
+    addresses_kept: list[str] = []
+
+
+class _Recipients(Struct, frozen=True):
+    """Sealed in a job's payload: a stored format."""
+
+    ids: Sequence[str] = ()
+    #: All that they are known to have had.
+    addresses: Sequence[str] = ()
+    by_id: bool = False
 
 
 class _Order(Struct, frozen=True):
@@ -68,6 +82,7 @@ class _Order(Struct, frozen=True):
     asked_at: int
     #: The emails to wait for. With none, the whole erasure is still to do.
     email_ids: Sequence[str] = ()
+    sealed_recipients: bytes | None = None
 
 
 class Erasures(Handler):
@@ -92,69 +107,91 @@ class Erasures(Handler):
             address = parse_address(request.address, "address").mailbox
         id = new_id(self._core.clock.now())
 
-        def begin(conn: Connection) -> tuple[_Order, int]:
-            addresses = self._erase_in_router(conn, request.recipient_id, address) | {address}
-            sealed = self._core.vault.seal(msgspec.json.encode(sorted(filter(None, addresses))))
-            order = _Order(sealed, request.remove_suppression, now(conn))
+        def begin(conn: Connection) -> tuple[_Order, int, int]:
+            ids = router_removal.recipient_ids(conn, request.recipient_id, address)
+            rows = recipients.load_recipients(conn, ids)
+            own = self._erase_in_router(conn, request.recipient_id, address) | {address}
+            known = [row.email for row in rows if row.email]
+            order = _Order(
+                self._seal(sorted(filter(None, own))),
+                request.remove_suppression,
+                now(conn),
+                sealed_recipients=self._seal(_Recipients(sorted(ids), known, address is None)),
+            )
             record_change(conn, caller, "erasure.requested", id)
-            return order, self._publish(conn, order, _TAKE_OVER_AFTER)
+            return order, self._publish(conn, order, _TAKE_OVER_AFTER), len(rows)
 
-        order, job_id = await self._database.write_heavy(begin)
+        order, job_id, deleted = await self._database.write_heavy(begin)
+        order = await self._with_former_addresses(order)
         counts = await self._erase_all(order, None)
         await self._database.write(job_control.delete_jobs, [job_id])
         fate: Literal["kept", "removed"] = "removed" if order.remove_suppression else "kept"
+        own, known = self._scope(order).own, self._recipients(order).addresses
         return Erasure(
             id=id,
             emails_deleted=counts["deleted"],
             emails_redacted=counts["redacted"],
             emails_unfinished=counts["unfinished"],
             suppression=fate if counts["suppressions"] else None,
+            recipients_deleted=deleted,
+            addresses_kept=[each for each in known if not own.is_theirs(each)],
         )
 
     async def run(self, job: Job, work: None) -> Outcome | Commit:
         order = read_payload(job, _Order)
         if not order.email_ids:
+            order = await self._with_former_addresses(order)
             await self._erase_all(order, first_id(order.asked_at + 1))
             return Commit(partial(_forget, job))
-        mentions = self._mentions(order)
-        left = await self._database.write_heavy(scrubbing.scrub_emails, order.email_ids, mentions)
+        scope = self._scope(order)
+        left = await self._database.write_heavy(scrubbing.scrub_emails, order.email_ids, scope)
         if left.unfinished:
             return Wait(await self._database.read(_next_look, left.unfinished))
         # The last attempts may have left the address in replies and webhook events.
-        await self._erase_in_jobs(mentions)
-        await self._database.write_heavy(_erase_elsewhere, mentions, order.remove_suppression)
+        await self._erase_in_jobs(scope)
+        await self._database.write_heavy(_erase_elsewhere, scope.own, order.remove_suppression)
         return Commit(partial(_forget, job))
 
+    async def _with_former_addresses(self, order: _Order) -> _Order:
+        """Read apart from the first transaction, since it goes through every email."""
+        them = self._recipients(order)
+        if not them.ids:
+            return order
+        mailed = await self._database.read(erasing.addresses_routed_to, them.ids)
+        them = replace(them, addresses=sorted({*them.addresses, *mailed}))
+        return replace(order, sealed_recipients=self._seal(them))
+
     async def _erase_all(self, order: _Order, below_id: str | None) -> Counter[str]:
-        mentions, counts, after = self._mentions(order), Counter[str](), ""
-        if not mentions.keys:
+        scope, counts, after = self._scope(order), Counter[str](), ""
+        own = scope.own
+        if not scope.mailed_at.keys:
             return counts
         # Jobs first, or a bare send request could become an email that has been passed over.
-        await self._erase_in_jobs(mentions)
+        await self._erase_in_jobs(scope)
         while found := await self._database.read(
-            erasing.emails_naming, mentions.keys, mentions.needles, after, _BATCH
+            erasing.emails_naming, own.keys, own.needles, scope.recipient_ids, after, _BATCH
         ):
-            ids = [id for id, stored in found if scrubbing.names_them(stored, mentions)]
+            ids = [e.id for e in found if e.is_routed or scrubbing.names_them(e.addresses, own)]
             if ids := [id for id in ids if below_id is None or id < below_id]:
-                counts += await self._database.write_heavy(self._erase_some, ids, order, mentions)
+                counts += await self._database.write_heavy(self._erase_some, ids, order, scope)
             after = found[-1].id
         counts["suppressions"] = await self._database.write_heavy(
-            _erase_elsewhere, mentions, order.remove_suppression
+            _erase_elsewhere, own, order.remove_suppression
         )
         return counts
 
-    async def _erase_in_jobs(self, mentions: Mentions) -> None:
+    async def _erase_in_jobs(self, scope: Scope) -> None:
         after = 0
         while ids := await self._database.read(
-            erasing.jobs_naming, mentions.needles, after, _BATCH
+            erasing.jobs_naming, scope.mailed_at.needles, after, _BATCH
         ):
-            await self._database.write_heavy(scrubbing.scrub_jobs, ids, mentions)
+            await self._database.write_heavy(scrubbing.scrub_jobs, ids, scope)
             after = ids[-1]
 
     def _erase_some(
-        self, conn: Connection, ids: Sequence[str], order: _Order, mentions: Mentions
+        self, conn: Connection, ids: Sequence[str], order: _Order, scope: Scope
     ) -> Counter[str]:
-        done = scrubbing.scrub_emails(conn, ids, mentions)
+        done = scrubbing.scrub_emails(conn, ids, scope)
         if done.unfinished:
             self._publish(conn, replace(order, email_ids=done.unfinished), _LOOK_AGAIN_AFTER)
         return Counter(
@@ -165,8 +202,19 @@ class Erasures(Handler):
         job = NewJob(kind=self.kind, payload=order, due_at=now(conn) + wait)
         return erasing.publish_one(conn, job)
 
-    def _mentions(self, order: _Order) -> Mentions:
-        return Mentions(msgspec.json.decode(self._core.vault.unseal(order.sealed_addresses)))
+    def _seal(self, value: object) -> bytes:
+        return self._core.vault.seal(msgspec.json.encode(value))
+
+    def _recipients(self, order: _Order) -> _Recipients:
+        if order.sealed_recipients is None:
+            return _Recipients()
+        plain = self._core.vault.unseal(order.sealed_recipients)
+        return msgspec.json.decode(plain, type=_Recipients)
+
+    def _scope(self, order: _Order) -> Scope:
+        own = msgspec.json.decode(self._core.vault.unseal(order.sealed_addresses))
+        them = self._recipients(order)
+        return Scope(Mentions(own), Mentions([*own, *them.addresses]), them.ids, them.by_id)
 
 
 def _erase_elsewhere(conn: Connection, mentions: Mentions, remove_suppression: bool) -> int:

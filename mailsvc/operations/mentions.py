@@ -16,19 +16,28 @@ class Mentions:
         spellings = {s for mailbox in {*mailboxes, *self.keys} for s in _spellings(mailbox)}
         #: Text that holds none of these, whatever the case, mentions none of the addresses.
         self.needles = sorted(spellings)
-        either = "|".join(map(re.escape, self.needles)) or "(?!)"
+        self._lowered = {needle.lower() for needle in self.needles}
+        either = "|".join(map(re.escape, sorted(self.needles, key=len, reverse=True))) or "(?!)"
         # Neither `nada@example.com` nor `ada@example.com.au` mentions `ada@example.com`.
-        before = r"(?:(?<![\w+-])(?<!\w[.'])|(?<=\\[nrt]))"
-        self._pattern = re.compile(rf"{before}(?:{either})(?![\w-]|\.\w)", re.IGNORECASE)
+        before = r"(?:(?<![\w+-])(?<![\w+-][.'!#$%&*^~`])|(?<=\\[nrt]))"
+        # `?to=ada@example.com` does, but in angle brackets such signs are part of an address.
+        longer = rf"<[\w.+=/?|{{}}-]{{0,63}}[=/?|{{}}](?:{either})>"
+        self._pattern = re.compile(
+            rf"{longer}|{before}(?P<address>{either})(?![\w-]|\.\w)", re.IGNORECASE
+        )
 
     def is_theirs(self, mailbox: str) -> bool:
         return address_key(mailbox) in self.keys
 
     def found_in(self, text: str | None) -> bool:
-        return bool(text and self._pattern.search(text))
+        return any(map(self._is_mention, self._pattern.finditer(text or "")))
 
     def blank(self, text: str) -> str:
-        return self._pattern.sub(ERASED, text)
+        return self._pattern.sub(lambda m: ERASED if self._is_mention(m) else m[0], text)
+
+    def _is_mention(self, match: re.Match[str]) -> bool:
+        # IGNORECASE alone takes a dotless i for an i.
+        return (match["address"] or "").lower() in self._lowered
 
 
 def _spellings(mailbox: str) -> set[str]:

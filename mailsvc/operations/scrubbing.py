@@ -1,4 +1,4 @@
-"""What an erasure does to each email and job that names the address."""
+"""What an erasure does to each email and job that is about the person."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 
 from mailsvc.compose.addresses import display, parse_addresses
 from mailsvc.delivery.intake import KIND as EMAIL
+from mailsvc.events.notices import Notice
 from mailsvc.model.emails import UNFINISHED
 from mailsvc.model.errors import InvalidRequestError
 from mailsvc.model.parsing import convert, decode_json
@@ -19,6 +20,19 @@ from mailsvc.store.emails import Addresses, Email
 from mailsvc.store.shapes import AnyRow
 
 _FIELDS = ("to", "cc", "bcc", "reply_to")
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """What is the person's, and so what may be taken."""
+
+    #: The addresses that are theirs alone.
+    own: Mentions
+    #: Those, and the ones that they share or once had. Only their notifications go from these.
+    mailed_at: Mentions
+    recipient_ids: Collection[str]
+    #: True when a recipient is erased rather than an address: others' notifications then stay.
+    spares_others: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,10 +49,17 @@ def names_them(stored: str, mentions: Mentions) -> bool:
     return _without(addresses, mentions) != addresses
 
 
-def scrub_emails(conn: Connection, ids: Collection[str], mentions: Mentions) -> Scrubbed:
+def scrub_emails(conn: Connection, ids: Collection[str], scope: Scope) -> Scrubbed:
     """Deletes mail that was for them alone. Shared mail loses them, and its content once ended."""
-    recipients = emails.load_recipients(conn, ids)
+    mentions, recipients = scope.own, emails.load_recipients(conn, ids)
+    routing = erasing.routing_of(conn, ids, scope.recipient_ids)
+    routed = {id for id in ids if routing.get(id)}
     alone = {id for id in ids if all(r.address_key in mentions.keys for r in recipients[id])}
+    # Mail that has lost its recipients was taken up by an earlier pass, and is not let go now.
+    spared = {
+        id for id in alone if scope.spares_others and routing.get(id) is False and recipients[id]
+    }
+    ids, alone = set(ids) - spared, (alone - spared) | routed
     # Jobs are locked before emails, as everywhere else.
     withdrawn = job_control.withdraw_if_pending(conn, alone)
     erasing.delete_dead_letters_of(conn, ids)
@@ -46,23 +67,29 @@ def scrub_emails(conn: Connection, ids: Collection[str], mentions: Mentions) -> 
     # An attempt under way can't be called back, and must find its row when it ends.
     unfinished = {id for id, e in found.items() if e.status in UNFINISHED and id not in withdrawn}
     deleted = (found.keys() & alone) - unfinished
-    # Those of a recipient who shares the address, or once had it, are not erased with it.
+    # The deliveries of a recipient who once had the address are not erased with it.
     deliveries.outlive_erased_emails(conn, [id for id in deleted if found[id].gate])
     pruning.delete_emails(conn, deleted)
     pruning.delete_unused_sessions(conn, {n for id in deleted if (n := found[id].session_db_id)})
 
     kept = found.keys() - deleted
-    erasing.remove_recipients(conn, kept, mentions.keys)
-    erasing.remove_events(conn, kept, mentions.is_theirs)
-    erasing.blank_records(conn, kept, mentions.blank)
-    for id in kept:
-        _redact(conn, found[id], mentions)
+    _redact(conn, [found[id] for id in kept - routed], mentions)
+    _redact(conn, [found[id] for id in kept & routed], scope.mailed_at)
     contents.erase_contents(conn, kept - unfinished)
     return Scrubbed(sorted(deleted), sorted(kept - unfinished), sorted(unfinished))
 
 
-def scrub_jobs(conn: Connection, ids: Collection[int], mentions: Mentions) -> None:
-    for job in erasing.lock_jobs(conn, ids):
+def scrub_jobs(conn: Connection, ids: Collection[int], scope: Scope) -> None:
+    jobs = erasing.lock_jobs(conn, ids)
+    about = {job.id: _email_of(job) for job in jobs}
+    routing = erasing.routing_of(conn, [*filter(None, about.values())], scope.recipient_ids)
+    for job in jobs:
+        email_id, mentions = about[job.id], scope.own
+        # A job whose email is gone is of no more use to anyone.
+        if email_id and routing.get(email_id, True):
+            mentions = scope.mailed_at
+        elif email_id and routing[email_id] is False and scope.spares_others:
+            continue
         payload = job.payload.decode(errors="replace")
         if not (mentions.found_in(payload) or mentions.found_in(job.error)):
             continue
@@ -78,14 +105,20 @@ def scrub_jobs(conn: Connection, ids: Collection[int], mentions: Mentions) -> No
             erasing.take_job_back(conn, job.id)
 
 
-def _redact(conn: Connection, email: Email, mentions: Mentions) -> None:
-    erasing.update_email(
-        conn,
-        email.id,
-        addresses=msgspec.json.encode(_without(email.read_addresses(), mentions)).decode(),
-        error=email.error and mentions.blank(email.error),
-        subject=None,
-    )
+def _redact(conn: Connection, kept: Sequence[Email], mentions: Mentions) -> None:
+    if not (ids := [email.id for email in kept]):
+        return
+    erasing.remove_recipients(conn, ids, mentions.keys)
+    erasing.remove_events(conn, ids, mentions.is_theirs)
+    erasing.blank_records(conn, ids, mentions.blank)
+    for email in kept:
+        erasing.update_email(
+            conn,
+            email.id,
+            addresses=msgspec.json.encode(_without(email.read_addresses(), mentions)).decode(),
+            error=email.error and mentions.blank(email.error),
+            subject=None,
+        )
 
 
 def _without(addresses: Addresses, mentions: Mentions) -> Addresses:
@@ -97,13 +130,13 @@ def _without(addresses: Addresses, mentions: Mentions) -> Addresses:
 
 
 def _bare_request(payload: str, mentions: Mentions) -> str | None:
-    """The request without them. None if it was for them alone, or could never be sent."""
+    """The request without them. None if it was for them alone."""
     try:
         written = decode_json(payload)
         request = convert(written, SendRequest)
         given = {f: parse_addresses(w, f) for f in _FIELDS if (w := getattr(request, f))}
     except InvalidRequestError:
-        return None
+        return mentions.blank(payload) if _is_for_others(payload, mentions) else None
     others = {
         field: [display(a) for a in addresses if not mentions.is_theirs(a.mailbox)]
         for field, addresses in given.items()
@@ -115,16 +148,34 @@ def _bare_request(payload: str, mentions: Mentions) -> str | None:
     return msgspec.json.encode(written | others).decode()
 
 
-class _About(msgspec.Struct):
-    address: str | None = None
+def _is_for_others(payload: str, mentions: Mentions) -> bool:
+    """Of an invalid request, which its sender may yet mend: whether its `to` leaves them out."""
+    try:
+        written = decode_json(payload)
+    except InvalidRequestError:
+        return False
+    to = written.get("to") if isinstance(written, dict) else None
+    return bool(to) and not mentions.found_in(str(to))
+
+
+def _notice(job: AnyRow) -> Notice | None:
+    try:
+        return msgspec.json.decode(job.payload, type=Notice)
+    except (msgspec.DecodeError, UnicodeError):
+        return None
+
+
+def _email_of(job: AnyRow) -> str | None:
+    notice = _notice(job) if job.kind == webhooks.KIND else None
+    return notice.email_id if notice else job.email_id
 
 
 def _payload(job: AnyRow, payload: str, mentions: Mentions) -> str | None:
     """Blanked, or None for a webhook event that is about them alone."""
-    if job.kind == webhooks.KIND:
-        try:
-            if mentions.found_in(msgspec.json.decode(payload, type=_About).address):
-                return None
-        except msgspec.DecodeError:
-            return None
-    return mentions.blank(payload)
+    if job.kind != webhooks.KIND:
+        return mentions.blank(payload)
+    notice = _notice(job)
+    if notice is None or (notice.address and mentions.is_theirs(notice.address)):
+        return None
+    detail = notice.detail and mentions.blank(notice.detail)
+    return msgspec.json.encode(replace(notice, detail=detail)).decode()

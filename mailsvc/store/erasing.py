@@ -3,13 +3,28 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Table, delete, insert, or_, select, text, update
+import msgspec
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Table,
+    and_,
+    delete,
+    false,
+    func,
+    insert,
+    or_,
+    select,
+    text,
+    update,
+)
 
 from mailsvc.store.dialect import Utf8, contains
 from mailsvc.store.jobs import NewJob, job_row
 from mailsvc.store.pruning import IS_DEAD
 from mailsvc.store.shapes import AnyRow
 from mailsvc.store.tables.emails import attempts, email_events, email_recipients, emails, tags
+from mailsvc.store.tables.notifications import deliveries
 from mailsvc.store.tables.queue import PENDING, jobs
 from mailsvc.store.tables.sending import provider_health, suppressions
 from mailsvc.store.tables.settings import audit
@@ -26,17 +41,47 @@ _ELSEWHERE = {
     provider_health: ("error",),
     audit: ("subject", "detail"),
     suppressions: ("reason",),
+    deliveries: ("error",),
 }
 
 
 def emails_naming(
-    conn: Connection, keys: Collection[str], needles: Collection[str], after: str, most: int
+    conn: Connection,
+    keys: Collection[str],
+    needles: Collection[str],
+    recipient_ids: Collection[str],
+    after: str,
+    most: int,
 ) -> Sequence[AnyRow]:
-    """The `id` and `addresses` of each that may. Reply-To has no index, so it reads every row."""
+    """The `id` and `addresses` of each that may, and whether it `is_routed` to the recipients.
+
+    Reply-To has no index, so it reads every row.
+    """
     sent_to = select(email_recipients.c.email_id).where(email_recipients.c.address_key.in_(keys))
-    naming = or_(_holding(conn, [emails.c.addresses], needles), emails.c.id.in_(sent_to))
-    query = select(emails.c.id, emails.c.addresses).where(emails.c.id > after, naming)
+    routed = _routed_to(recipient_ids)
+    naming = or_(_holding(conn, [emails.c.addresses], needles), emails.c.id.in_(sent_to), routed)
+    query = select(emails.c.id, emails.c.addresses, routed.label("is_routed"))
+    query = query.where(emails.c.id > after, naming)
     return conn.execute(query.order_by(emails.c.id).limit(most)).all()
+
+
+def addresses_routed_to(conn: Connection, recipient_ids: Collection[str]) -> set[str]:
+    """Where the notifications of these erased recipients were mailed."""
+    theirs = select(emails.c.id).where(_routed_to(recipient_ids))
+    query = select(email_recipients.c.address).where(email_recipients.c.email_id.in_(theirs))
+    return set(conn.scalars(query.distinct()))
+
+
+def routing_of(
+    conn: Connection, email_ids: Collection[str], recipient_ids: Collection[str]
+) -> dict[str, bool | None]:
+    """For each email that exists: whether the router made it for these erased recipients.
+
+    None if the router did not make it.
+    """
+    query = select(emails.c.id, emails.c.gate, _routed_to(recipient_ids))
+    rows = conn.execute(query.where(emails.c.id.in_(email_ids))).all()
+    return {id: bool(is_theirs) if gate else None for id, gate, is_theirs in rows}
 
 
 def jobs_naming(conn: Connection, needles: Collection[str], after: int, most: int) -> Sequence[int]:
@@ -119,10 +164,20 @@ def delete_suppressions(conn: Connection, keys: Collection[str]) -> int:
     return conn.execute(delete(suppressions).where(suppressions.c.address_key.in_(keys))).rowcount
 
 
+def _routed_to(recipient_ids: Collection[str]) -> ColumnElement[bool]:
+    """An email's gate is a JSON list that starts with its recipient's id."""
+    starts = (f"[{msgspec.json.encode(id).decode()}," for id in recipient_ids)
+    # Not LIKE, which on SQLite would take `Ada` for `ada`.
+    named = or_(false(), *(func.substr(emails.c.gate, 1, len(s)) == s for s in starts))
+    # Their own deliveries are gone by now, so one that remains is a later holder's of the id.
+    delivery = select(deliveries.c.id).where(deliveries.c.email_id == emails.c.id)
+    return and_(named, ~delivery.exists())
+
+
 def _holding(
     conn: Connection, columns: Sequence[ColumnElement[str]], needles: Collection[str]
 ) -> ColumnElement[bool]:
-    return or_(*(contains(conn, column, needle) for column in columns for needle in needles))
+    return or_(false(), *(contains(conn, c, needle) for c in columns for needle in needles))
 
 
 def _blank(

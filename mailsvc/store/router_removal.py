@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Table, delete, func, or_, select, text, tuple
 from mailsvc.compose.addresses import address_key
 from mailsvc.model.ids import first_id
 from mailsvc.store.notifications import load_notification, update_notification
-from mailsvc.store.recipients import lock_recipients
+from mailsvc.store.recipients import load_recipients, lock_recipients
 from mailsvc.store.tables.emails import email_recipients
 from mailsvc.store.tables.notifications import (
     ROUTING,
@@ -49,30 +49,41 @@ def prune(conn: Connection, before: int, most: int) -> int:
     return deleted
 
 
-def erase(conn: Connection, recipient_id: str | None, address: str | None) -> set[str]:
-    """Returns the addresses that those erased have, or were mailed at."""
+def recipient_ids(conn: Connection, recipient_id: str | None, address: str | None) -> set[str]:
+    """Whom an erasure is about. Having once been mailed at an address does not make it theirs."""
     ids = set() if recipient_id is None else {recipient_id}
     if address is not None:
         key = address_key(address)
-        ids.update(conn.scalars(select(recipients.c.id).where(recipients.c.email_key == key)))
-        # Someone who has been deleted is known only by the mail that they were sent.
-        mailed = select(email_recipients.c.email_id).where(email_recipients.c.address_key == key)
-        exists = select(recipients.c.id).where(recipients.c.id == deliveries.c.recipient_id)
-        gone = select(deliveries.c.recipient_id).where(
-            deliveries.c.email_id.in_(mailed), ~exists.exists()
-        )
-        ids.update(conn.scalars(gone))
+        ids |= _holders(conn, key) or _deleted_holders(conn, key)
+    return ids
+
+
+def erase(conn: Connection, recipient_id: str | None, address: str | None) -> set[str]:
+    """Returns the addresses that those erased had to the end, and that nobody else has."""
+    ids = recipient_ids(conn, recipient_id, address)
     lock_recipients(conn, ids)
-    return {found for id in ids for found in _erase_one(conn, id)}
+    addresses = {row.email for row in load_recipients(conn, ids) if row.email}
+    for id in ids:
+        _erase_one(conn, id)
+    return {each for each in addresses if not _holders(conn, address_key(each))}
 
 
-def _erase_one(conn: Connection, id: str) -> set[str]:
+def _holders(conn: Connection, key: str) -> set[str]:
+    return set(conn.scalars(select(recipients.c.id).where(recipients.c.email_key == key)))
+
+
+def _deleted_holders(conn: Connection, key: str) -> set[str]:
+    """Someone who has been deleted is known only by where their last email went."""
+    mailed = deliveries.join(email_recipients, email_recipients.c.email_id == deliveries.c.email_id)
+    id, sent_to = deliveries.c.recipient_id, email_recipients.c.address_key
+    exists = select(recipients.c.id).where(recipients.c.id == id).exists()
+    gone = set(conn.scalars(select(id).select_from(mailed).where(sent_to == key, ~exists)))
+    last = select(sent_to).select_from(mailed).order_by(deliveries.c.email_id.desc()).limit(1)
+    return {each for each in gone if conn.scalar(last.where(id == each)) == key}
+
+
+def _erase_one(conn: Connection, id: str) -> None:
     theirs = deliveries.c.recipient_id == id
-    mailed = select(email_recipients.c.address).where(
-        email_recipients.c.email_id.in_(select(deliveries.c.email_id).where(theirs))
-    )
-    addresses = {*conn.scalars(mailed)}
-    addresses.update(conn.scalars(select(recipients.c.email).where(recipients.c.id == id)))
     naming = select(notifications.c.id).where(
         or_(
             notifications.c.id.in_(select(deliveries.c.notification_id).where(theirs)),
@@ -85,7 +96,6 @@ def _erase_one(conn: Connection, id: str) -> set[str]:
     for table in (deliveries, windows, preferences):
         conn.execute(delete(table).where(table.c.recipient_id == id))
     conn.execute(delete(recipients).where(recipients.c.id == id))
-    return addresses - {None}
 
 
 def _take_off(conn: Connection, notification_id: str, id: str) -> None:

@@ -13,6 +13,7 @@ from mailsvc.operations.mentions import Mentions
 from mailsvc.store import schema
 from tests.support.endpoint import Endpoint
 from tests.support.mail import count_rows, drained, finished, hello, send_many, sql
+from tests.support.routing import add, delivery, move_to, notify, subjects
 from tests.support.smtp import Hold
 from tests.support.waiting import eventually, reaches
 
@@ -190,6 +191,178 @@ async def test_a_recipient_goes_with_their_notifications_inbox_and_mail(mail, wh
     assert [item.title for item in (await mail.inbox.list("user-8")).data] == ["shared"]
 
 
+async def subjects_kept(mail):
+    return sorted(email.subject for email in (await mail.emails.list()).data)
+
+
+@pytest.mark.both_databases
+@pytest.mark.parametrize(
+    ("who", "bo_is_a_recipient"),
+    [({"recipient_id": "user-7"}, True), ({"address": ADA}, False)],
+    ids=["id", "address"],
+)
+async def test_an_address_given_to_them_by_mistake_keeps_its_owners_mail(
+    mail, smtp, clock, who, bo_is_a_recipient
+):
+    await add(mail, "user-7", email=BO)
+    await notify(mail, to=["user-7"], title="private, astray")
+    await add(mail, "user-7", email=ADA)
+    await notify(mail, to=["user-7"], title="private")
+    await send_many(mail, 1, subject="private receipt")
+    if bo_is_a_recipient:
+        await add(mail, "bo")
+    await send_many(mail, 1, to=BO, subject="Sent")
+    await drained(mail)
+    await send_many(mail, 1, to=BO, subject="Unsent", scheduled_at=to_datetime(clock.now() + DAY))
+    await mail.suppressions.add(email=BO, reason="asked by phone")
+
+    done = await mail.erasures.erase(**who, remove_suppression=True)
+
+    assert (done.emails_deleted, done.recipients_deleted, done.addresses_kept) == (3, 1, [BO])
+    assert await tables_holding(mail, ADA, "user-7", "private") == set()
+    assert await subjects_kept(mail) == ["Sent", "Unsent"]
+    assert await tables_holding(mail, "asked by phone") == {"suppressions"}
+    await mail.suppressions.remove(BO)
+    await move_to(mail, clock.now() + DAY)
+    assert subjects(smtp)[-1] == "Unsent"
+
+
+@pytest.mark.both_databases
+async def test_a_shared_address_goes_only_with_the_last_who_has_it(mail, smtp, clock):
+    # Ids that differ in case, or start alike, are different people.
+    others = ["Ann", "anna"]
+    for id in ("ann", *others):
+        await add(mail, id, {"topic": "slow", "digest": "daily"}, email=ADA)
+    await send_many(mail, 1, subject="Receipt")
+    await notify(mail, to=["ann", *others], title="To all")
+    for title in ("One", "Two"):
+        await notify(mail, to=["ann", *others], topic="slow", title=title)
+    smtp.on("dot", "451 4.3.0 later", times=2)
+    await notify(mail, to=["ann"], title="private")
+    retrying = await notify(mail, to=["Ann"], title="Retried")
+    before = len(smtp.messages)
+
+    done = await mail.erasures.erase(recipient_id="ann")
+
+    assert (done.emails_deleted, done.addresses_kept) == (2, [ADA])
+    assert await tables_holding(mail, "private") == set()
+    assert await subjects_kept(mail) == ["Receipt", "Retried", "To all", "To all"]
+    await move_to(mail, clock.now() + DAY)
+    assert (await delivery(mail, retrying, recipient="Ann")).status == "sent"
+    assert len(smtp.messages) - before == 3, "the retry, and a digest for each of the others"
+
+    assert (await mail.erasures.erase(recipient_id="Ann")).addresses_kept == [ADA]
+    assert (await mail.erasures.erase(recipient_id="anna")).addresses_kept == []
+    assert await tables_holding(mail, ADA) == set()
+
+
+async def test_erasing_an_address_counts_all_who_have_it(mail):
+    for id in ("home", "work"):
+        await add(mail, id, email=ADA)
+    await notify(mail, to=["home", "work"])
+
+    assert (await mail.erasures.erase(address=ADA)).recipients_deleted == 2
+    assert await tables_holding(mail, ADA) == set()
+
+
+@pytest.mark.both_databases
+@pytest.mark.parametrize("who", [{"recipient_id": "ada"}, {"address": ADA}], ids=["id", "address"])
+@pytest.mark.parametrize("is_deleted", [False, True], ids=["current", "deleted"])
+async def test_someone_who_once_had_their_address_is_not_erased_with_them(mail, who, is_deleted):
+    await add(mail, "bo", {"enabled": True}, email=ADA)
+    astray = await notify(mail, to=["bo"], title="Astray")
+    await add(mail, "bo")
+    await notify(mail, to=["bo"], title="Bo's")
+    if is_deleted:
+        await mail.recipients.delete("bo")
+    if "recipient_id" in who:
+        await add(mail, "ada")
+
+    await mail.erasures.erase(**who)
+
+    assert await subjects_kept(mail) == (["Bo's"] if "address" in who else ["Astray", "Bo's"])
+    assert (await delivery(mail, astray, recipient="bo")).status == "sent"
+    assert await count_rows(mail, "preferences") == 1
+
+
+@pytest.mark.both_databases
+async def test_their_mail_under_way_to_a_shared_address_is_not_tried_again(mail, smtp, clock):
+    for id in ("ada", "twin"):
+        await add(mail, id, email=ADA)
+    await notify(mail, to=["twin"], title="Twin's")
+    smtp.on("mail", hold := Hold())
+    smtp.on("rcpt", refusing_ada("451 4.2.0"))
+    await mail.notify(topic="news", to=["ada"], title="private")
+    await eventually(hold.reached.is_set)
+
+    assert (await mail.erasures.erase(recipient_id="ada")).emails_unfinished == 1
+    hold.release()
+
+    await drained(mail, advancing=clock)
+    assert len([command for command in smtp.commands if ADA in command]) == 2
+    assert await subjects_kept(mail) == ["Twin's"]
+    assert await tables_holding(mail, "private", "refused") == set()
+
+
+async def test_a_later_holder_of_the_id_keeps_their_mail_when_a_worker_takes_over(
+    mail, start, clock, monkeypatch
+):
+    await add(mail, "user-7", email=ADA)
+    await notify(mail, to=["user-7"], title="private")
+    dying = await start(worker=False)
+
+    async def die(*_):
+        raise asyncio.CancelledError
+
+    monkeypatch.setattr(dying.erasures, "_erase_all", die)
+    with pytest.raises(asyncio.CancelledError):
+        await dying.erasures.erase(recipient_id="user-7")
+    await add(mail, "user-7", email=BO)
+    await notify(mail, to=["user-7"], title="Bo's")
+
+    await finished(drained(mail), clock, by=MINUTE)
+
+    assert await subjects_kept(mail) == ["Bo's"]
+
+
+@pytest.mark.both_databases
+async def test_webhook_events_about_others_stay_as_they_are(start, smtp):
+    mail = await start(webhook_allow="127.0.0.1/32")
+    smtp.on("rcpt", lambda to: f"550 5.1.1 <{to}> is unknown")
+    for id in ("bo", "twin"):
+        await add(mail, id, email=BO)
+    with Endpoint() as endpoint:
+        hook = await mail.webhooks.create(endpoint=endpoint.url, events=["email.bounced"])
+        await mail.queue.pause("normal")
+        for to in (ADA, f"list={ADA}"):
+            [id] = await send_many(mail, 1, to=to, priority="high")
+            await reaches(mail, id, "failed")
+        query = "SELECT payload FROM mailsvc_jobs WHERE lane = :hook ORDER BY id"
+        for count, id in enumerate(("bo", "twin"), 3):
+
+            async def has_bounced(count=count):
+                return len(await sql(mail, query, hook=hook.id)) == count
+
+            await mail.notify(topic="news", to=[id], title="Hi", severity="critical")
+            await eventually(has_bounced)
+            await mail.suppressions.remove(BO)
+        _, longer, _, twins = await sql(mail, query, hook=hook.id)
+
+        await mail.erasures.erase(address=ADA)
+        await mail.erasures.erase(recipient_id="bo")
+
+        assert await sql(mail, query, hook=hook.id) == [longer, twins]
+
+
+async def test_an_invalid_request_for_someone_else_only_loses_the_address(start):
+    mail = await start(paused=True)
+    await publish_bare(mail, to=BO, reply_to=ADA, priority="wrong")
+
+    await mail.erasures.erase(address=ADA)
+
+    assert (await tables_holding(mail, ADA), await tables_holding(mail, BO)) == (set(), {"jobs"})
+
+
 @pytest.mark.parametrize(("remove", "fate", "left"), [(False, "kept", 1), (True, "removed", 0)])
 async def test_the_suppression_stays_bare_unless_it_is_asked_to_go(mail, smtp, remove, fate, left):
     smtp.on("rcpt", refusing_ada("550 5.1.1"))
@@ -234,11 +407,43 @@ async def test_an_unclear_request_erases_nothing(mail, api, body):
     assert await count_rows(mail, "emails") == 1
 
 
-@pytest.mark.parametrize("text", ["<{}>", "'{}'", "to {}.", "{}: no", r"x\n{}", "mailto:{}"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<{}>",
+        "/u?to={}",
+        "<https://example.org/?to={}>",
+        "'{}'",
+        "to {}.",
+        "{}: no",
+        r"x\n{}",
+        "mailto:{}",
+    ],
+)
 def test_an_address_is_blanked_wherever_it_stands(text):
     assert Mentions([ADA]).blank(text.format("Ada@Example.com")) == text.format("[erased]")
 
 
-@pytest.mark.parametrize("other", ["n{}", "x.{}", "o'{}", "x+{}", "{}.au", "{}munity", "{}-x.org"])
+@pytest.mark.parametrize(
+    "other",
+    [
+        "n{}",
+        "r&{}",
+        "x-.{}",
+        "<x={}>",
+        "<a/b=?{}>",
+        "x.{}",
+        "o'{}",
+        "x+{}",
+        "{}.au",
+        "{}munity",
+        "{}-x.org",
+    ],
+)
 def test_a_longer_address_is_somebody_elses(other):
     assert not Mentions([ADA]).found_in(other.format(ADA))
+
+
+def test_letters_that_only_look_alike_make_another_address():
+    other = "ayd\N{LATIN SMALL LETTER DOTLESS I}n@example.com"
+    assert Mentions(["aydin@example.com"]).blank(other) == other

@@ -42,7 +42,7 @@ async def test_erasing_takes_all_about_a_person_and_nothing_about_others(mail, s
     await notify(mail, topic="slow", title="Private")
 
     erased = await mail.core.database.write(mail.router.erase, None, "ADA@example.com")
-    assert erased == {"ada@example.com", "old@example.com"}
+    assert erased == {"ada@example.com"}
     assert await counts(mail) == [1, 2, 1, 1]
     others = ("recipients", "memberships", "preferences", "digest_windows")
     assert await counts(mail, others) == [1, 0, 0, 0]
@@ -61,7 +61,7 @@ async def test_someone_already_deleted_is_erased_by_the_address_they_were_mailed
 
 
 @pytest.mark.both_databases
-async def test_erasing_a_shared_address_leaves_no_delivery_queued_or_naming_it(mail, smtp):
+async def test_erasing_an_address_leaves_no_former_holders_delivery_queued_or_naming_it(mail, smtp):
     for id in ("ada", "twin"):
         await add(mail, id, email="ada@example.com")
     smtp.on("dot", "554 5.6.0 No mail for ada@example.com", times=1)
@@ -70,6 +70,8 @@ async def test_erasing_a_shared_address_leaves_no_delivery_queued_or_naming_it(m
     retrying = await notify(mail, to=["twin"])
     assert "ada@example.com" in (await delivery(mail, failed, recipient="twin")).error
 
-    await mail.erasures.erase(recipient_id="ada")
+    await add(mail, "twin")
+
+    await mail.erasures.erase(address="ada@example.com")
     found = [await delivery(mail, id, recipient="twin") for id in (failed, retrying)]
     assert [(d.status, d.error) for d in found] == [("failed", None), ("canceled", None)]
