@@ -1,7 +1,7 @@
 """Erases all that is held on one address or recipient, and nothing of anyone else's.
 
 Most of it is done before the answer. A job sees to the rest: mail that had not ended, or all of
-it if the process dies part way. The job holds addresses and ids encrypted, and only until it is done.
+it if the process dies part way. The job holds who it is encrypted, and only until it is done.
 """
 
 from collections import Counter
@@ -60,7 +60,7 @@ class Erasure(Struct, frozen=True, kw_only=True):
     suppression: Literal["kept", "removed"] | None
     #: More than one if they shared the address that was erased.
     recipients_deleted: int = 0
-    #: Shared or former addresses, which may be someone else's. Other mail to them stays.
+    #: Addresses that are or may be someone else's too. Other people's mail to them stays.
     addresses_kept: list[str] = []
 
 
@@ -127,6 +127,7 @@ class Erasures(Handler):
         await self._database.write(job_control.delete_jobs, [job_id])
         fate: Literal["kept", "removed"] = "removed" if order.remove_suppression else "kept"
         own, known = self._scope(order).own, self._recipients(order).addresses
+        kept = [each for each in known if counts["spared"] or not own.is_theirs(each)]
         return Erasure(
             id=id,
             emails_deleted=counts["deleted"],
@@ -134,7 +135,7 @@ class Erasures(Handler):
             emails_unfinished=counts["unfinished"],
             suppression=fate if counts["suppressions"] else None,
             recipients_deleted=deleted,
-            addresses_kept=[each for each in known if not own.is_theirs(each)],
+            addresses_kept=kept,
         )
 
     async def run(self, job: Job, work: None) -> Outcome | Commit:
@@ -195,7 +196,10 @@ class Erasures(Handler):
         if done.unfinished:
             self._publish(conn, replace(order, email_ids=done.unfinished), _LOOK_AGAIN_AFTER)
         return Counter(
-            deleted=len(done.deleted), redacted=len(done.redacted), unfinished=len(done.unfinished)
+            deleted=len(done.deleted),
+            redacted=len(done.redacted),
+            unfinished=len(done.unfinished),
+            spared=done.spared,
         )
 
     def _publish(self, conn: Connection, order: _Order, wait: int) -> int:

@@ -41,6 +41,8 @@ class Scrubbed:
     redacted: Sequence[str]
     #: They no longer name the address, and must be scrubbed again once they have ended.
     unfinished: Sequence[str]
+    #: How many went to their address as another recipient's notifications.
+    spared: int
 
 
 def names_them(stored: str, mentions: Mentions) -> bool:
@@ -55,10 +57,7 @@ def scrub_emails(conn: Connection, ids: Collection[str], scope: Scope) -> Scrubb
     routing = erasing.routing_of(conn, ids, scope.recipient_ids)
     routed = {id for id in ids if routing.get(id)}
     alone = {id for id in ids if all(r.address_key in mentions.keys for r in recipients[id])}
-    # Mail that has lost its recipients was taken up by an earlier pass, and is not let go now.
-    spared = {
-        id for id in alone if scope.spares_others and routing.get(id) is False and recipients[id]
-    }
+    spared = {id for id in alone if scope.spares_others and routing.get(id) is False}
     ids, alone = set(ids) - spared, (alone - spared) | routed
     # Jobs are locked before emails, as everywhere else.
     withdrawn = job_control.withdraw_if_pending(conn, alone)
@@ -76,7 +75,7 @@ def scrub_emails(conn: Connection, ids: Collection[str], scope: Scope) -> Scrubb
     _redact(conn, [found[id] for id in kept - routed], mentions)
     _redact(conn, [found[id] for id in kept & routed], scope.mailed_at)
     contents.erase_contents(conn, kept - unfinished)
-    return Scrubbed(sorted(deleted), sorted(kept - unfinished), sorted(unfinished))
+    return Scrubbed(sorted(deleted), sorted(kept - unfinished), sorted(unfinished), len(spared))
 
 
 def scrub_jobs(conn: Connection, ids: Collection[int], scope: Scope) -> None:

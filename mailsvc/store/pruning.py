@@ -7,6 +7,7 @@ from sqlalchemy import ColumnElement, Connection, delete, select, text
 
 from mailsvc.model.ids import first_id
 from mailsvc.store import contents as bodies
+from mailsvc.store.idempotency import remember_unsent
 from mailsvc.store.shapes import AnyRow, Query
 from mailsvc.store.tables.base import Model
 from mailsvc.store.tables.emails import contents, emails
@@ -83,6 +84,7 @@ def delete_emails_if_ended(conn: Connection, ids: Collection[str], before: int) 
 def delete_emails(conn: Connection, ids: Collection[str]) -> None:
     """With their recipients, tags, attempts, events, and attachments that no other carries."""
     if ids:
+        remember_unsent(conn, ids)
         bodies.erase_contents(conn, ids)
         conn.execute(delete(emails).where(emails.c.id.in_(ids)))
 

@@ -278,8 +278,9 @@ async def test_someone_who_once_had_their_address_is_not_erased_with_them(mail, 
     if "recipient_id" in who:
         await add(mail, "ada")
 
-    await mail.erasures.erase(**who)
+    done = await mail.erasures.erase(**who)
 
+    assert done.addresses_kept == ([] if "address" in who else [ADA])
     assert await subjects_kept(mail) == (["Bo's"] if "address" in who else ["Astray", "Bo's"])
     assert (await delivery(mail, astray, recipient="bo")).status == "sent"
     assert await count_rows(mail, "preferences") == 1
@@ -354,6 +355,19 @@ async def test_webhook_events_about_others_stay_as_they_are(start, smtp):
         assert await sql(mail, query, hook=hook.id) == [longer, twins]
 
 
+@pytest.mark.both_databases
+async def test_a_request_repeated_after_an_erasure_says_whether_its_mail_went(mail, smtp, clock):
+    requests = {"sent": hello(), "canceled": hello(scheduled_at=to_datetime(clock.now() + DAY))}
+    await reaches(mail, (await mail.send(**requests["sent"], idempotency_key="sent")).id, "sent")
+    await mail.send(**requests["canceled"], idempotency_key="canceled")
+
+    await mail.erasures.erase(address=ADA)
+
+    for status, request in requests.items():
+        assert (await mail.send(**request, idempotency_key=status)).status == status
+    assert await count_rows(mail, "emails") == 0
+
+
 async def test_an_invalid_request_for_someone_else_only_loses_the_address(start):
     mail = await start(paused=True)
     await publish_bare(mail, to=BO, reply_to=ADA, priority="wrong")
@@ -373,7 +387,7 @@ async def test_the_suppression_stays_bare_unless_it_is_asked_to_go(mail, smtp, r
 
     assert (done.suppression, await count_rows(mail, "suppressions")) == (fate, left)
     assert await tables_holding(mail, "refused") == set()
-    assert await tables_holding(mail, id) <= {"jobs"}
+    assert await tables_holding(mail, id) <= {"jobs", "idempotency"}
 
 
 async def test_a_worker_finishes_an_erasure_whose_process_died(mail, start, clock, monkeypatch):
