@@ -68,6 +68,10 @@ class Catalog:
                 inherited[field] = next((value for value in values if value is not None), None)
         return structs.replace(chosen, **inherited)
 
+    def is_built_in(self, name: str, locale: str) -> bool:
+        entry = next(self._matches(name, locale), None)
+        return entry is not None and entry.origin == "built-in"
+
     def include(self, name: str, part: Part, locale: str) -> tuple[TemplateSource, Part] | None:
         """What `extends`, `include` or `import` means by a name: `footer`, or `footer.html`."""
         stem, _, ending = name.rpartition(".")

@@ -2,23 +2,31 @@
 
 import re
 from collections.abc import Callable
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal, InvalidOperation
-from functools import lru_cache
+from functools import lru_cache, wraps
 from typing import TYPE_CHECKING, Any
 
 from jinja2 import Undefined, pass_context, pass_eval_context
+from jinja2.filters import do_float, do_int
 from jinja2.nodes import EvalContext
 from jinja2.runtime import Context
 from markupsafe import Markup, escape
 
 from mailsvc.model.errors import InvalidRequestError
+from mailsvc.templating.dates import (
+    STYLES,
+    UnclearDateError,
+    cldr_pattern,
+    has_hours,
+    read_moment,
+)
 from mailsvc.templating.locales import fallbacks, normalize_locale, time_zone
 
 if TYPE_CHECKING:
     from babel import Locale
 
-_STYLES = ("short", "medium", "long", "full")
+_NO_DEFAULT: Any = object()
 _LINE_BREAK = re.compile(r"\r\n?|\n")
 
 
@@ -36,12 +44,14 @@ def _date(
     locale: str | None = None,
     timezone: str | None = None,
 ) -> str:
-    from babel.dates import format_date
+    from babel.dates import format_date, format_datetime
 
     moment = _moment(context, value, timezone, "date", format)
     if isinstance(moment, time):
         raise FilterError("the date filter was given a time with no date")
-    return format_date(moment, format, _locale(context, locale))
+    if isinstance(moment, datetime) and has_hours(format):
+        return format_datetime(moment, cldr_pattern(format), locale=_locale(context, locale))
+    return format_date(moment, cldr_pattern(format), _locale(context, locale))
 
 
 @pass_context
@@ -58,7 +68,7 @@ def _time(
     moment = _moment(context, value, timezone, "time", format)
     if not isinstance(moment, datetime | time):
         raise FilterError("the time filter was given a date with no time")
-    return format_time(moment, format, locale=_locale(context, locale))
+    return format_time(moment, cldr_pattern(format), locale=_locale(context, locale))
 
 
 @pass_context
@@ -78,9 +88,9 @@ def _datetime(
     reader = _locale(context, locale)
     if isinstance(moment, datetime) and format is None:
         return _to_the_minute(moment.replace(second=0, microsecond=0, tzinfo=None), reader)
-    if not isinstance(moment, datetime) and (format is None or format in _STYLES):
+    if not isinstance(moment, datetime) and (format is None or format in STYLES):
         return dates.format_date(moment, format or "medium", reader)
-    return dates.format_datetime(moment, format or "medium", locale=reader)
+    return dates.format_datetime(moment, cldr_pattern(format or "medium"), locale=reader)
 
 
 @lru_cache(maxsize=4096)  # a digest has many times, and each is in both parts
@@ -137,8 +147,53 @@ def _currency(context: Context, value: Any, code: Any = None, *, locale: str | N
 
     if not re.fullmatch("[A-Za-z]{3}", str(code)):
         raise FilterError("the currency filter needs a three-letter code, as in currency('EUR')")
-    amount = _decimal(value, "currency")
-    return format_currency(amount, code.upper(), locale=_locale(context, locale))
+    amount, code = _decimal(value, "currency"), code.upper()
+    # Babel gives two decimals to a currency that it doesn't know, which would hide 0.004 BTC.
+    rounds = _is_known_currency(code)
+    if not rounds and isinstance(value, float):
+        amount = Decimal(f"{value:.15g}")
+    return format_currency(
+        amount, code, locale=_locale(context, locale), decimal_quantization=rounds
+    )
+
+
+@lru_cache(maxsize=256)
+def _is_known_currency(code: str) -> bool:
+    from babel.numbers import is_currency
+
+    return is_currency(code)
+
+
+def _int(value: Any, default: Any = _NO_DEFAULT, base: int = 10) -> Any:
+    return _or_refuse(do_int(value, default, base), value, "int", 0)
+
+
+def _float(value: Any, default: Any = _NO_DEFAULT) -> Any:
+    return _or_refuse(do_float(value, default), value, "float", 0.0)
+
+
+def _or_refuse(number: Any, value: Any, name: str, zero: float) -> Any:
+    """Jinja's own filters turn `1,234.50` into 0. Here only null and blank text are 0."""
+    if number is not _NO_DEFAULT:
+        return number
+    if value is None or not str(value).strip():
+        return zero
+    raise FilterError(
+        f"the {name} filter needs a number, such as 1234.5, or a fallback, as in {name}(0)"
+    )
+
+
+def _naming_variable(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Takes the `variable` argument that the sandbox adds to each use, and puts it in errors."""
+
+    @wraps(function)
+    def named(*args: Any, variable: str = "", **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except FilterError as error:
+            raise FilterError(f"{variable}: {error}" if variable else str(error)) from None
+
+    return named
 
 
 @pass_eval_context
@@ -150,7 +205,8 @@ def _nl2br(evaluation: EvalContext, value: Any) -> str:
     return Markup(_LINE_BREAK.sub("<br>\n", escape(value)))
 
 
-FILTERS: dict[str, Callable[..., str]] = {
+#: The filters that refuse a value which they can't be sure of.
+STRICT_FILTERS: dict[str, Callable[..., Any]] = {
     "date": _date,
     "time": _time,
     "datetime": _datetime,
@@ -158,41 +214,27 @@ FILTERS: dict[str, Callable[..., str]] = {
     "number": _number,
     "percent": _percent,
     "currency": _currency,
-    "nl2br": _nl2br,
+    "int": _int,
+    "float": _float,
 }
+FILTERS = {name: _naming_variable(each) for name, each in STRICT_FILTERS.items()}
+FILTERS["nl2br"] = _nl2br
 
 
 def _moment(
     context: Context, value: Any, timezone: str | None, name: str, format: str
 ) -> date | time:
-    """`value` in the reader's time zone. One with no offset is taken to be there already."""
     if "%" in format:
         raise FilterError(f"the {name} filter takes a pattern like 'd MMM y HH:mm', not % codes")
     try:
         zone = time_zone(str(timezone or context.environment.globals["timezone"]))
     except InvalidRequestError:
         raise FilterError(f"the {name} filter was given an unknown time zone") from None
-    try:
-        if isinstance(value, str):
-            value = _read_moment(value.strip().upper())
-        elif type(value) in (int, float):
-            value = datetime.fromtimestamp(value, UTC)
-        if isinstance(value, datetime):
-            return value.astimezone(zone) if value.tzinfo else value.replace(tzinfo=zone)
-        if isinstance(value, date | time):
-            return value
-    except (ValueError, OverflowError, OSError):
-        pass
     _fail_if_undefined(value)
-    raise FilterError(
-        f"the {name} filter needs a value like 2027-01-04, 2027-01-04T09:00:00Z or Unix seconds"
-    )
-
-
-def _read_moment(text: str) -> date | time:
-    if text[2:3] == ":":
-        return time.fromisoformat(text)
-    return date.fromisoformat(text) if len(text) <= 10 else datetime.fromisoformat(text)
+    try:
+        return read_moment(value, zone)
+    except UnclearDateError as error:
+        raise FilterError(f"the {name} filter {error}") from None
 
 
 def _decimal(value: Any, name: str) -> Decimal:

@@ -58,14 +58,14 @@ class Library:
         work = Render(name, plain_variables(name, variables), locale, timezone, brand, draft)
         return await self._pool.run(work, catalog)
 
-    async def check(self, source: TemplateSource) -> None:
-        """Refuses a template that could never be rendered. What it includes may be saved later."""
+    async def check(self, source: TemplateSource, *, leftovers: bool = True) -> None:
+        """Refuses a template that can't render as it was meant. What it includes may come later."""
         _check_fields(source)
         if all(getattr(source, part) is None for part in PARTS):
             raise InvalidRequestError(
                 f"{label(source)}: give it html, text or a subject", name="missing_required_field"
             )
-        await self._pool.run(Check(source.name, source), self._current())
+        await self._pool.run(Check(source.name, source, leftovers), self._current())
 
     def variants(self, name: str) -> list[tuple[str, TemplateSource]]:
         """The origin and source of each variant in effect, default first; none if it is unknown."""
@@ -92,11 +92,27 @@ class Library:
         self._current(fresh=True)
         problems = list(self._directory.strays)
         for entry in self._directory.entries:
-            try:
-                await self.check(entry.usable())
-            except InvalidRequestError as error:
-                problems.append(error.message)
+            if refusal := await self._refusal(entry, leftovers=False):
+                problems.append(refusal)
         return problems
+
+    async def leftovers(self) -> list[str]:
+        """What saving would now refuse in templates and files that render, a sentence each."""
+        self._current(fresh=True)
+        found = []
+        for entry in [*self._stored, *(self._directory.entries if self._directory else ())]:
+            if await self._refusal(entry, leftovers=False):
+                continue  # it is among the problems
+            if refusal := await self._refusal(entry, leftovers=True):
+                found.append(refusal)
+        return found
+
+    async def _refusal(self, entry: Entry, *, leftovers: bool) -> str | None:
+        try:
+            await self.check(entry.usable(), leftovers=leftovers)
+        except InvalidRequestError as error:
+            return error.message
+        return None
 
     async def close(self) -> None:
         await self._pool.close()

@@ -49,7 +49,7 @@ def _answer(renderer: Renderer, work: Render | Check) -> Answer:
         with _time_limit():
             if isinstance(work, Render):
                 return Answer(renderer.render(work))
-            renderer.check(work.source)
+            renderer.check(work.source, leftovers=work.leftovers)
             return Answer()
     except MailError as error:
         return Answer(error=error.message, not_found=isinstance(error, NotFoundError))

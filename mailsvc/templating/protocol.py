@@ -35,6 +35,8 @@ class Render(NamedTuple):
 class Check(NamedTuple):
     name: str
     source: TemplateSource
+    #: Also refuse what would render, but not as it was meant.
+    leftovers: bool = True
 
 
 class Batch(NamedTuple):

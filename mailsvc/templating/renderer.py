@@ -2,18 +2,19 @@
 
 from collections.abc import MutableMapping
 from functools import lru_cache
+from types import CodeType
 from typing import Any
 
 from jinja2 import BaseLoader, Environment, Template, TemplateNotFound
-from msgspec import structs
 
 from mailsvc.model import limits
 from mailsvc.model.errors import InvalidRequestError
 from mailsvc.model.text import clean, one_line
+from mailsvc.templating.branding import brand_and_colors
 from mailsvc.templating.catalog import Catalog
 from mailsvc.templating.inlining import inline_css
-from mailsvc.templating.mistakes import OutOfTime, explain
-from mailsvc.templating.palette import palette
+from mailsvc.templating.leftovers import find_leftovers
+from mailsvc.templating.mistakes import Loaded, OutOfTime, explain, explain_leftovers
 from mailsvc.templating.protocol import Render
 from mailsvc.templating.sandbox import Sandbox, TooLargeError
 from mailsvc.templating.source import PARTS, Part, Rendered, TemplateSource, label
@@ -40,20 +41,27 @@ class Renderer:
         # Keyed by the text, so that an edit is never served stale and recompiles nothing else.
         self._compiled = lru_cache(maxsize=512)(self._compile)
         self._locale = ""
-        self._loaded: dict[str, str] = {}
+        self._loaded: dict[str, Loaded] = {}
 
     def render(self, work: Render) -> Rendered:
+        if work.draft is not None:
+            self.check(work.draft)
         source = self.catalog.choose(work.name, work.locale, work.draft)
         if missing := missing_variables(source.required, work.variables):
             names = ", ".join(map(repr, missing))
             words = f"variable {names} is" if len(missing) == 1 else f"variables {names} are"
             raise InvalidRequestError(f"{label(source)}: required {words} missing")
         self._locale = work.locale or source.locale
-        brand = structs.asdict(work.brand)
-        # A layout reads `mailsvc`, since the caller may have a variable named `brand` too.
+        given = work.variables.get("brand")
+        # In a template of the caller's own, a plain `brand` may be a shoe's or a card's.
+        is_name = isinstance(given, str) and given and work.draft is None
+        if is_name and self.catalog.is_built_in(work.name, work.locale):
+            given = {"name": given}
+        brand, colors = brand_and_colors(work.brand, given)
+        # A layout reads `mailsvc`, since the caller's `brand` may lack a key or be anything.
         surroundings: dict[str, Any] = {
             "brand": brand,
-            "colors": structs.asdict(palette(work.brand.color)),
+            "colors": colors,
             "language": source.locale or "en",
         }
         provided = {
@@ -86,14 +94,18 @@ class Renderer:
             source.expires_in,
         )
 
-    def check(self, source: TemplateSource) -> None:
+    def check(self, source: TemplateSource, *, leftovers: bool = True) -> None:
         for part in PARTS:
-            if getattr(source, part) is not None:
-                self._loaded = {}
-                try:
-                    self._template(source, part, part)
-                except (Exception, OutOfTime) as error:
-                    raise self._mistake(error, source, part) from None
+            if (text := getattr(source, part)) is None:
+                continue
+            self._loaded = {}
+            try:
+                self._template(source, part, part)
+                found = leftovers and find_leftovers(self._sandboxes[part], clean(text), part)
+            except (Exception, OutOfTime) as error:
+                raise self._mistake(error, source, part) from None
+            if found:
+                raise InvalidRequestError(explain_leftovers(_place(source, part), found))
 
     def include(self, name: str, into: Part) -> Template:
         found = self.catalog.include(str(name), into, self._locale)
@@ -118,15 +130,16 @@ class Renderer:
 
     def _template(self, source: TemplateSource, part: Part, into: Part) -> Template:
         place, text = _place(source, part), getattr(source, part)
-        self._loaded[place] = text
-        template = self._compiled(into, place, text)
-        # Jinja keeps an imported template's variables, which would carry one mail into the next.
-        template._module = None
+        self._loaded[place] = Loaded(text)
+        sandbox = self._sandboxes[into]
+        # Only the code is reused. A `Template` keeps its variables once it has been imported,
+        # which would carry one mail into the next.
+        template = Template.from_code(sandbox, self._compiled(into, place, text), sandbox.globals)
+        self._loaded[place] = Loaded(text, template)
         return template
 
-    def _compile(self, into: Part, place: str, text: str) -> Template:
-        sandbox = self._sandboxes[into]
-        return Template.from_code(sandbox, sandbox.compile(clean(text), place), sandbox.globals)
+    def _compile(self, into: Part, place: str, text: str) -> CodeType:
+        return self._sandboxes[into].compile_part(clean(text), place)
 
     def _mistake(
         self, error: BaseException, source: TemplateSource, part: Part

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterator, MutableMapping
+from types import CodeType
 from typing import Any
 
-from jinja2 import StrictUndefined, Undefined, UndefinedError
+from jinja2 import StrictUndefined, Undefined, UndefinedError, nodes
 from jinja2.environment import TemplateModule
 from jinja2.ext import Extension
 from jinja2.lexer import Token, TokenStream
@@ -13,7 +14,7 @@ from jinja2.sandbox import SandboxedEnvironment
 from jinja2.utils import missing
 
 from mailsvc.model import limits
-from mailsvc.templating.filters import FILTERS, FilterError
+from mailsvc.templating.filters import FILTERS, STRICT_FILTERS, FilterError
 from mailsvc.templating.source import Part
 
 #: Names that a template can use without being given them.
@@ -27,10 +28,16 @@ _LARGEST_POWER_BITS = 100_000
 _STYLE_ELEMENT = re.compile(r"<style\b.*?(?:</style|\Z)", re.DOTALL | re.IGNORECASE)
 _ID_SELECTOR = re.compile(r"\{#(?=[A-Za-z_\\][^{}]*\{(?![{%]))")
 _DISGUISED = "{\0"
+#: Zeros are left out, since `"0" * 3` is a way to pad.
+_NUMBER_AS_TEXT = re.compile(r"-?(?=[0.,]*[1-9])[0-9]+(?:[.,][0-9]+)?")
 
 
 class TooLargeError(Exception):
     """The output, or something on the way to it, is over the size limit."""
+
+
+class NumberAsTextError(Exception):
+    """Python would make `"555"` of `"5" * 3`."""
 
 
 class MissingError(UndefinedError):
@@ -95,6 +102,13 @@ class Sandbox(SandboxedEnvironment):
         # `str` writes dates and decimals, and makes a missing variable report itself.
         self.policies["json.dumps_kwargs"] = {"sort_keys": True, "default": str}
 
+    def compile_part(self, text: str, place: str) -> CodeType:
+        """`place` is the file name of the code, by which a traceback leads back to the template."""
+        tree = self.parse(text, place)
+        _keep_conditions_lenient(tree)
+        _name_variables(tree)
+        return self.compile(tree, place, place)
+
     def getattr(self, obj: Any, attribute: str) -> Any:
         # Jinja looks for a method first, so `order.items` would never be the order's items.
         if type(obj) is dict and attribute in obj:
@@ -117,7 +131,58 @@ class Sandbox(SandboxedEnvironment):
             repeats = isinstance(sequence, str | list | tuple) and isinstance(times, int)
             if repeats and len(sequence) * times > limits.RENDER_BYTES:
                 raise TooLargeError
+            if repeats and isinstance(sequence, str) and _is_repeated_number(sequence, times):
+                raise NumberAsTextError
         return left * right
+
+
+def _is_repeated_number(text: str, times: int) -> bool:
+    return times > 1 and len(text) < 30 and bool(_NUMBER_AS_TEXT.fullmatch(text))
+
+
+def _keep_conditions_lenient(tree: nodes.Template) -> None:
+    """`{% if value | int %}` is the usual way to ask whether a value is a number."""
+    for branch in tree.find_all((nodes.If, nodes.CondExpr)):
+        assert isinstance(branch, nodes.If | nodes.CondExpr)
+        for use in (branch.test, *branch.test.find_all(nodes.Filter)):
+            if not isinstance(use, nodes.Filter) or use.args or use.kwargs:
+                continue
+            if use.name in ("int", "float"):
+                use.args.append(nodes.Const(0, lineno=use.lineno, environment=tree.environment))
+
+
+def _name_variables(tree: nodes.Template) -> None:
+    """Tells each strict filter which variables its value comes from, for its errors."""
+    for use in list(tree.find_all(nodes.Filter)):
+        mapped = use.args[0] if use.name == "map" and use.args else None
+        name = mapped.value if isinstance(mapped, nodes.Const) else use.name
+        if name in STRICT_FILTERS and use.node and (paths := dict.fromkeys(_variables(use.node))):
+            words = "variable " if len(paths) == 1 else "variables "
+            label = nodes.Const(words + ", ".join(map(repr, paths)), environment=tree.environment)
+            keyword = nodes.Keyword("variable", label, environment=tree.environment)
+            use.kwargs.append(keyword)  # type: ignore[arg-type]  # Jinja's annotation says Pair
+
+
+def _variables(node: nodes.Node) -> Iterator[str]:
+    if path := _path(node):
+        yield path
+    elif isinstance(node, nodes.Call) and isinstance(node.node, nodes.Getattr):
+        yield from _variables(node.node.node)
+    else:
+        for child in node.iter_child_nodes():
+            yield from _variables(child)
+
+
+def _path(node: nodes.Node) -> str:
+    """Such as `order.lines[0].price`, as the template has it; empty for any other expression."""
+    if isinstance(node, nodes.Name):
+        return node.name
+    if isinstance(node, nodes.Getattr) and (parent := _path(node.node)):
+        return f"{parent}.{node.attr}"
+    if isinstance(node, nodes.Getitem) and isinstance(node.arg, nodes.Const):
+        parent, key = _path(node.node), node.arg.value
+        return parent and (f"{parent}.{key}" if isinstance(key, str) else f"{parent}[{key}]")
+    return ""
 
 
 def _printable(value: Any) -> Any:

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from mailsvc.model.brand import Brand
+from mailsvc.model.errors import InvalidRequestError
 from mailsvc.templating.palette import DARK_CARD, LIGHT_CARD, contrast, palette
 from mailsvc.templating.source import TemplateSource
 
@@ -96,6 +97,74 @@ async def test_the_layout_can_be_extended_and_hides_no_variable(bench):
     mail = await bench.named("t", {"brand": "theirs"}, brand=Brand("Acme"))
     assert mail.text == "theirs\n\n---\nAcme\n"
     assert "theirs" in mail.html
+
+
+OURS = Brand("Acme", "https://acme.example/logo.png", "#aa0000")
+
+
+@pytest.mark.parametrize("name", LEAST)
+async def test_a_callers_brand_gives_the_mail_that_the_same_settings_would(bench, name):
+    theirs = {"name": "Zenith", "logo_url": "https://zenith.example/z.png", "color": "#0A7"}
+    as_settings = Brand("Zenith", theirs["logo_url"], "#00aa77")
+    for locale in LOCALES:
+        mail = await bench.named(name, LEAST[name] | {"brand": theirs}, locale=locale, brand=OURS)
+        assert mail == await bench.named(name, LEAST[name], locale=locale, brand=as_settings)
+        assert "Zenith" in mail.text
+
+
+@pytest.mark.parametrize(
+    ("given", "shown"),
+    [
+        ({"color": "#00aa77", "name": None}, Brand("Acme", OURS.logo_url, "#00aa77")),
+        ({"name": "Zenith"}, Brand("Zenith", "", OURS.color)),
+        ("Zenith", Brand("Zenith", "", OURS.color)),
+        ({"name": "Acme"}, OURS),
+        ({"logo_url": ""}, Brand("Acme", "", OURS.color)),
+        (None, OURS),
+    ],
+)
+async def test_the_settings_fill_in_a_brand_but_never_with_anothers_logo(bench, given, shown):
+    mail = await bench.named("magic_link", {"url": URL, "brand": given}, brand=OURS)
+    assert mail == await bench.named("magic_link", {"url": URL}, brand=shown)
+
+
+async def test_a_callers_brand_reaches_the_layout_and_imports_and_not_the_next_mail(bench):
+    body = (
+        '{% extends "mailsvc_layout" %}{% import "sign" as s %}'
+        "{% block content %}{{ brand.name }} {{ s.by() }}{% endblock %}"
+    )
+    sign = "{% macro by() %}{{ brand.name }}{% endmacro %}"
+    bench.library.load([TemplateSource("t", text=body), TemplateSource("sign", text=sign)])
+    mail = await bench.named("t", {"brand": {"name": "Zenith"}}, brand=OURS)
+    assert mail.text == "Zenith Zenith\n\n---\nZenith\n"
+    assert (await bench.named("t", brand=OURS)).text == "Acme Acme\n\n---\nAcme\n"
+
+
+@pytest.mark.parametrize(
+    ("key", "value"), [("color", "red;x:y"), ("logo_url", "logo.png"), ("name", ["a"])]
+)
+async def test_a_brand_that_cannot_be_shown_is_refused_only_where_it_would_be(bench, key, value):
+    variables = {"url": URL, "brand": {key: value}}
+    with pytest.raises(InvalidRequestError, match=f"variable 'brand.{key}' must be"):
+        await bench.named("magic_link", variables)
+    assert await bench.text("{{ brand." + key + " }}", variables) == str(value)
+
+
+async def test_a_digest_heads_a_topic_with_its_title_if_it_has_one(bench):
+    items = [
+        {"topic": "cmt_v2", "topic_title": "Comments_2.0", "title": "a"},
+        {"topic": "new_bill", "topic_title": None, "title": "b"},
+    ]
+    mail = await bench.named("digest", {"items": items})
+    assert re.findall("== (.*) ==", mail.text) == ["Comments_2.0", "new bill"]
+    assert re.findall(">([^<]*)</h2>", mail.html) == ["Comments_2.0", "new bill"]
+
+
+async def test_a_links_lifetime_is_exact_or_refused(bench):
+    mail = await bench.named("magic_link", {"url": URL, "valid_minutes": "1.5"})
+    assert "valid for 90 seconds" in mail.text
+    with pytest.raises(InvalidRequestError, match="variable 'valid_minutes'"):
+        await bench.named("magic_link", {"url": URL, "valid_minutes": "15 minutes"})
 
 
 async def test_buttons_and_links_are_legible_in_any_brand_colour():

@@ -49,7 +49,9 @@ async def test_files_make_variants_that_follow_edits(folder_bench, tmp_path):
         await bench.named("fresh")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-16-le", "utf-32"]
+)
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_files_read_the_same_however_an_editor_saves_them(tmp_path, encoding, newline):
     files = {
