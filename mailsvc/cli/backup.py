@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from mailsvc.cli.running import config_option
+from mailsvc.cli.running import config_option, require_database, run
 from mailsvc.model.config import load_config
 
 _folder_argument = click.argument("folder", type=click.Path(path_type=Path))
@@ -19,6 +19,7 @@ def backup(folder: Path, no_keys: bool, config: Path | None) -> None:
     """Copy the database and keys into a new FOLDER, while running."""
     from mailsvc.operations.backup import back_up
 
+    run(require_database(config))
     made = back_up(load_config({}, os.environ, config), folder, keys=not no_keys)
     click.echo(f"Backed up to {folder}: {', '.join(made.files)} ({made.size / 1e6:.1f} MB).")
     if no_keys:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 import click
 
-from mailsvc.cli.running import config_option, run, service
+from mailsvc.cli.running import config_option, require_durable, run, service
 from mailsvc.cli.terminal import say
 from mailsvc.model.errors import ConflictError
 
@@ -82,7 +82,8 @@ def delete(domain: str, config: Path | None) -> None:
 async def _save(
     config: Path | None, domain: str, selector: str, pem: str | None, replace: bool
 ) -> None:
-    async with service(config) as mail:
+    async with service(config, if_missing="create") as mail:
+        require_durable(mail)
         before = {record.dns_name: record.dns_value for record in mail.dkim.list()}
         try:
             record = await mail.dkim.create(domain, selector, private_key=pem, replace=replace)

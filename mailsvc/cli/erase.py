@@ -5,7 +5,8 @@ from pathlib import Path
 import click
 
 from mailsvc.cli.listing import act, echo_json, json_option
-from mailsvc.cli.running import config_option
+from mailsvc.cli.running import config_option, require_database, run
+from mailsvc.cli.terminal import counted, inert, say
 
 _SUPPRESSION = {
     "kept": "The address stays on the suppression list; --remove-suppression takes it off.",
@@ -32,8 +33,9 @@ def erase(
     if (address is None) == (recipient is None):
         raise click.UsageError("give an ADDRESS or --recipient ID, and not both")
     if not yes:
-        question = f"Erase all that is held on {address or recipient}? It cannot be undone"
-        click.confirm(question, abort=True, err=True)
+        place = run(require_database(config)).location
+        question = f"Erase all that {place} holds on {address or recipient}? It cannot be undone"
+        click.confirm(inert(question), abort=True, err=True)
     done = act(
         config,
         lambda mail: mail.erasures.erase(
@@ -43,8 +45,20 @@ def erase(
     if as_json:
         echo_json(done)
         return
-    click.echo(f"Emails: {done.emails_deleted} deleted, {done.emails_redacted} redacted.")
+    if done.recipients_deleted:
+        say(f"Deleted {counted(done.recipients_deleted, 'recipient')}.")
+    elif recipient is not None:
+        say(f"There is no recipient {recipient}. Anything left under that id is erased.")
+    say(f"Emails: {done.emails_deleted} deleted, {done.emails_redacted} redacted.")
     if done.emails_unfinished:
-        click.echo(f"A worker will erase {done.emails_unfinished} more, once each has ended.")
+        say(
+            f"{done.emails_unfinished} more will be erased once each has ended, while "
+            "`mailsvc serve` or `mailsvc worker` runs and the queue is not paused."
+        )
     if done.suppression:
-        click.echo(_SUPPRESSION[done.suppression])
+        say(_SUPPRESSION[done.suppression])
+    for kept in done.addresses_kept:
+        say(
+            f"{kept} may be someone else's too, so any other mail to it stays. "
+            "If it was theirs alone, erase it by address."
+        )

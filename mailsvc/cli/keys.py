@@ -53,7 +53,11 @@ def create(
     name: str, permission: str, rate: str | None, as_json: bool, config: Path | None
 ) -> None:
     """Make a key, and print its token this once."""
-    key = act(config, lambda mail: mail.keys.create(name=name, permission=permission, rate=rate))
+    key = act(
+        config,
+        lambda mail: mail.keys.create(name=name, permission=permission, rate=rate),
+        if_missing="create",
+    )
     _show_token(key, as_json)
 
 

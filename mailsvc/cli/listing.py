@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 import msgspec
 
-from mailsvc.cli.running import run, service
+from mailsvc.cli.running import IfMissing, require_durable, run, service
 from mailsvc.cli.terminal import inert
 
 if TYPE_CHECKING:
@@ -20,9 +20,15 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print what t
 _WIDEST = 120
 
 
-def act(config: Path | None, action: Callable[["MailService"], Awaitable[T]]) -> T:
+def act(
+    config: Path | None,
+    action: Callable[["MailService"], Awaitable[T]],
+    *,
+    if_missing: IfMissing = "refuse",
+) -> T:
     async def acting() -> T:
-        async with service(config) as mail:
+        async with service(config, if_missing=if_missing) as mail:
+            require_durable(mail)
             return await action(mail)
 
     return run(acting())

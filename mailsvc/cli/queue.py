@@ -1,16 +1,22 @@
 """`mailsvc queue`."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 import click
 
 from mailsvc.cli.listing import act, echo_json, echo_table, json_option
 from mailsvc.cli.running import config_option
+from mailsvc.cli.terminal import inert
 from mailsvc.model.clock import to_datetime
-from mailsvc.model.queue import Paused
+from mailsvc.model.queue import Paused, Purged, Replayed
 from mailsvc.model.requests import PriorityName
+
+if TYPE_CHECKING:
+    from mailsvc.service.mail_service import MailService
+
+T = TypeVar("T")
 
 _FILTERS = (
     ("--to", "to", "Only mail to this address."),
@@ -69,6 +75,10 @@ def state(as_json: bool, config: Path | None) -> None:
                 for due in [j.due_at_epoch or j.created_at_epoch]
             ],
         )
+        if more := max(
+            totals.total_pending + totals.total_processing + totals.total_failed - len(jobs), 0
+        ):
+            click.echo(f"And {more:,} more.")
 
 
 @queue.command()
@@ -83,7 +93,8 @@ def failed(as_json: bool, config: Path | None, **filters: Any) -> None:
     if as_json:
         echo_json(page)
     elif not page.data:
-        click.echo("No dead letters.")
+        is_narrowed = any(value for name, value in filters.items() if name != "limit")
+        click.echo("No dead letters match." if is_narrowed else "No dead letters.")
     else:
         echo_table(
             ("id", "type", "failed", "attempts", "email", "error"),
@@ -103,9 +114,11 @@ def failed(as_json: bool, config: Path | None, **filters: Any) -> None:
 def replay(as_json: bool, config: Path | None, **choice: Any) -> None:
     """Try dead letters again, chosen by their IDS or their emails', by filters, or --all."""
     chosen = _chosen(**choice)
-    done = act(config, lambda mail: mail.queue.replay(**chosen))
+    answers, missed = _act_on(config, chosen, lambda mail: mail.queue.replay, "replayed")
+    done = Replayed(sum(a.replayed for a in answers), sum(a.skipped for a in answers))
     skipped = f" Skipped {done.skipped} that can no longer be replayed." if done.skipped else ""
     _report(done, as_json, f"Replayed {done.replayed}.{skipped}")
+    _fail_if_missed(missed, "replayed")
 
 
 @queue.command()
@@ -115,8 +128,10 @@ def replay(as_json: bool, config: Path | None, **choice: Any) -> None:
 def purge(as_json: bool, config: Path | None, **choice: Any) -> None:
     """Delete dead letters, chosen as for replay. Their emails stay, as failed."""
     chosen = _chosen(**choice)
-    done = act(config, lambda mail: mail.queue.purge(**chosen))
+    answers, missed = _act_on(config, chosen, lambda mail: mail.queue.purge, "purged")
+    done = Purged(sum(answer.purged for answer in answers))
     _report(done, as_json, f"Purged {done.purged}.")
+    _fail_if_missed(missed, "purged")
 
 
 @queue.command()
@@ -156,13 +171,40 @@ def process(as_json: bool, config: Path | None) -> None:
 def cancel(session_id: str, as_json: bool, config: Path | None) -> None:
     """Cancel all of a session's work that is still waiting."""
     done = act(config, lambda mail: mail.queue.cancel(session_id))
-    _report(done, as_json, f"Canceled {done.canceled}.")
+    line = f"Canceled {done.canceled}."
+    if done.in_flight:
+        line += f" Too late for {done.in_flight} under way; if any is deferred, cancel again."
+    elif not done.canceled:
+        line += " Nothing is waiting in that session."
+    _report(done, as_json, line)
 
 
 def _chosen(ids: tuple[str, ...], every: bool, **filters: str | None) -> dict[str, Any]:
     if not (ids or every or any(filters.values())):
         raise click.UsageError("choose dead letters by their ids, by a filter, or with --all")
     return {"ids": list(ids) or None, "all": every, **filters}
+
+
+def _act_on(
+    config: Path | None,
+    chosen: dict[str, Any],
+    method: Callable[["MailService"], Callable[..., Awaitable[T]]],
+    count: str,
+) -> tuple[list[T], list[str]]:
+    """The answers, and the ids whose answer has a `count` of 0. Each id is asked for alone."""
+    ids = list(dict.fromkeys(chosen["ids"] or ()))
+
+    async def acting(mail: "MailService") -> list[T]:
+        choices = [chosen | {"ids": [id]} for id in ids] or [chosen]
+        return [await method(mail)(**choice) for choice in choices]
+
+    answers = act(config, acting)
+    return answers, [id for id, a in zip(ids, answers, strict=False) if not getattr(a, count)]
+
+
+def _fail_if_missed(ids: list[str], verb: str) -> None:
+    if ids:
+        raise click.ClickException(inert(f"no dead letter was {verb} for {', '.join(ids)}"))
 
 
 def _pause_line(state: Paused) -> str:

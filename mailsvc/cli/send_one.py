@@ -5,21 +5,34 @@ import time
 from pathlib import Path
 
 from mailsvc.cli.running import service
-from mailsvc.cli.send_status import NEEDS_A_WORKER, PAUSED, SENT, WORDS, exit_status
+from mailsvc.cli.send_status import (
+    MAY_HAVE_ARRIVED,
+    NEEDS_A_WORKER,
+    PAUSED,
+    SENT,
+    WORDS,
+    exit_status,
+)
 from mailsvc.cli.terminal import say
+from mailsvc.delivery.screen import Screen
 from mailsvc.model.emails import HANDED_OVER, EmailRecord, Priority, Status
-from mailsvc.model.errors import DeliveryError
+from mailsvc.model.errors import DeliveryError, NotFoundError
 from mailsvc.model.requests import SendRequest
 from mailsvc.service.mail_service import MailService
 from mailsvc.service.tally import fate_of
 
 
 async def check_one(config: Path | None, request: SendRequest) -> int:
-    async with service(config) as mail:
+    async with service(config, if_missing="pretend") as mail:
         draft = await mail.delivery.preparer.prepare(request)
+        screen = Screen(mail.config.allow_recipients)
+        barred = await mail.core.database.read(screen.barred, draft.recipients)
     say(f"From: {draft.email.sender}")
     say(f"Recipients: {', '.join(recipient.address for recipient in draft.recipients)}")
     say(f"Subject: {'(sensitive)' if draft.email.sensitive else draft.email.subject}")
+    for recipient in draft.recipients:
+        if reason := barred.get(recipient.address_key):
+            say(f"It would be withheld from {recipient.address}: {reason}")
     say("Dry run: nothing was stored or sent.")
     return SENT
 
@@ -27,14 +40,21 @@ async def check_one(config: Path | None, request: SendRequest) -> int:
 async def send_one(
     config: Path | None, request: SendRequest, key: str | None, *, queue_only: bool, patience: float
 ) -> int:
-    async with service(config) as mail:
+    async with service(config, if_missing="create") as mail:
         sending = mail.delivery.sending
         try:
-            id = (await sending.send(request, idempotency_key=key, inline=not queue_only)).id
+            result = await sending.send(request, idempotency_key=key, inline=not queue_only)
+            id, status = result.id, str(result.status)
         except DeliveryError as failure:
-            id = failure.id
+            id, status = failure.id, Status.FAILED.value
         give_up_at = time.monotonic() + (0 if queue_only else patience)
-        email = await mail.emails.get(id)
+        try:
+            email = await mail.emails.get(id)
+        except NotFoundError:
+            # A repeat, whose idempotency key has outlived the email.
+            fate = fate_of(mail, status, None)
+            say(f"Email {id}: {WORDS[fate]}. Its record has been deleted since.")
+            return exit_status({fate}, queue_only=queue_only)
         while _is_under_way(mail, email) and time.monotonic() < give_up_at:
             await asyncio.sleep(0.1)
             email = await mail.emails.get(id)
@@ -60,11 +80,16 @@ def _report(mail: MailService, email: EmailRecord) -> set[str]:
         own = "queued" if status == "pending" else fate_of(mail, status, email.provider)
         fates.add(own)
         reply = f" ({recipient.reply})" if recipient.reply else ""
-        say(f"  {recipient.address}: {WORDS[own]}{reply}")
+        later = ", and then bounced" if recipient.status == "bounced" else ""
+        say(f"  {recipient.address}: {WORDS[own]}{later}{reply}")
+    if fate != Status.SENT and any(each.outcome == "unconfirmed" for each in email.attempts):
+        say(MAY_HAVE_ARRIVED)
     if fate == Status.QUEUED:
         if email.scheduled_at:
             say(f"It is scheduled for {email.scheduled_at.isoformat()}.")
         if _is_paused(mail, email):
             say(PAUSED)
+        elif email.waiting_reason:
+            say(f"It is waiting: {email.waiting_reason}")
         say(NEEDS_A_WORKER)
     return fates

@@ -34,7 +34,7 @@ async def send_rows(
     patience: float,
 ) -> int:
     session_id = base.session_id or ""
-    async with service(config) as mail:
+    async with service(config, if_missing="pretend" if dry_run else "create") as mail:
         with closing(Mailing(mail, base)) as mailing:
             counts = await _check(mailing, rows, previews=_PREVIEWS if dry_run else 0)
             if counts["bad"]:

@@ -15,6 +15,7 @@ WORDS = {
     DROPPED: "not sent, because the provider only logs",
 }
 NEEDS_A_WORKER = "Queued mail is stored, and goes while `mailsvc serve` or `mailsvc worker` runs."
+MAY_HAVE_ARRIVED = "The provider was given it and never answered, so it may have arrived."
 PAUSED = "The queue is paused: `mailsvc queue resume` releases it."
 
 

@@ -3,14 +3,15 @@
 import gc
 import logging
 import socket
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from mailsvc.cli.logs import configure_logging
-from mailsvc.cli.running import config_option, run, stop_requested
+from mailsvc.cli.running import config_option, locate, run, stop_requested
 from mailsvc.model.logs import log
 
 if TYPE_CHECKING:
@@ -82,12 +83,17 @@ async def _work(config: Path | None) -> None:
         log(logging.INFO, "stopping")
 
 
-def _service(**arguments: Any) -> "MailService":
+@asynccontextmanager
+async def _service(**arguments: Any) -> AsyncIterator["MailService"]:
     from mailsvc.service.mail_service import MailService
 
     mail = MailService(**arguments)
     configure_logging(mail.config.log_level, mail.config.log_format)
-    return mail
+    place = await locate(mail.config)
+    async with mail:
+        if place.durable and not place.exists:
+            log(logging.WARNING, "made a new database", database=place.location)
+        yield mail
 
 
 def _started(mail: "MailService") -> None:

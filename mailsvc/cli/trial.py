@@ -33,13 +33,24 @@ def test(
 
 
 async def _test(config: Path | None, to: list[str], sender: str | None, name: str | None) -> bool:
+    from mailsvc.cli.send_status import MAY_HAVE_ARRIVED
+    from mailsvc.model.emails import HANDED_OVER
     from mailsvc.service.tally import DROPPED, fate_of
 
-    async with service(config) as mail:
+    async with service(config, if_missing="create") as mail:
         result = await mail.send_test(to=to, from_=sender, provider=name)
         dropped = result.ok and fate_of(mail, "sent", result.provider) == DROPPED
-    is_sent = result.ok and not dropped
-    say("The provider accepted the test mail." if is_sent else "The test mail was not sent.")
+        email = await mail.emails.get(result.id)
+    missed = [each.address for each in email.recipients if each.status not in HANDED_OVER]
+    is_sent = result.ok and not (dropped or missed)
+    if is_sent:
+        say("The provider accepted the test mail.")
+    elif any(attempt.outcome == "unconfirmed" for attempt in email.attempts):
+        say(f"The test mail was not confirmed. {MAY_HAVE_ARRIVED}")
+    elif dropped or len(missed) == len(email.recipients):
+        say("The test mail was not sent.")
+    else:
+        say(f"The provider accepted the test mail, but it was not sent to {', '.join(missed)}.")
     for label in ("provider", "stage", "reply", "hint", "id"):
         if value := getattr(result, label):
             say(f"  {label:9} {value}")

@@ -20,3 +20,15 @@ async def test_it_erases_only_once_the_operator_has_agreed(command, mail):
     assert "2 deleted" in done.stdout
     assert "stays on the suppression list" in done.stdout
     assert await count_rows(mail, "emails") == 0
+
+
+async def test_it_says_whom_it_found_and_what_it_left(command, mail):
+    for id in ("ada", "twin"):
+        await mail.recipients.put(id, email="ada@example.com")
+
+    first = await command("erase", "--recipient", "ada", "--yes")
+    again = await command("erase", "--recipient", "ada", "--yes")
+
+    assert first.stdout.startswith("Deleted 1 recipient.")
+    assert "ada@example.com may be someone else's too" in first.stdout
+    assert (again.exit_code, again.stdout.startswith("There is no recipient ada.")) == (0, True)

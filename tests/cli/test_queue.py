@@ -2,9 +2,12 @@
 
 import json
 
+import pytest
+
 from mailsvc.model.clock import Clock
 from tests.support import commands
 from tests.support.mail import drained, send_many, sql
+from tests.support.smtp import Hold
 from tests.support.waiting import eventually, reaches
 
 command = commands.command
@@ -64,3 +67,36 @@ async def test_process_makes_a_waiting_retry_go_now(command, start, smtp, clock)
 
     assert "made 1 due now" in (await command("queue", "process")).stdout
     assert (await reaches(mail, id, "sent")).attempt_count == 2
+
+
+@pytest.mark.parametrize(("verb", "done"), [("replay", "replayed"), ("purge", "purged")])
+async def test_an_id_that_is_no_dead_letter_fails_the_command_but_not_the_others(
+    command, mail, smtp, verb, done
+):
+    smtp.on("rcpt", "550 5.7.1 go away", times=1)
+    [dead] = await send_many(mail, 1)
+    await drained(mail)
+
+    result = await command("queue", verb, "999", dead, dead)
+
+    assert (result.exit_code, result.stdout) == (1, f"{done.title()} 1.\n")
+    assert result.stderr == f"Error: no dead letter was {done} for 999\n"
+    assert (await command("queue", verb, "--all")).exit_code == 0
+
+
+async def test_a_list_says_when_it_is_not_the_whole(command, mail):
+    await mail.queue.pause()
+    await send_many(mail, 23)
+
+    assert (await command("queue", "state")).stdout.endswith("And 3 more.\n")
+    assert (await command("queue", "failed", "--tag", "a")).stdout == "No dead letters match.\n"
+
+
+async def test_cancel_tells_of_mail_under_way_and_of_a_session_with_none(command, mail, smtp):
+    smtp.on("mail", hold := Hold())
+    await send_many(mail, 1, session_id="import")
+    await eventually(hold.reached.is_set)
+
+    assert "Too late for 1 under way" in (await command("queue", "cancel", "import")).stdout
+    assert "Nothing is waiting" in (await command("queue", "cancel", "improt")).stdout
+    hold.release()

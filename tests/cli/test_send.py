@@ -4,6 +4,7 @@ import pytest
 
 from mailsvc.model.clock import Clock
 from tests.support import commands
+from tests.support.smtp import DROP
 from tests.support.waiting import eventually
 
 command = commands.command
@@ -119,6 +120,40 @@ async def test_an_idempotency_key_sends_one_copy(command, smtp):
     results = [await command(*HELLO, "--idempotency-key", "k") for _ in range(2)]
     assert [result.exit_code for result in results] == [0, 0]
     assert len(smtp.messages) == 1
+
+
+async def test_a_dry_run_names_whom_the_mail_would_be_withheld_from(command, mail):
+    await mail.suppressions.add(email="bo@example.com")
+    result = await command(*HELLO, "--cc", "bo@example.com", "--dry-run")
+    assert result.stdout.count("would be withheld") == 1
+    assert "withheld from bo@example.com: on the suppression list" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "words"), [([], 0, ": sent."), (["--queue-only"], 4, ": canceled")]
+)
+async def test_a_repeat_after_an_erasure_tells_what_became_of_the_mail(
+    command, flags, status, words
+):
+    line = (*HELLO, "--idempotency-key", "once", *flags)
+    await command(*line)
+    await command("erase", "ada@example.com", "--yes")
+    result = await command(*line)
+    assert (result.exit_code, words in result.stdout) == (status, True)
+
+
+async def test_a_repeat_tells_of_a_bounce_since(command, start):
+    mail = await start(worker=False)
+    await command(*HELLO, "--idempotency-key", "once")
+    [email] = (await mail.emails.list()).data
+    await mail.news.record(email.id, type="bounced", address="ada@example.com")
+    assert "and then bounced" in (await command(*HELLO, "--idempotency-key", "once")).stdout
+
+
+async def test_mail_with_no_answer_is_said_to_have_perhaps_arrived(command, smtp):
+    smtp.on("dot", DROP)
+    result = await command(*HELLO, retries=0)
+    assert (result.exit_code, "may have arrived" in result.stdout) == (1, True)
 
 
 async def test_a_dry_run_or_a_refusal_stores_nothing(command, smtp, start):

@@ -1,7 +1,10 @@
 """`mailsvc test`."""
 
+import pytest
+
 from mailsvc.cli.terminal import inert
 from tests.support import commands
+from tests.support.smtp import DROP
 
 command = commands.command
 
@@ -30,6 +33,22 @@ async def test_a_provider_that_only_logs_does_not_pass(command, tmp_path):
     result = await command("test", "ada@example.com", *flags)
     assert result.exit_code == 1
     assert "was not sent" in result.stdout
+
+
+@pytest.mark.parametrize("allowed", [None, "ada@example.com"], ids=["refused", "not allowed"])
+async def test_a_test_mail_that_reached_only_one_of_two_says_so(command, smtp, allowed):
+    smtp.on("rcpt", lambda to: "550 5.7.1 no" if to == "bo@example.com" else None)
+    flags = ("ada@example.com", "--to", "bo@example.com")
+    result = await command("test", *flags, allow_recipients=allowed)
+    assert (result.exit_code, len(smtp.messages)) == (1, 1)
+    assert "accepted the test mail, but it was not sent to bo@example.com." in result.stdout
+
+
+async def test_a_test_mail_with_no_answer_is_not_called_unsent(command, smtp):
+    smtp.on("dot", DROP)
+    result = await command("test", "ada@example.com")
+    assert result.exit_code == 1
+    assert "may have arrived" in result.stdout and "not sent" not in result.stdout
 
 
 def test_control_characters_are_spelled_out():
