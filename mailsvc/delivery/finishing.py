@@ -15,6 +15,7 @@ from mailsvc.model.emails import UNFINISHED, RecipientStatus, Status
 from mailsvc.model.logs import log
 from mailsvc.queue.handler import Dead, Done, Outcome
 from mailsvc.store import emails
+from mailsvc.store.contents import DAMAGED
 from mailsvc.store.emails import Email, Recipient
 from mailsvc.store.suppressions import suppress
 from mailsvc.store.transaction import after_commit, now
@@ -41,6 +42,9 @@ def finish(
             after, recipients = _after(report, recipients, outcome, now(conn))
             if before.status == Status.SENDING:
                 attempts.append(_attempt_row(report, recipients, outcome, now(conn)))
+            if isinstance(outcome, Dead) and outcome.error == DAMAGED:
+                # Skips erasing sensitive content, since a damaged row can't be deleted.
+                after = replace(after, sensitive=False)
             if after != before:
                 changes.append((before, after))
             pairs = zip(report.recipients, recipients, strict=True)

@@ -10,7 +10,7 @@ from mailsvc.delivery import finishing
 from mailsvc.delivery.attempt import Courier, Work
 from mailsvc.delivery.intake import KIND, Intake, job_for, route_of
 from mailsvc.delivery.outcome import Report
-from mailsvc.delivery.prepare import Draft, Preparer
+from mailsvc.delivery.prepare import Draft, Preparer, without_content
 from mailsvc.delivery.starting import Starter
 from mailsvc.delivery.status import Event, Lifecycle
 from mailsvc.delivery.wire import is_large
@@ -85,7 +85,7 @@ class EmailHandler(Handler):
         try:
             draft = await self._preparer.prepare(convert(decode_json(job.payload), SendRequest))
         except InvalidRequestError as error:
-            return Dead(f"the job is not a valid send request: {error.message}")
+            return Dead(f"the job is not a valid send request: {without_content(error)}")
         except UnavailableError as error:
             return Retry(error.message)
         return Commit(partial(self._adopt, job, draft), heavy=is_large(draft.email))

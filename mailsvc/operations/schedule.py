@@ -25,6 +25,7 @@ class Schedule:
         self._interval = round(core.config.maintenance_seconds * SECOND)
         self._scheduler: Any = None
         self._running: asyncio.Task[bool] | None = None
+        self._overdue: asyncio.TimerHandle | None = None
 
     async def start(self) -> None:
         from apscheduler.schedulers.asyncio import AsyncIOScheduler
@@ -43,9 +44,12 @@ class Schedule:
             max_instances=2,
         )
         self._scheduler.start()
+        self._expect_tick()
 
     async def stop(self) -> None:
         scheduler, self._scheduler = self._scheduler, None
+        if self._overdue:
+            self._overdue.cancel()
         if scheduler:
             scheduler.pause()
             # Lets a tick that has been started end, since APScheduler logs one that it cancels.
@@ -78,7 +82,21 @@ class Schedule:
                 await self._core.database.write(maintenance.give_turn_back, self._interval)
             raise
 
+    def _expect_tick(self) -> None:
+        """APScheduler goes by the wall clock, and would wait out any step back."""
+
+        def hasten() -> None:
+            for job in self._scheduler.get_jobs():
+                job.modify(next_run_time=datetime.now(UTC))
+
+        if self._overdue:
+            self._overdue.cancel()
+        if self._scheduler:
+            seconds = self._interval * (1 + _SLACK) / SECOND
+            self._overdue = asyncio.get_running_loop().call_later(seconds, hasten)
+
     async def _tick(self) -> None:
+        self._expect_tick()
         # A task of our own, which `stop` can wait for before the database closes.
         if self._scheduler and (self._running is None or self._running.done()):
             self._running = asyncio.create_task(self.maintain_if_due())

@@ -117,7 +117,7 @@ class Handler(ABC):
 
     @abstractmethod
     async def run(self, job: Job, work: Any) -> Outcome | Commit:
-        """What it raises counts as `Retry`, but for `UndecodableError` and `StoreError`."""
+        """What it raises counts as `Retry`, but for the errors in `Runner.outcome_of`."""
 
     def finish(self, conn: Connection, ended: Sequence[tuple[Job, Outcome]]) -> Sequence[Outcome]:
         """Runs in the transaction that records the outcomes, and has the last word on them."""

@@ -24,6 +24,7 @@ from mailsvc.queue.handler import (
 )
 from mailsvc.queue.settling import Ending, settle
 from mailsvc.store import jobs
+from mailsvc.store.contents import DamagedError
 from mailsvc.store.database import Database
 from mailsvc.store.jobs import Job
 from mailsvc.store.transaction import StoreError, after_commit, monotonic
@@ -106,7 +107,7 @@ class Runner:
                 self._slot_freed = None
 
     def outcome_of(self, error: Exception, job: Job) -> Outcome:
-        if isinstance(error, UndecodableError):
+        if isinstance(error, UndecodableError | DamagedError):
             return Dead(str(error))
         if isinstance(error, StoreError):
             return Wait(self.clock.now() + SECOND, error.message)
@@ -128,9 +129,10 @@ class Runner:
         except Exception as error:
             failure = self.outcome_of(error, job)
             # Work that was done outside the transaction may have had its effect.
-            retried = (
-                Ending(job, failure) if isinstance(ending.outcome, Commit) else self._lost(job)
+            had_no_effect = isinstance(ending.outcome, Commit) or (
+                isinstance(error, DamagedError) and ending.outcome.detail is None
             )
+            retried = Ending(job, failure) if had_no_effect else self._lost(job)
             outcome = await self._record_failure(retried, getattr(failure, "error", ""))
         else:
             if ending.keep_lease and isinstance(outcome, Retry):

@@ -12,12 +12,16 @@ from urllib.parse import urlsplit
 from mailsvc.compose.addresses import parse_address
 from mailsvc.model.clock import MINUTE
 from mailsvc.model.config import unknown_variables
-from mailsvc.model.errors import MailError
+from mailsvc.model.errors import MailError, UnavailableError
 from mailsvc.providers.roster import NO_PROVIDER, Route
 from mailsvc.service.mail_service import MailService
-from mailsvc.settings.secrets import ADMIN_KEY_FILE, SECRET_KEY_FILE
+from mailsvc.settings.secrets import ADMIN_KEY_FILE, SECRET_KEY_FILE, key_in_file
+from mailsvc.store import contents, job_control
+from mailsvc.store.sqlite import WAS_EMPTY
 
 _OVERDUE_AFTER = 5 * MINUTE
+_MOST_BODIES = 500
+_MOST_NAMED = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,16 +46,21 @@ async def check_up(config: Path | None) -> AsyncIterator[Finding]:
     for finding in _key_files(mail):
         yield finding
     file = _database_file(mail)
-    is_new = file is not None and not file.exists()
     try:
+        size = file.stat().st_size if file and file.exists() else None
         async with mail:
-            found = [_database(mail, is_new), *await _queue(mail), *await _templates(mail)]
+            # Said at once, since damage may stop the checks that follow.
+            for finding in await _database(mail, size):
+                yield finding
+            found = [*await _queue(mail), *await _templates(mail)]
             for finding in (*found, _public_url(mail), _sender(mail), _allowed(mail)):
                 yield finding
             for finding in await _providers(mail):
                 yield finding
     except MailError as error:
         yield Finding("fail", "database", error.message)
+    except OSError as error:
+        yield Finding("fail", "database", str(error))
 
 
 def _is_open_to_others(file: Path) -> bool:
@@ -66,11 +75,16 @@ def _key_files(mail: MailService) -> Iterator[Finding]:
     config = mail.config
     for given, name in ((config.secret_key, SECRET_KEY_FILE), (config.admin_key, ADMIN_KEY_FILE)):
         file = config.data_dir / name
-        if given or not file.is_file():
+        try:
+            if given or not file.exists():
+                continue
+            key_in_file(file)
+        except (MailError, OSError) as error:
+            yield Finding("fail", "keys", str(error))
             continue
         if _is_open_to_others(file):
             yield Finding("fail", "keys", f"other users have access to {file}", _chmod(file))
-        else:
+        elif sys.platform != "win32":
             yield Finding("ok", "keys", f"only its owner can read {file}")
 
 
@@ -79,16 +93,48 @@ def _database_file(mail: MailService) -> Path | None:
     return file
 
 
-def _database(mail: MailService, is_new: bool) -> Finding:
-    backend, file = mail.core.database.backend, _database_file(mail)
-    if not backend.durable:
-        return Finding("warn", "database", "it is in memory, so nothing outlives the process")
-    if is_new:
+async def _database(mail: MailService, size_before: int | None) -> list[Finding]:
+    database, file = mail.core.database, _database_file(mail)
+    if not database.backend.durable:
+        return [Finding("warn", "database", "it is in memory, so nothing outlives the process")]
+    found, place = await _damage(mail), database.backend.location
+    try:
+        await database.check_writable()
+    except UnavailableError as error:
+        found.append(Finding("fail", "database", f"{place} does not take writes: {error.message}"))
+    if file and size_before is None:
         hint = "if you expected to find one, check MAILSVC_DATA_DIR and the working folder"
-        return Finding("warn", "database", f"{file} did not exist, and has been made", hint)
+        found.append(Finding("warn", "database", f"{file} did not exist, and has been made", hint))
+    if size_before == 0:
+        found.append(Finding("warn", "database", f"{file} {WAS_EMPTY}"))
     if file and _is_open_to_others(file):
-        return Finding("warn", "database", f"other users have access to {file}", _chmod(file))
-    return Finding("ok", "database", f"{backend.location} is writable and up to date")
+        found.append(
+            Finding("warn", "database", f"other users have access to {file}", _chmod(file))
+        )
+    return found or [Finding("ok", "database", f"{place} is writable and up to date")]
+
+
+async def _damage(mail: MailService) -> list[Finding]:
+    database, found, unreadable = mail.core.database, [], []
+    if fault := await database.backend.find_damage():
+        text = f"{database.backend.location} is damaged: {fault}"
+        hint = (
+            "stop mailsvc, then `mailsvc restore` a backup, or salvage it with sqlite3's .recover"
+        )
+        found.append(Finding("fail", "database", text, hint))
+    try:
+        for id in await database.read(job_control.emails_of_open_jobs, _MOST_BODIES):
+            try:
+                await database.read(contents.read_through, id)
+            except contents.DamagedError:
+                unreadable.append(id)
+    except UnavailableError as error:
+        found.append(Finding("fail", "database", error.message))
+    if unreadable:
+        named = ", ".join(unreadable[:_MOST_NAMED]) + (", …" if unreadable[_MOST_NAMED:] else "")
+        text = f"unsent emails whose content is damaged: {len(unreadable)} ({named})"
+        found.append(Finding("fail", "database", text, "check the disk, and send them anew"))
+    return found
 
 
 async def _queue(mail: MailService) -> list[Finding]:
@@ -100,15 +146,18 @@ async def _queue(mail: MailService) -> list[Finding]:
     if queue.stuck_count:
         hint = "a worker died or hangs; a running `mailsvc serve` or `mailsvc worker` takes over"
         found.append(Finding("fail", "queue", f"stuck jobs: {queue.stuck_count}", hint))
+    held = await mail.queue.stranded()
+    for stranded in held:
+        text = f"{stranded.count} waiting cannot go: {stranded.reason}"
+        found.append(Finding("fail", "queue", text))
     if queue.total_failed:
         hint = "`mailsvc queue failed` lists them, and `mailsvc queue replay` tries them again"
         found.append(Finding("warn", "queue", f"dead letters: {queue.total_failed}", hint))
-    waiting = (
-        j for j in queue.messages if j.status == "pending" and j.priority not in state.paused
+    is_overdue = await mail.core.database.read(
+        job_control.any_overdue, long_ago, mail.settings.paused
     )
-    is_overdue = any(max(job.due_at_epoch, job.created_at_epoch) < long_ago for job in waiting)
-    if is_overdue and not (queue.total_processing or state.recently_processed):
-        hint = "check that `mailsvc serve` or `mailsvc worker` is running on this database"
+    if is_overdue and not (held or queue.total_processing or state.recently_processed):
+        hint = "check the providers, and that `mailsvc serve` or `mailsvc worker` is running"
         found.append(Finding("warn", "queue", "mail is overdue, and none is moving", hint))
     text = f"{queue.total_pending} waiting, {queue.total_processing} under way"
     return found or [Finding("ok", "queue", text)]
@@ -117,6 +166,9 @@ async def _queue(mail: MailService) -> list[Finding]:
 async def _templates(mail: MailService) -> list[Finding]:
     folder = mail.config.templates_dir
     problems = [Finding("fail", "templates", p) for p in await mail.templates.library.problems()]
+    hint = "it is still sent as it stands; mend the template"
+    leftovers = await mail.templates.library.leftovers()
+    problems += [Finding("warn", "templates", leftover, hint) for leftover in leftovers]
     text = f"no fault in {folder}" if folder else "no folder of template files is set"
     return problems or [Finding("ok", "templates", text)]
 

@@ -23,6 +23,9 @@ class Vault:
     """Encrypts and signs, each purpose with a key of its own derived from the secret key."""
 
     def __init__(self, secret_key: str) -> None:
+        self.use(secret_key)
+
+    def use(self, secret_key: str) -> None:
         self._secret = secret_key.encode()
         self._cipher = AESGCM(self._derive("encryption"))
 

@@ -39,6 +39,10 @@ class Backend(ABC):
         Calls come one at a time. `heavy` work may take long enough to stall the event loop.
         """
 
+    async def find_damage(self) -> str | None:
+        """The first fault in the database's files, where it has a way to look for one."""
+        return None
+
     @abstractmethod
     async def close(self) -> None: ...
 

@@ -1,9 +1,13 @@
 """Bodies, and attachments stored once by their digest."""
 
+import os
+import sqlite3
 from collections.abc import Collection, Mapping, Sequence
 
 from sqlalchemy import Connection, bindparam, delete, insert, select
+from sqlalchemy.exc import DBAPIError
 
+from mailsvc.model.errors import MailError
 from mailsvc.store.dialect import AnyOf, insert_or
 from mailsvc.store.prepared import Prepared
 from mailsvc.store.tables.emails import blob_uses, blobs, contents
@@ -11,6 +15,19 @@ from mailsvc.store.tables.emails import blob_uses, blobs, contents
 _INSERT = Prepared(insert(contents))
 _OF_EMAILS = contents.c.email_id.in_(bindparam("ids", expanding=True))
 _SELECT = Prepared(select(contents).where(AnyOf(contents.c.email_id, bindparam("ids"))))
+_POSTGRES_DATA_CORRUPTED = "XX001"
+
+DAMAGED = "the email's content is damaged in the database; `mailsvc doctor` says more"
+
+
+class DamagedError(MailError):
+    """Unlike a `StoreError`, it concerns one email, and waiting will not help.
+
+    The transaction cannot go on: SQLite refuses to write after it, and PostgreSQL to do anything.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(DAMAGED)
 
 
 def insert_contents(
@@ -31,7 +48,10 @@ def insert_contents(
 
 
 def load_contents(conn: Connection, ids: Collection[str]) -> dict[str, bytes]:
-    return {row[0]: row[1] for row in _SELECT.rows(conn, ids=list(ids))} if ids else {}
+    try:
+        return {row[0]: row[1] for row in _SELECT.rows(conn, ids=list(ids))} if ids else {}
+    except DBAPIError as error:
+        raise _classified(error) from None
 
 
 def having_content(conn: Connection, ids: Collection[str]) -> set[str]:
@@ -40,15 +60,44 @@ def having_content(conn: Connection, ids: Collection[str]) -> set[str]:
 
 def load_blobs(conn: Connection, digests: Collection[str]) -> dict[str, bytes]:
     query = select(blobs.c.digest, blobs.c.data).where(blobs.c.digest.in_(digests))
-    return dict(conn.execute(query).all())
+    try:
+        return dict(conn.execute(query).all())
+    except DBAPIError as error:
+        raise _classified(error) from None
+
+
+def read_through(conn: Connection, id: str) -> None:
+    """Raises `DamagedError` unless the email's body and attachments can be read."""
+    load_contents(conn, [id])
+    load_blobs(
+        conn, conn.scalars(select(blob_uses.c.digest).where(blob_uses.c.email_id == id)).all()
+    )
+
+
+def try_storing(conn: Connection, size: int) -> None:
+    """Makes the commit write `size` bytes to disk, and leaves nothing behind."""
+    digest = f"probe {os.urandom(8).hex()}"
+    conn.execute(insert(blobs).values(digest=digest, data=os.urandom(size)))
+    conn.execute(delete(blobs).where(blobs.c.digest == digest))
 
 
 def erase_contents(conn: Connection, ids: Collection[str]) -> None:
     """Deletes the emails' bodies, and those of their attachments that no other email carries."""
     if not ids:
         return
-    conn.execute(delete(contents).where(_OF_EMAILS), {"ids": list(ids)})
+    try:
+        conn.execute(delete(contents).where(_OF_EMAILS), {"ids": list(ids)})
+    except DBAPIError as error:
+        raise _classified(error) from None
     unlinked = delete(blob_uses).where(blob_uses.c.email_id.in_(ids)).returning(blob_uses.c.digest)
     if digests := set(conn.scalars(unlinked)):
         in_use = select(blob_uses.c.digest).where(blob_uses.c.digest == blobs.c.digest).exists()
         conn.execute(delete(blobs).where(blobs.c.digest.in_(digests), ~in_use))
+
+
+def _classified(error: DBAPIError) -> Exception:
+    is_damage = (
+        getattr(error.orig, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_CORRUPT
+        or getattr(error.orig, "sqlstate", None) == _POSTGRES_DATA_CORRUPTED
+    )
+    return DamagedError() if is_damage else error

@@ -7,9 +7,9 @@ from typing import Any, TypeVar, TypeVarTuple
 from sqlalchemy import URL, Connection, make_url
 from sqlalchemy.exc import ArgumentError
 
-from mailsvc.model.clock import Clock
+from mailsvc.model.clock import SECOND, Clock
 from mailsvc.model.errors import ConfigError, UnavailableError
-from mailsvc.store import schema
+from mailsvc.store import contents, schema
 from mailsvc.store.backend import Backend
 from mailsvc.store.transaction import Signal, StoreError, Transaction
 from mailsvc.store.writer import Write, Writer
@@ -17,6 +17,10 @@ from mailsvc.store.writer import Write, Writer
 T = TypeVar("T")
 Item = TypeVar("Item")
 Args = TypeVarTuple("Args")
+
+_PROBE_EVERY = 5 * SECOND
+#: After a failure the probe is as large as an email, since a full disk may still take a few pages.
+_PROBE_BYTES_AFTER_FAILURE = 64 * 1024
 
 
 class Database:
@@ -26,11 +30,17 @@ class Database:
         self.writer = Writer(self.backend, clock, self._pass_on)
         self._listeners: list[tuple[Signal, Callable[[], object]]] = []
         self._is_open = False
+        self._probing: asyncio.Task[None] | None = None
+        self._probe_at = 0
+        self._failures_probed = 0
 
-    async def open(self) -> None:
+    async def open(self, check: Callable[[Connection], object] | None = None) -> None:
+        """`check` reads the database before anything is written, and may refuse it by raising."""
         try:
             await self.backend.open(self._pass_on)
             self._is_open = True
+            if check:
+                await self.read(check)
             await self.write_heavy(schema.upgrade)
         except StoreError as error:
             place = self.backend.location
@@ -80,6 +90,28 @@ class Database:
         done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self.writer.submit(Write(query, item, heavy, done))
         return await done
+
+    async def check_writable(self) -> None:
+        """Raises `UnavailableError` while writes fail.
+
+        It tries a write of its own, since no other may come while a load balancer keeps requests
+        away. Callers share one, and a good answer stands for a few seconds unless a write fails.
+        """
+        if (
+            self.writer.failures == self._failures_probed
+            and self.clock.monotonic() < self._probe_at
+        ):
+            return
+        if self._probing is None or self._probing.done():
+            self._probing = asyncio.create_task(self._probe())
+            self._probing.add_done_callback(lambda task: task.cancelled() or task.exception())
+        await asyncio.shield(self._probing)
+
+    async def _probe(self) -> None:
+        failures = self.writer.failures
+        size = 1 if failures == self._failures_probed else _PROBE_BYTES_AFTER_FAILURE
+        await self.write_heavy(contents.try_storing, size)
+        self._failures_probed, self._probe_at = failures, self.clock.monotonic() + _PROBE_EVERY
 
     def _require_open(self) -> None:
         if not self._is_open:

@@ -9,7 +9,7 @@ from mailsvc.model.clock import MINUTE
 from mailsvc.store.dialect import LEASE_NOW
 from mailsvc.store.jobs import JOB_COLUMNS, Job, NewJob, job_row
 from mailsvc.store.shapes import Query
-from mailsvc.store.tables.queue import FAILED, PENDING, PROCESSING, UNFINISHED, jobs
+from mailsvc.store.tables.queue import FAILED, OPEN, PENDING, PROCESSING, UNFINISHED, jobs
 from mailsvc.store.transaction import Signal, lease_now, now, signal
 
 #: Repeated so that the partial index on `email_id` is used.
@@ -82,6 +82,20 @@ def correct_future_times(conn: Connection, step: int, lease: int) -> None:
 def dead_letters() -> Query:
     """A query to narrow, and to pass to `lock_dead`."""
     return select(*JOB_COLUMNS).where(text(f"mailsvc_jobs.{FAILED}"), _OPEN)
+
+
+def emails_of_open_jobs(conn: Connection, most: int) -> list[str]:
+    """Those of the newest dead letters and of the oldest waiting jobs: up to `most` of each."""
+    query = select(jobs.c.email_id).where(jobs.c.email_id.is_not(None)).limit(most)
+    dead = query.where(text(FAILED)).order_by(jobs.c.id.desc())
+    waiting = query.where(text(OPEN), text(PENDING)).order_by(jobs.c.id)
+    return [*conn.scalars(dead), *conn.scalars(waiting)]
+
+
+def any_overdue(conn: Connection, since: int, paused: Collection[int]) -> bool:
+    """Whether a job that is not paused has been due since before that instant."""
+    late = (jobs.c.due_at < since, jobs.c.created_at < since, jobs.c.priority.not_in(paused))
+    return conn.scalar(select(jobs.c.id).where(text(PENDING), *late).limit(1)) is not None
 
 
 def lock_dead(conn: Connection, query: Query, after: int, most: int) -> list[Job]:

@@ -23,6 +23,10 @@ T = TypeVar("T")
 _HEAVY, _STALLED = 6, 0.5
 #: The server gets this much longer, to give up on a slow statement by itself.
 _GRACE = 1.1
+_NO_SCHEMA = (
+    "the schema that the URL or the role's search_path names does not exist, or the role may not "
+    "use it: run CREATE SCHEMA, or GRANT USAGE and CREATE on it"
+)
 _NOTIFY = text(f"SELECT pg_notify('{CHANNEL}', :message)")
 _ALLOW = text("SELECT set_config('statement_timeout', :milliseconds, true)")
 # idle_in_transaction_session_timeout misses a client that froze between the messages of one
@@ -57,11 +61,13 @@ class Postgres(Backend):
         try:
             # The first connection finds out whether there is a pooler.
             with self._within(self._timeout + self._sessions.target.connect_timeout):
-                async with self._writes.connect():
-                    pass
+                async with self._writes.connect() as conn:
+                    schema = await conn.scalar(text("SELECT current_schema()"))
+            if schema is None:
+                raise StoreError(_NO_SCHEMA)
             await self._listener.start(on_signal)
         except (*errors.FAILURES, ValueError, OverflowError) as error:
-            raise StoreError(errors.describe(error)) from None
+            raise StoreError(self._with_advice(errors.describe(error))) from None
 
     async def read(self, work: Callable[[Connection], T]) -> T:
         for last_try in (False, True):
@@ -106,6 +112,16 @@ class Postgres(Backend):
         await self._listener.stop()
         await asyncio.gather(self._writes.dispose(), self._reads.dispose())
         self._sessions.hang_up()
+
+    def _with_advice(self, cause: str) -> str:
+        if "CERTIFICATE_VERIFY_FAILED" in cause:
+            mend = "name the file of the server's certificate authority with sslrootcert=FILE"
+            if self._sessions.target.wants_binding:
+                mend += ", or take channel_binding=require out of the URL to do without the check"
+            return f"{cause}; {mend}"
+        if "unrecognized configuration parameter" in cause or "unsupported startup param" in cause:
+            return f"{cause}; take it out of the URL"
+        return cause
 
     def _engine(self, isolation: str, *, kept: int, spare: int) -> AsyncEngine:
         limits = {

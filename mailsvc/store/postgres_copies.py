@@ -5,11 +5,13 @@ import shutil
 import subprocess
 from pathlib import Path
 from typing import IO
+from urllib.parse import quote, urlencode
 
 from sqlalchemy import URL
 
 from mailsvc.model.errors import MailError
 from mailsvc.model.text import one_line
+from mailsvc.store.postgres_url import for_libpq
 from mailsvc.store.sqlite_copies import ALL_PRIORITIES
 
 _TABLES = (
@@ -69,8 +71,10 @@ def _run(program: str, url: URL, *options: str, output: IO[bytes] | None = None)
         )
     # Anyone on the machine can read a command line, so the password goes by the environment.
     password = url.password or url.query.get("password")
-    bare = URL.create("postgresql", url.username, None, url.host, url.port, url.database, url.query)
-    place = bare.difference_update_query(["password"]).render_as_string()
+    bare = URL.create("postgresql", url.username, None, url.host, url.port, url.database)
+    query = for_libpq(url).difference_update_query(["password"]).query
+    # libpq does not read + as a space.
+    place = f"{bare.render_as_string()}?{urlencode(query, quote_via=quote)}".removesuffix("?")
     done = subprocess.run(
         [found, "--no-password", f"--dbname={place}", *options],
         env={**os.environ, "PGPASSWORD": str(password)} if password else None,

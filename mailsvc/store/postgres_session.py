@@ -13,6 +13,8 @@ from mailsvc.model.errors import ConfigError
 from mailsvc.store.postgres_url import Target
 
 APPLICATION = "mailsvc"
+#: The first that knows all the settings that a session is given.
+_OLDEST = 11
 _CLOSE_SECONDS = 1
 #: A peer that has vanished is noticed in about half a minute, with no statement sent.
 _IDLE, _INTERVAL, _PROBES = 15, 5, 3
@@ -73,7 +75,9 @@ class Sessions:
                 session = await self._dial(self.target.dsn, prepares=not as_pooled)
                 try:
                     if as_pooled or not await _is_pooled(session):
-                        await _set_up(session, settings, pooled=as_pooled)
+                        await _set_up(
+                            session, {**settings, **self.target.settings}, pooled=as_pooled
+                        )
                         return session
                 except BaseException:
                     session.terminate()
@@ -113,6 +117,10 @@ async def _is_pooled(session: Session) -> bool:
 
 
 async def _set_up(session: Session, settings: Mapping[str, object], *, pooled: bool) -> None:
+    if (version := session.get_server_version().major) < _OLDEST:
+        raise ConfigError(
+            f"the database server is PostgreSQL {version}, and mailsvc needs {_OLDEST} or newer"
+        )
     encoding = session.get_settings().server_encoding
     if encoding not in ("UTF8", "SQL_ASCII"):
         raise ConfigError(
@@ -120,10 +128,14 @@ async def _set_up(session: Session, settings: Mapping[str, object], *, pooled: b
             "create it with ENCODING 'UTF8'"
         )
     wanted = {**settings, **({} if pooled else _SERVER_KEEPALIVE)}
-    values = {name: f"'{value}'" for name, value in wanted.items()}
+    values = {name: _literal(str(value)) for name, value in wanted.items()}
     values["synchronous_commit"] = _DURABLE
     calls = ", ".join(f"set_config('{name}', {value}, {pooled})" for name, value in values.items())
     if pooled:
         session.preamble = f"; SELECT {calls}"
     else:
         await session.execute(f"SELECT {calls}")
+
+
+def _literal(value: str) -> str:
+    return "E'" + value.replace("\\", "\\\\").replace("'", "''") + "'"

@@ -1,6 +1,7 @@
 """Reads a PostgreSQL URL: what goes to the driver, and the few options that are mailsvc's own."""
 
 import math
+import os
 import ssl
 from dataclasses import dataclass, field
 
@@ -17,8 +18,42 @@ _OURS_TO_SET = (
     "tcp_user_timeout",
     "client_encoding",
 )
-#: libpq's options for protections that the driver lacks.
-_UNAVAILABLE = ("channel_binding", "gssencmode")
+#: Options that tune other clients, in URLs that hosts hand out or that an application shares.
+_OTHER_CLIENTS = (
+    # Prisma
+    "connection_limit",
+    "pool_timeout",
+    "socket_timeout",
+    "statement_cache_size",
+    "max_connection_lifetime",
+    "max_idle_connection_lifetime",
+    # SQLAlchemy, Rails, node-postgres and Supabase
+    "prepared_statement_cache_size",
+    "pool",
+    "encoding",
+    "uselibpqcompat",
+    "supa",
+    # libpq
+    "fallback_application_name",
+    "load_balance_hosts",
+    "sslcompression",
+    "sslsni",
+)
+_MAILSVCS_OWN = ("timeout", "pgbouncer", "listen_host", "listen_port", "listen_dbname")
+#: What both libpq and the driver know. The driver sends any other to the server as a setting.
+_CONNECTION_OPTIONS = frozenset(
+    """host port dbname user password passfile service options application_name sslmode sslcert
+    sslkey sslpassword sslrootcert sslcrl sslnegotiation ssl_min_protocol_version
+    ssl_max_protocol_version target_session_attrs krbsrvname gsslib connect_timeout
+    channel_binding gssencmode""".split()  # noqa: SIM905
+)
+_SSL_MODES = {
+    "true": "require",
+    "1": "require",
+    "no-verify": "require",
+    "false": "disable",
+    "0": "disable",
+}
 _LONGEST = 86_400
 
 
@@ -35,6 +70,10 @@ class Target:
     #: The URL says that a pooler is in the way. Most are recognised without being told.
     pooled: bool
     tls: ssl.SSLContext | None
+    #: The server's certificate is checked in place of the channel binding that the URL asks for.
+    wants_binding: bool
+    #: To set once connected, which a pooler allows where it refuses a start-up parameter.
+    settings: dict[str, str]
 
 
 def read_url(url: URL) -> Target:
@@ -42,16 +81,24 @@ def read_url(url: URL) -> Target:
         # What follows a bare @ in a password has been taken for the host, so show none of it.
         raise ConfigError("the database URL holds more than one @: write %40 for one in a password")
     url = url.set(drivername="postgresql")
-    options = {name: values[-1] for name, values in url.normalized_query.items()}
-    for name in _OURS_TO_SET:
-        options.pop(name, None)
-    for name in _UNAVAILABLE:
-        if options.pop(name, None) == "require":
+    options = _options(url)
+    if options.pop("gssencmode", None) == "require":
+        raise ConfigError(
+            "the database URL: the driver has no GSSAPI encryption; write sslmode=verify-full in "
+            "place of gssencmode=require"
+        )
+    # The driver has no channel binding. Checking the certificate also keeps out a go-between.
+    if wants_binding := options.pop("channel_binding", None) == "require":
+        if options.get("sslmode") == "disable":
             raise ConfigError(
-                f"the database URL: {name}=require is not supported; use sslmode=verify-full"
+                "the database URL: channel_binding=require needs TLS; take out either it or "
+                "sslmode=disable"
             )
-    if mode := options.pop("ssl", None):
-        options.setdefault("sslmode", {"true": "require", "false": "disable"}.get(mode, mode))
+        if options.get("sslmode") != "verify-ca":
+            options["sslmode"] = "verify-full"
+    if options.get("sslmode") == "verify-full" and not _has_default_authority():
+        options.setdefault("sslrootcert", "system")
+    settings = {"search_path": options.pop("search_path")} if "search_path" in options else {}
     timeout = _seconds(options, "timeout", 20)
     connect_timeout = _seconds(options, "connect_timeout", 10)
     pooled = options.pop("pgbouncer", "false") == "true"
@@ -69,7 +116,57 @@ def read_url(url: URL) -> Target:
         connect_timeout=connect_timeout,
         pooled=pooled,
         tls=tls,
+        wants_binding=wants_binding,
+        settings=settings,
     )
+
+
+def for_libpq(url: URL) -> URL:
+    """The URL as psql and pg_dump take it. They refuse any option that they don't know."""
+    options = _options(url)
+    known = {name: value for name, value in options.items() if name in _CONNECTION_OPTIONS}
+    if "connect_timeout" in known:
+        known["connect_timeout"] = str(math.ceil(_seconds(options, "connect_timeout", 10)))
+    system_file = ssl.get_default_verify_paths().cafile
+    if known.get("sslmode") == "verify-full" and not _has_default_authority():
+        known.setdefault("sslrootcert", "system")
+    # libpq has known this word only since version 16.
+    if known.get("sslrootcert") == "system" and system_file:
+        known |= {"sslrootcert": system_file, "sslmode": "verify-full"}
+    flags = [known.pop("options")] if "options" in known else []
+    for name, value in options.items():
+        if name not in _CONNECTION_OPTIONS and name not in _MAILSVCS_OWN:
+            flags.append(f"-c{name}=" + value.replace("\\", "\\\\").replace(" ", "\\ "))
+    return url.set(
+        drivername="postgresql", query=known | ({"options": " ".join(flags)} if flags else {})
+    )
+
+
+def _options(url: URL) -> dict[str, str]:
+    """With other clients' spellings changed to libpq's."""
+    options = {name: values[-1] for name, values in url.normalized_query.items()}
+    for name in (*_OURS_TO_SET, *_OTHER_CLIENTS):
+        options.pop(name, None)
+    if mode := options.pop("ssl", None):
+        options.setdefault("sslmode", mode)
+    if mode := options.get("sslmode"):
+        options["sslmode"] = _SSL_MODES.get(mode, mode)
+    if options.pop("sslaccept", None) == "strict":
+        options["sslmode"] = "verify-full"
+    if schema := options.pop("schema", None):
+        options.setdefault("search_path", '"' + schema.replace('"', '""') + '"')
+    if path := options.pop("currentSchema", None):
+        options.setdefault("search_path", path)
+    # To libpq, 0 means no limit. No wait is unbounded here, so it gets the default.
+    if options.get("connect_timeout") == "0":
+        del options["connect_timeout"]
+    return options
+
+
+def _has_default_authority() -> bool:
+    """Whether the driver has a file to verify against when the URL names none."""
+    file = os.path.expanduser("~/.postgresql/root.crt")  # noqa: PTH111 (there may be no home)
+    return "PGSSLROOTCERT" in os.environ or os.access(file, os.R_OK)
 
 
 def _seconds(options: dict[str, str], name: str, default: float) -> float:

@@ -3,7 +3,7 @@
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, delete, select, update
+from sqlalchemy import Connection, delete, inspect, select, update
 
 from mailsvc.store.dialect import insert_or, upsert
 from mailsvc.store.tables.settings import cluster, settings
@@ -21,6 +21,14 @@ def join_cluster(conn: Connection, key_check: str) -> str:
     }
     conn.execute(insert_or(conn, cluster).values(first).on_conflict_do_nothing())
     return str(conn.scalar(select(cluster.c.key_check)))
+
+
+def read_key_check(conn: Connection) -> str | None:
+    """None until a process has joined. It works on any schema, and on none."""
+    if not inspect(conn).has_table(cluster.name):
+        return None
+    check: str | None = conn.scalar(select(cluster.c.key_check))
+    return check
 
 
 def read_version(conn: Connection) -> int:

@@ -5,23 +5,28 @@ their own, so a slow search never holds up mail.
 """
 
 import asyncio
+import logging
 import sqlite3
 import time
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from sqlalchemy import URL, Connection, Engine, StaticPool, create_engine, event, exc
 from sqlalchemy.ext.asyncio import create_async_engine
 
+from mailsvc.model.errors import ConfigError
+from mailsvc.model.logs import log
 from mailsvc.store.backend import Backend
 from mailsvc.store.pipes import Pipes
 from mailsvc.store.transaction import Signal, StoreError
 
 T = TypeVar("T")
 
+#: The first with RETURNING.
+_OLDEST = (3, 35)
 _LOCK_SECONDS = 10
 _WRITER_PRAGMAS = (
     "journal_mode = WAL",
@@ -35,6 +40,8 @@ _TROUBLE = frozenset(
     getattr(sqlite3, f"SQLITE_{name}")
     for name in "BUSY CANTOPEN CORRUPT FULL IOERR LOCKED NOMEM NOTADB PROTOCOL READONLY".split()  # noqa: SIM905
 )
+
+WAS_EMPTY = "had length 0, so a new database starts in it; if it held mail, restore a backup"
 
 
 class Sqlite(Backend):
@@ -63,10 +70,13 @@ class Sqlite(Backend):
         return [self._writes, self._reads.sync_engine]
 
     async def open(self, on_signal: Callable[[Signal], None]) -> None:
+        _require_usable_library()
         with _trouble_as_store_error():
             if self.file and not self.file.exists():
-                self.file.parent.mkdir(parents=True, exist_ok=True)
+                self.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 self.file.touch(0o600)
+            elif self.file and not self.file.stat().st_size:
+                log(logging.WARNING, f"the database file {WAS_EMPTY}", file=self.file)
             self._driver = sqlite3.connect(
                 self.location, timeout=0, isolation_level=None, check_same_thread=False
             )
@@ -110,6 +120,20 @@ class Sqlite(Backend):
         if self._pipes and signals:
             self._pipes.send(signals)
 
+    async def find_damage(self) -> str | None:
+        def check() -> str:
+            with closing(sqlite3.connect(self.location, timeout=_LOCK_SECONDS)) as driver:
+                try:
+                    return str(driver.execute("PRAGMA integrity_check(1)").fetchone()[0])
+                except sqlite3.DatabaseError as error:
+                    if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_CORRUPT:
+                        raise
+                    return str(error)
+
+        with _trouble_as_store_error():
+            verdict = await asyncio.to_thread(check)
+        return None if verdict == "ok" else verdict.splitlines()[-1]
+
     async def close(self) -> None:
         if self._pipes:
             self._pipes.close()
@@ -132,6 +156,19 @@ class Sqlite(Backend):
                 if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or waited > _LOCK_SECONDS:
                     raise
             await asyncio.sleep(0.001 if waited < 2 else 0.01)
+
+
+def _require_usable_library() -> None:
+    ours = f"this Python has SQLite {sqlite3.sqlite_version}"
+    mend = "use a newer Python build (`uv python install` gets one), the Docker image or PostgreSQL"
+    if sqlite3.sqlite_version_info < _OLDEST:
+        raise ConfigError(f"{ours}, and mailsvc needs {_OLDEST[0]}.{_OLDEST[1]} or newer: {mend}")
+    with closing(sqlite3.connect(":memory:")) as driver:
+        try:
+            # Before 3.38 these were an option of the build.
+            driver.execute("SELECT * FROM json_each('[]')")
+        except sqlite3.OperationalError:
+            raise ConfigError(f"{ours} without the JSON functions mailsvc needs: {mend}") from None
 
 
 def _prepare_reader(driver: Any, _record: object) -> None:

@@ -36,6 +36,8 @@ class Writer:
         self._on_signal = on_signal
         self._waiting: deque[Write] = deque()
         self._draining: asyncio.Task[None] | None = None
+        #: How many commits the database has refused through no fault of their writes.
+        self.failures = 0
         #: Runs last in a transaction that adds jobs or frees slots, so a claim needs no commit
         #: of its own.
         self.rider: Callable[[Connection], object] | None = None
@@ -91,6 +93,7 @@ class Writer:
                 await self._commit(batch, ride=False, collisions=collisions + 1)
                 return
             error = StoreError(str(error))
+        self.failures += isinstance(error, StoreError)
         if isinstance(error, StoreError) or (len(batch) == 1 and not run.rode):
             for write in batch:
                 if not write.done.done():

@@ -7,6 +7,8 @@ import click
 import pytest
 
 from tests.support import commands
+from tests.support.damage import LONG_TEXT, damage
+from tests.support.mail import hello
 from tests.support.smtp import SmtpServer
 
 command = commands.command
@@ -110,3 +112,76 @@ async def test_what_keeps_all_mail_from_going_fails(doctor, changes, words):
     status, output = await doctor(**changes)
     assert status == 1
     assert f"fail  {words}" in output
+
+
+async def test_overdue_mail_is_found_behind_many_dead_letters(doctor, tmp_path):
+    insert = "INSERT INTO mailsvc_jobs (payload, status, created_at) VALUES ('{}', ?, 1)"
+    with closing(sqlite3.connect(tmp_path / "mailsvc.db")) as db, db:
+        db.executemany(insert, [["failed"]] * 110 + [["pending"]])
+    assert "warn  queue: mail is overdue" in (await doctor())[1]
+
+
+@pytest.mark.both_databases
+async def test_mail_whose_provider_was_deleted_fails(doctor, start, smtp):
+    mail = await start(worker=False)
+    await mail.providers.put("backup", smtp.fields())
+    await mail.send(**hello(providers=["backup"]))
+    await mail.providers.delete("backup")
+    status, output = await doctor()
+    assert status == 1
+    assert "fail  queue: 1 waiting cannot go: it is limited to providers that are deleted" in output
+
+
+async def test_a_damaged_page_is_found_with_the_email_that_it_holds(doctor, start, tmp_path):
+    mail = await start(worker=False)
+    sound, hurt = [(await mail.send(**hello(text=text))).id for text in ("Hi", LONG_TEXT)]
+    await mail.stop()
+    damage(tmp_path / "mailsvc.db")
+    status, output = await doctor()
+    assert status == 1
+    assert f"fail  database: {tmp_path}/mailsvc.db is damaged" in output
+    assert f"content is damaged: 1 ({hurt})" in output
+    assert sound not in output
+    assert "ok    database" not in output
+
+
+async def test_a_database_that_takes_no_writes_is_not_called_writable(doctor, tmp_path):
+    await doctor()
+    with closing(sqlite3.connect(tmp_path / "mailsvc.db")) as db:
+        refuse = "BEGIN SELECT RAISE(ABORT, 'sealed'); END"
+        db.execute(f"CREATE TRIGGER seal BEFORE INSERT ON mailsvc_blobs {refuse}")
+    status, output = await doctor()
+    assert status == 1
+    assert "does not take writes" in output
+    assert "is writable" not in output
+
+
+async def test_an_empty_database_file_is_a_warning(doctor, tmp_path):
+    (tmp_path / "mailsvc.db").write_bytes(b"")
+    status, output = await doctor()
+    assert status == 0
+    assert f"warn  database: {tmp_path}/mailsvc.db had length 0" in output
+
+
+async def test_what_stops_the_start_fails_in_the_same_words(doctor, tmp_path, monkeypatch):
+    await doctor()
+    status, output = await doctor(secret_key=None)
+    assert (status, f"fail  database: {tmp_path}/secret.key is missing" in output) == (1, True)
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+    status, output = await doctor()
+    assert (status, "mailsvc needs 3.35 or newer" in output) == (1, True)
+
+
+async def test_a_key_file_that_holds_no_key_fails(doctor, tmp_path):
+    (tmp_path / "admin.key").touch(0o600)
+    status, output = await doctor(admin_key=None)
+    assert status == 1
+    assert f"fail  keys: {tmp_path}/admin.key does not hold a key" in output
+
+
+async def test_what_another_template_language_left_behind_is_a_warning(doctor, tmp_path):
+    (tmp_path / "t").mkdir()
+    (tmp_path / "t/promo.html").write_text("Hi *|FNAME|*")
+    status, output = await doctor(templates_dir=tmp_path / "t")
+    assert status == 0
+    assert "warn  templates: template 'promo', html, line 1: *|FNAME|*" in output

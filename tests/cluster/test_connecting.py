@@ -3,6 +3,7 @@
 import asyncio
 import traceback
 
+import asyncpg
 import pytest
 import trustme
 from sqlalchemy import make_url, text
@@ -49,6 +50,11 @@ def guarded():
         "postgresql+asyncpg://app:{password}@{place}?ssl=true&channel_binding=prefer",
         "postgresql://app@{place}?sslmode=verify-full&sslrootcert={ca}&password={password}",
         "postgresql://app:{password}@{place}?sslrootcert=system&target_session_attrs=read-write",
+        "postgresql://app:{password}@{place}?sslmode=require&channel_binding=require",
+        "postgresql://app:{password}@{place}?sslmode=verify-full&connect_timeout=0",
+        "postgresql://app:{password}@{place}?schema=public&connection_limit=1&pool_timeout=0",
+        "postgres://app:{password}@{place}?sslmode=no-verify&supa=base-pooler.x",
+        "postgres://app:{password}@{place}?sslaccept=strict&currentSchema=public",
     ],
 )
 async def test_urls_as_hosts_hand_them_out_work(url, guarded, start, monkeypatch):
@@ -75,8 +81,12 @@ async def test_of_several_servers_the_one_that_answers_is_used(guarded, start, m
         ("app:{password}@{place}?sslrootcert=system", "certificate verify failed"),
         ("app:{password}@{place}?sslmode=verify-full&sslrootcert=absent", "No such file"),
         ("app:{password}@{place}?sslmode=sure", "sslmode"),
-        ("app:{password}@{place}?sslmode=require&colour=red", "colour"),
-        ("app:{password}@{place}?channel_binding=require", "use sslmode=verify-full"),
+        ("app:{password}@{place}?sslmode=require&colour=red", "colour.*take it out of the URL"),
+        ("app:{password}@{place}?channel_binding=require", "sslrootcert=FILE, or take channel_b"),
+        ("app:{password}@{place}?sslaccept=strict", "with sslrootcert=FILE$"),
+        ("app:{password}@{place}?channel_binding=require&sslmode=disable", "needs TLS"),
+        ("app:{password}@{place}?gssencmode=require", "in place of gssencmode"),
+        ("app:{password}@{place}?schema=absent", "CREATE SCHEMA"),
         ("app:{password}@{place}?timeout=soon", "timeout must be seconds"),
         ("app:{password}@{place}?listen_port=70000", "listen_port must be a port"),
         ("app:{password}@{place}x", 'database "appx" does not exist'),
@@ -116,3 +126,30 @@ async def test_nodes_may_start_together_on_an_empty_schema(start, postgres_serve
     nodes = await asyncio.gather(*(start(database_url=f"{url}?search_path=mail") for _ in range(4)))
     await reaches(nodes[0], (await nodes[3].send(**hello())).id, "sent")
     assert postgres_server.sql("SELECT count(*) FROM mail.mailsvc_emails", url) == "1"
+
+
+async def test_the_advice_for_channel_binding_with_a_private_authority_works(guarded, start):
+    place, ca = guarded
+    url = f"postgresql://app:{ESCAPED}@{place}?sslmode=require"
+    for mended in (url, f"{url}&channel_binding=require&sslrootcert={ca}"):
+        assert await sql(await start(database_url=mended), "SELECT current_user") == [("app",)]
+
+
+async def test_an_applications_url_serves_for_mail_and_for_backups(
+    start, postgres_server, tmp_path
+):
+    url, schema = postgres_server.new_database(), '"Shop\'s mail"'
+    postgres_server.sql(f"CREATE SCHEMA {schema}", url)
+    options = "schema=Shop%27s%20mail&connection_limit=5&connect_timeout=0&timeout=30&work_mem=8MB"
+    mail = await start(database_url=f"{url}?{options}")
+    id = (await reaches(mail, (await mail.send(**hello())).id, "sent")).id
+    assert postgres_server.sql(f"SELECT id FROM {schema}.mailsvc_emails", url) == id
+    await mail.backups.create(tmp_path / "backup")
+    assert id in (tmp_path / "backup/mailsvc.sql").read_text()
+
+
+async def test_a_server_that_is_too_old_is_refused(start, monkeypatch):
+    old = asyncpg.types.ServerVersion(10, 0, 23, "final", 0)
+    monkeypatch.setattr(asyncpg.Connection, "get_server_version", lambda _: old)
+    with pytest.raises(ConfigError, match="is PostgreSQL 10, and mailsvc needs 11 or newer"):
+        await start()

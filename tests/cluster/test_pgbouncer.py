@@ -63,3 +63,10 @@ async def test_settings_hold_in_each_transaction_and_leak_to_nobody(
         )
     isolation = text("SHOW transaction_isolation")
     assert await mail.core.database.read(lambda conn: conn.scalar(isolation)) == "repeatable read"
+
+
+async def test_the_urls_schema_is_used_through_the_pooler(pooled, start, postgres_server):
+    url = postgres_server.new_database()
+    postgres_server.sql("CREATE SCHEMA mail", url)
+    await send_many(await start(database_url=f"{pooled(url)}?pgbouncer=true&schema=mail"), 1)
+    assert postgres_server.sql("SELECT count(*) FROM mail.mailsvc_emails", url) == "1"

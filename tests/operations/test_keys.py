@@ -114,6 +114,14 @@ async def test_a_key_over_its_rate_is_told_when_to_come_back(mail, api, clock, c
     assert [(await client.get("/emails")).status_code for _ in range(2)] == [200, 429]
 
 
+async def test_a_step_of_the_clock_does_not_refill_a_key(mail, clock):
+    caller = mail.keys.authenticate((await mail.keys.create(name="shop", rate="1/m")).token)
+    mail.keys.charge(caller)
+    clock.step(60 * MINUTE)
+    with pytest.raises(RateLimitError):
+        mail.keys.charge(caller)
+
+
 async def test_only_a_change_of_its_own_rate_refills_a_key(mail):
     key = await mail.keys.create(name="shop", rate="1/h")
     caller = mail.keys.authenticate(key.token)

@@ -1,6 +1,7 @@
 """Maintenance runs by itself, once for all processes, however often they restart."""
 
 import asyncio
+from datetime import timedelta
 
 import pytest
 
@@ -89,3 +90,13 @@ async def test_nothing_is_asked_of_the_database_between_runs(mail, clock):
 
     assert statements
     assert not [statement for statement in statements if "maintained_at" in statement]
+
+
+async def test_the_timer_does_not_wait_out_a_step_back_of_the_clock(start, clock):
+    mail = await with_a_finished_job(await start(maintenance_seconds=0.05))
+    # To APScheduler, a step back is its next run moving away.
+    [job] = mail.operations.schedule._scheduler.get_jobs()
+    job.modify(next_run_time=job.next_run_time + timedelta(hours=1))
+    await at_rest(mail)
+    clock.advance(8 * DAY)
+    assert await jobs_are_pruned(mail)

@@ -57,10 +57,12 @@ async def test_client_credentials_get_one_token_for_many_connections(account):
     assert b64decode(proof) == b"user=shop@example.com\x01auth=Bearer access-token-1\x01\x01"
 
 
-async def test_a_token_is_renewed_before_it_expires(account):
+@pytest.mark.parametrize("step", [0, -60, 60])
+async def test_a_token_is_renewed_before_it_expires_whatever_the_wall_clock_does(account, step):
     shop = account(expires_in="3600")
     asked = []
     for minutes in (0, 50, 7):
+        shop.clock.step(step * MINUTE)
         shop.clock.advance(minutes * MINUTE)
         assert (await shop.send()).fault is None
         asked.append(len(shop.endpoint.requests))

@@ -14,10 +14,14 @@ async def healthz(call: Call) -> dict[str, str]:
 
 @routes.add("GET /readyz", Access.PUBLIC)
 async def readyz(call: Call) -> dict[str, str]:
-    """The database answers."""
+    """The database answers, and takes writes."""
     try:
         await call.mail.ping()
     except UnavailableError:
         # Anyone may ask, so the cause, which can name hosts, is left out.
         raise UnavailableError("the database does not answer") from None
+    try:
+        await call.mail.core.database.check_writable()
+    except UnavailableError:
+        raise UnavailableError("the database does not take writes") from None
     return {"status": "ready"}

@@ -97,6 +97,7 @@ async def test_failures_are_throttled_but_never_the_right_key(mail, visitor_of, 
     assert [page.status for page in tries] == [403] * FAILURES_A_MINUTE + [429]
     assert tries[-1].response.headers["retry-after"] == "60"
     assert (await visitor_of(mail).sign_in()).path == "/admin"
+    clock.step(-60 * MINUTE)
     clock.advance(MINUTE)
     assert (await visitor.sign_in("wrong")).status == 403
 
