@@ -9,7 +9,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
-from mailsvc.compose.words import decode_words
+from mailsvc.compose.words import decode_words, opens_encoded_word
 from mailsvc.model import limits
 from mailsvc.model.errors import InvalidRequestError, quoted
 from mailsvc.model.message import Address
@@ -194,8 +194,9 @@ def _check_mailbox(mailbox: str) -> str:
         raise ValueError(
             "it has more than one @" if "@" in local else "the part before the @ is malformed"
         )
-    if "=?" in local:
-        # RFC 2047 §5 forbids it, and readers that decode it would show another mailbox.
+    if "=?" in local and opens_encoded_word(local):
+        # RFC 2047 §5 forbids it, and readers that decode it would show another mailbox. Its
+        # opening is enough, since the next address in the header could supply the rest.
         raise ValueError("the part before the @ cannot be an encoded word")
     host = _address_literal(domain) if domain[0] == "[" else _encode_domain(domain)
     if host is None:

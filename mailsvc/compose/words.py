@@ -8,6 +8,8 @@ from mailsvc.model.text import clean
 
 _WORD = r"=\?([\w.:-]{1,40})(?:\*[\w-]{1,20})?\?([bq])\?([^?]*)\?="
 _ENCODED = re.compile(_WORD, re.ASCII | re.IGNORECASE)
+#: With any label, as some readers decode a word whose character set they don't know.
+_OPENING = re.compile(r"=\?[^?]*+\?[bBqQ]\?")
 #: Labels that mail programs use for a wider character set, or that Python spells otherwise.
 _CHARSETS = {
     "gb2312": "gb18030",
@@ -35,6 +37,10 @@ def encode_words(text: str, octets: int) -> list[str]:
         words.append(f"=?utf-8?b?{binascii.b2a_base64(data[start:end], newline=False).decode()}?=")
         start = end
     return words
+
+
+def opens_encoded_word(text: str) -> bool:
+    return bool(_OPENING.search(text))
 
 
 def decode_words(text: str) -> str:

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from mailsvc.compose.addresses import address_key, display, parse_address, parse_addresses
 from mailsvc.model.errors import InvalidRequestError
 from mailsvc.model.message import Address
+from tests.support.waiting import reaches
 
 LONG_NAME = "Department of Long Names, Records and Correspondence, Northern Regional Office"
 
@@ -32,6 +33,9 @@ LONG_NAME = "Department of Long Names, Records and Correspondence, Northern Regi
         ('"a, b"@example.com', '"a, b"@example.com', ""),
         ("info@straße.example.com", "info@xn--strae-oqa.example.com", ""),
         ("用户@example.com", "用户@example.com", ""),
+        ("a/b=?c@example.com", "a/b=?c@example.com", ""),
+        ("SRS0=?x?=TT=a.test=b@example.com", "SRS0=?x?=TT=a.test=b@example.com", ""),
+        ("=?a?=@example.com", "=?a?=@example.com", ""),
         ("root@localhost", "root@localhost", ""),
         ("ops@corp.local", "ops@corp.local", ""),
         ("a@shop.test", "a@shop.test", ""),
@@ -72,6 +76,9 @@ def test_a_list_is_parted_however_it_is_written(typed):
         "A <a@example.com> B <b@example.com>",
         "Ada <ada@example.com",
         "=?utf-8?q?a?=@example.com",
+        "a.=?UTF-8?B?YQ==?=.b@example.com",
+        '"=?unknown?q?a b?="@example.com',
+        "=?utf-8?q?a@example.com",
         "a@[999.0.0.1]",
     ],
 )
@@ -129,3 +136,15 @@ def test_any_text_is_refused_or_gives_addresses_that_read_back_the_same(typed):
         return
     assert all(address.mailbox.isprintable() for address in addresses)
     assert parse_addresses(", ".join(map(display, addresses)), "to") == addresses
+
+
+@pytest.mark.parametrize("mailbox", ["a/b=?c@example.com", "=?a?=@example.com"])
+async def test_an_address_that_only_resembles_an_encoded_word_gets_its_mail(
+    api, mail, smtp, mailbox
+):
+    to = [mailbox, "Jörg <j@example.com>"]
+    sent = await api.post("/emails", json={"to": to, "subject": "Hi", "text": "Hi"})
+    await reaches(mail, sent.json()["id"], "sent")
+    (message,) = smtp.messages
+    assert message.recipients == [mailbox, "j@example.com"]
+    assert [one.addr_spec for one in message.parsed["To"].addresses] == message.recipients
