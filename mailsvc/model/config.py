@@ -30,6 +30,14 @@ LIVE = (
     "keep_emails",
 )
 _ALSO_FROM_FILE = ("admin_key", "secret_key", "database_url", "smtp_url")
+#: Quotes round a variable are part of its value. These settings can take them, and get a warning.
+_MAY_HOLD_QUOTES = (
+    *("admin_key", "secret_key", "brand_name", "chat_allow"),
+    *("data_dir", "templates_dir", "smtp_tls_cert", "smtp_tls_key"),
+)
+#: These can't, and are parsed by code that doesn't know where they came from.
+_REFUSED_IN_QUOTES = ("database_url", "smtp_url", "allow_recipients")
+_QUOTES = "has quotes round its value, which Docker's env files keep"
 
 
 @dataclass(frozen=True)
@@ -120,11 +128,15 @@ def load_config(
     arguments: Mapping[str, Any], environ: Mapping[str, str], file: str | Path | None = None
 ) -> Config:
     """Merges the three sources. An argument that is None, or an empty variable, is not given."""
-    file = file or environ.get(f"{PREFIX}CONFIG")
+    file_label = "config file"
+    if not file and (file := environ.get(f"{PREFIX}CONFIG")) and _is_in_quotes(file):
+        file_label = f"{PREFIX}CONFIG {_QUOTES}"
     declared: dict[str, Declared] = {}
     try:
-        for layer in (_in_file(file), _in_environment(environ), _in_arguments(arguments)):
+        layers = _in_file(file, file_label), _in_environment(environ), _in_arguments(arguments)
+        for layer in layers:
             declared |= _with_files_read(dict(layer))
+        _check_quotes(declared)
         boot = {
             name: read(declared[name].value, declared[name].label)
             for name, read in _READERS.items()
@@ -159,7 +171,26 @@ def _in_environment(environ: Mapping[str, str]) -> Iterator[tuple[str, Declared]
         log(logging.WARNING, "unknown variable ignored", name=label, did_you_mean=near)
     for name, label in _variables(environ):
         if name in NAMES:
-            yield name, Declared(environ[label], "environment", label)
+            value = environ[label]
+            # The label opens every error about the value, whichever module checks it.
+            named = f"{label} {_QUOTES}" if _is_in_quotes(value) else label
+            yield name, Declared(value, "environment", named)
+
+
+def _is_in_quotes(value: str) -> bool:
+    value = value.strip()
+    return len(value) > 1 and value[0] == value[-1] and value[0] in "\"'"
+
+
+def _check_quotes(declared: Mapping[str, Declared]) -> None:
+    """They are never stripped: a secret key that has always had them would become another key."""
+    for name, given in declared.items():
+        if given.label != f"{PREFIX}{name.upper()} {_QUOTES}":
+            continue
+        if name in _REFUSED_IN_QUOTES:
+            raise ConfigError(f"{given.label}; remove them")
+        if name in _MAY_HOLD_QUOTES:
+            log(logging.WARNING, f"{given.label}; they are used as part of it")
 
 
 def _variables(environ: Mapping[str, str]) -> Iterator[tuple[str, str]]:
@@ -169,11 +200,11 @@ def _variables(environ: Mapping[str, str]) -> Iterator[tuple[str, str]]:
             yield name, label
 
 
-def _in_file(file: str | Path | None) -> Iterator[tuple[str, Declared]]:
+def _in_file(file: str | Path | None, label: str) -> Iterator[tuple[str, Declared]]:
     if not file:
         return
     try:
-        table = tomllib.loads(_read_text(Path(file), "config file"))
+        table = tomllib.loads(_read_text(Path(file), label))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise ConfigError(f"{file} is not valid TOML: {error}") from None
     for name, value in table.items():

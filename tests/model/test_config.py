@@ -125,3 +125,46 @@ def test_a_secret_can_come_from_a_file_and_is_never_shown(file, name):
     config = load_config({}, environ, file(f'{name} = "{"x" * 40}"'))
     assert getattr(config, name) in (SECRET, (SECRET,))
     assert "hunter2" not in repr(config)
+
+
+@pytest.mark.parametrize("quote", ['"', "'"])
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "FROM=Shop <shop@example.com>",
+        "FROM=shop@example.com",
+        "FROM=",
+        "RETRIES=5",
+        "QUEUE_DELIVERY=true",
+        "TIMEZONE=Europe/Paris",
+        "BRAND_COLOR=#112233",
+        "KEEP_EMAILS=90d",
+        "LOG_LEVEL=info",
+        "SMTP_LISTEN=127.0.0.1:2525",
+        "PUBLIC_URL=https://example.com",
+        "ALLOW_RECIPIENTS=example.com",
+        "DATABASE_URL=postgresql://user:hunter2@127.0.0.1/db",
+        "SMTP_URL=smtp://user:hunter2@127.0.0.1",
+        "SECRET_KEY_FILE=key",
+        "CONFIG=mailsvc.toml",
+    ],
+)
+def test_a_variable_that_fails_in_quotes_is_told_so(setting, quote, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    name, value = f"MAILSVC_{setting}".split("=", 1)
+    with pytest.raises(ConfigError, match=f"^{name} has quotes round its value") as refusal:
+        MailService(environ={name: f"{quote}{value}{quote}"})
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_a_variable_that_works_in_quotes_keeps_them_and_gets_a_warning(caplog):
+    environ = {"MAILSVC_SECRET_KEY": f'"{SECRET}"', "MAILSVC_BRAND_NAME": "'Shop'"}
+    config = load_config({}, environ | {"MAILSVC_FROM": '"Shop" <shop@example.com>'})
+    assert (config.secret_key, config.live["brand_name"].value) == (f'"{SECRET}"', "'Shop'")
+    assert [message.partition(" has quotes")[0] for message in caplog.messages] == list(environ)
+    assert "hunter2" not in caplog.text
+
+
+def test_quotes_do_not_matter_in_a_variable_that_an_argument_overrides():
+    config = load_config({"smtp_url": "smtp://one"}, {"MAILSVC_SMTP_URL": '"smtp://two"'})
+    assert config.smtp_url == ("smtp://one",)
