@@ -24,6 +24,28 @@ ON_BOTH_DATABASES = {"store", "queue", "delivery", "router"}
 def pytest_configure(config):
     config.addinivalue_line("markers", "both_databases: run on SQLite and on PostgreSQL")
     config.addinivalue_line("markers", "only_on(database): run on 'sqlite' or 'postgresql' alone")
+    config.addinivalue_line("markers", "every_version: always part of --sample")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--sample",
+        action="store_true",
+        help="run the first test of each file, and those marked every_version",
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    """The sample reaches every part of the product, and has no list of files to keep up."""
+    if not config.getoption("--sample"):
+        return
+    first = {item.path: item for item in reversed(items)}
+    kept, dropped = [], []
+    for item in items:
+        is_kept = item is first[item.path] or item.get_closest_marker("every_version")
+        (kept if is_kept else dropped).append(item)
+    config.hook.pytest_deselected(items=dropped)
+    items[:] = kept
 
 
 def pytest_generate_tests(metafunc):

@@ -8,6 +8,7 @@ from typing import Any
 import httpx
 
 from mailsvc.model.clock import Clock
+from mailsvc.model.tls import with_uniform_checks
 from mailsvc.outbound.addresses import Address
 from mailsvc.outbound.muting import muted
 from mailsvc.outbound.reply import Outcome, Reply, reply_for_status
@@ -32,7 +33,7 @@ class UnreachableError(Exception):
 
 def default_tls() -> ssl.SSLContext:
     """Trusts certifi's authorities, or those in SSL_CERT_FILE or SSL_CERT_DIR."""
-    return httpx.create_ssl_context()
+    return with_uniform_checks(httpx.create_ssl_context())
 
 
 async def exchange(request: Request, address: Address, tls: ssl.SSLContext, clock: Clock) -> Reply:

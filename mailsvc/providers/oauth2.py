@@ -14,6 +14,7 @@ from urllib.parse import quote_plus, urlsplit
 
 from mailsvc.model.clock import DAY, HOUR, MINUTE, SECOND
 from mailsvc.model.errors import InvalidRequestError
+from mailsvc.model.tls import client_context
 from mailsvc.providers.contract import Setting, Setup
 from mailsvc.providers.redaction import redact
 
@@ -221,7 +222,7 @@ class Tokens:
             raise self._error(f"cannot be reached: {str(error) or type(error).__name__}") from None
 
     def _trust(self) -> ssl.SSLContext:
-        context = ssl.create_default_context()
+        context = client_context()
         if self._ca_file:
             context.load_verify_locations(self._ca_file)
         return context

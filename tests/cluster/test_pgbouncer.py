@@ -9,7 +9,7 @@ from tests.support import pgbouncer
 from tests.support.mail import drained, hello, send_many, sql
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.only_on("postgresql")
+pytestmark = [pytest.mark.only_on("postgresql"), pytest.mark.every_version]
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ from typing import cast
 import aiosmtplib
 from aiosmtplib.auth import auth_plain_encode, auth_xoauth2_encode
 
+from mailsvc.model.tls import client_context
 from mailsvc.providers.contract import Result, Setup, Stage
 from mailsvc.providers.oauth2 import TokenError, Tokens
 from mailsvc.providers.redaction import redact
@@ -144,9 +145,7 @@ class Dialer:
     async def _tls_context(self) -> ssl.SSLContext:
         async with self._trust_lock:
             if self._trust is None:
-                self._trust = await asyncio.to_thread(
-                    ssl.create_default_context, cafile=self._server.ca_file
-                )
+                self._trust = await asyncio.to_thread(client_context, self._server.ca_file)
             return self._trust
 
     def _judge(self, stage: Stage, error: Exception, secrets: list[str]) -> Result:
