@@ -1,6 +1,7 @@
 """Reading emails, and changing those that have not gone yet."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -60,15 +61,15 @@ class Emails:
             recipients = emails.load_recipients(conn, [email.id])[email.id]
             timeline = email_search.read_timeline(conn, email.id)
             obstacle = obstacle_to(conn, self._roster, email)
-            if caller.reads_content and not email.sensitive:
-                packed = contents.load_contents(conn, [email.id]).get(email.id)
-                return email, session_id, recipients, timeline, obstacle, packed, packed is None
             erased = not contents.having_content(conn, [email.id])
-            return email, session_id, recipients, timeline, obstacle, None, erased
+            return email, session_id, recipients, timeline, obstacle, erased
 
-        found = await self._database.read(read)
-        email, session_id, recipients, timeline, obstacle, packed, erased = found
-        shown: Content | Message | None = packed and await self._wiring.content(email, packed)
+        email, session_id, recipients, timeline, obstacle, erased = await self._database.read(read)
+        shown: Content | Message | None = None
+        if caller.reads_content and not (email.sensitive or erased):
+            # The record of an email whose content is damaged must still open.
+            with suppress(contents.DamagedError, ValueError):
+                shown = await self._wiring.content(email)
         if isinstance(shown, Content) and shown.raw is not None:
             shown = await self._wiring.message(email, shown)
         return records.record(

@@ -123,7 +123,7 @@ class Roster:
     async def wait_for(self, station: Station, priority: int) -> Ticket | None:
         """A ticket for an attempt that is failing over; None if the provider can't take it soon."""
         clock = self._database.clock
-        give_up_at = clock.now() + _FAILOVER_PATIENCE
+        give_up_at = clock.monotonic() + _FAILOVER_PATIENCE
         station.awaited += 1
         try:
             while True:
@@ -131,9 +131,11 @@ class Roster:
                 found = await self._database.write(partial(_take_one, station, priority))
                 if isinstance(found, Ticket):
                     return found
-                if not found.busy or max(clock.now(), found.until or 0) >= give_up_at:
+                left = give_up_at - clock.monotonic()
+                until_room = max(found.until - clock.now(), 0) if found.until else 0
+                if not found.busy or until_room >= left:
                     return None
-                await clock.wait(freed, found.until or give_up_at)
+                await clock.wait_for(freed, until_room if found.until else left)
         except StoreError:
             return None
         finally:

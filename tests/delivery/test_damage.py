@@ -42,6 +42,7 @@ async def test_a_damaged_page_fails_its_email_and_no_other(fields, start, smtp, 
     mail = await start()
     assert await failures(mail) == [(id, "failed", DAMAGED)]
     assert len(smtp.messages) == 6
+    assert (await mail.emails.get(id)).error == DAMAGED
 
     await mail.queue.replay(all=True)
     await reaches(mail, (await mail.send(**hello())).id, "sent")

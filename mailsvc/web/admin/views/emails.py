@@ -35,7 +35,7 @@ async def search(visit: Visit) -> ASGIResponse:
 async def email(visit: Visit) -> ASGIResponse:
     record = await visit.mail.emails.get(visit["id"], caller=visit.caller)
     content: dict[str, Any] = {"tabs": []}
-    if visit.caller.reads_content and not (record.sensitive or record.erased):
+    if record.headers is not None:
         content = await _content(visit, record)
     steps = [(a.started_at, "attempt", a) for a in record.attempts]
     news = [(event.created_at, "event", event) for event in record.events]
