@@ -24,6 +24,7 @@ _WANTED = "needs a value like 2027-01-04, 2027-01-04T09:00:00Z or Unix seconds"
 _QUOTED = re.compile(r"('[^']*')")
 #: Fields of other libraries' patterns that mean something else in CLDR, and what to write.
 _FOREIGN_FIELDS = (
+    (re.compile(r"&#?\w+;"), "write the character itself in place of the HTML entity"),
     (re.compile(r"ddd"), "the day of the week is EEE or EEEE"),
     (re.compile(r"Do"), "the day of the month is d"),
     (re.compile(r"[Hh]:MM"), "M is the month, and minutes are mm"),

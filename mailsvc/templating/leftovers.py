@@ -63,6 +63,7 @@ _PLACEHOLDERS = [
         (rf"\[{_NAME}, ?fallback=[^\]\n]{{0,80}}\]", "a Campaign Monitor tag"),
     )
 ]
+_EMBEDDED_IMAGE = re.compile(r";base64,[A-Za-z0-9+/=]{1000,}")
 _QUOTED_PRINTABLE = re.compile(r"""=3D(?:(?<=href=3D)|(?<=src=3D)|(?<=style=3D))["']""")
 #: Code samples show such things on purpose, and no reader sees a comment, unless it is Outlook's.
 _SAMPLE_OR_COMMENT = re.compile(
@@ -161,6 +162,7 @@ _ANY_TAG = re.compile(
 
 def find_leftovers(sandbox: Environment, text: str, part: Part) -> list[Leftover]:
     """The leftovers in a template that compiles, in the order of their lines."""
+    text = _EMBEDDED_IMAGE.sub("", text)  # most of a large template, and of no interest
     literal, tags = _split(sandbox, text)
     if part == "html":
         literal = _SAMPLE_OR_COMMENT.sub(lambda found: " " + "\n" * found[0].count("\n"), literal)
@@ -243,7 +245,7 @@ def _in_expressions(sandbox: Environment, text: str, part: Part) -> Iterator[Lef
             for given in (*use.args[:1], *(k.value for k in use.kwargs if k.key == "format")):
                 pattern = _constant(given)
                 if mend := pattern_mistake(pattern):
-                    message = f"{_shown(pattern)!r} is another library's date pattern; {mend}"
+                    message = f"{_shown(pattern)!r} is a date pattern that would go wrong; {mend}"
                     yield Leftover(use.lineno, message)
     if part == "html" and not tree.find(nodes.ScopedEvalContextModifier):  # `{% autoescape %}`
         for output in tree.find_all(nodes.Output):

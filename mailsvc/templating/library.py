@@ -97,7 +97,7 @@ class Library:
         return problems
 
     async def leftovers(self) -> list[str]:
-        """What saving would now refuse in templates and files that render, a sentence each."""
+        """What is amiss in saved templates and files that still render, a sentence each."""
         self._current(fresh=True)
         found = []
         for entry in [*self._stored, *(self._directory.entries if self._directory else ())]:
@@ -105,7 +105,14 @@ class Library:
                 continue  # it is among the problems
             if refusal := await self._refusal(entry, leftovers=True):
                 found.append(refusal)
+            elif entry.origin == "file" and self._sends_blank(entry.source):
+                found.append(f"{label(entry.source)}: its file is empty, so its mail has no body")
         return found
+
+    def _sends_blank(self, source: TemplateSource) -> bool:
+        """An empty file with no subject is more likely an include that is switched off."""
+        is_blank = not ((source.html or "").strip() or (source.text or "").strip())
+        return is_blank and (source.subject is not None or bool(builtin_example(source.name)))
 
     async def _refusal(self, entry: Entry, *, leftovers: bool) -> str | None:
         try:

@@ -111,7 +111,9 @@ class Renderer:
         found = self.catalog.include(str(name), into, self._locale)
         if found is None:
             raise TemplateNotFound(name)
-        return self._template(*found, into)
+        # Jinja keeps the variables of a `Template` that has been imported, which would carry one
+        # mail into the next. So whatever may be imported gets a new one, from the same code.
+        return self._template(*found, into, fresh=True)
 
     def _render_part(
         self, source: TemplateSource, part: Part, variables: dict[str, Any], room: int
@@ -128,18 +130,21 @@ class Renderer:
             return one_line(text).strip()
         return inline_css(text) if part == "html" and source.inline_css else text
 
-    def _template(self, source: TemplateSource, part: Part, into: Part) -> Template:
+    def _template(
+        self, source: TemplateSource, part: Part, into: Part, *, fresh: bool = False
+    ) -> Template:
         place, text = _place(source, part), getattr(source, part)
         self._loaded[place] = Loaded(text)
-        sandbox = self._sandboxes[into]
-        # Only the code is reused. A `Template` keeps its variables once it has been imported,
-        # which would carry one mail into the next.
-        template = Template.from_code(sandbox, self._compiled(into, place, text), sandbox.globals)
+        code, template = self._compiled(into, place, text)
+        if fresh:
+            template = Template.from_code(template.environment, code, template.globals)
         self._loaded[place] = Loaded(text, template)
         return template
 
-    def _compile(self, into: Part, place: str, text: str) -> CodeType:
-        return self._sandboxes[into].compile_part(clean(text), place)
+    def _compile(self, into: Part, place: str, text: str) -> tuple[CodeType, Template]:
+        sandbox = self._sandboxes[into]
+        code = sandbox.compile_part(clean(text), place)
+        return code, Template.from_code(sandbox, code, sandbox.globals)
 
     def _mistake(
         self, error: BaseException, source: TemplateSource, part: Part

@@ -141,14 +141,20 @@ def _is_repeated_number(text: str, times: int) -> bool:
 
 
 def _keep_conditions_lenient(tree: nodes.Template) -> None:
-    """`{% if value | int %}` is the usual way to ask whether a value is a number."""
-    for branch in tree.find_all((nodes.If, nodes.CondExpr)):
-        assert isinstance(branch, nodes.If | nodes.CondExpr)
-        for use in (branch.test, *branch.test.find_all(nodes.Filter)):
-            if not isinstance(use, nodes.Filter) or use.args or use.kwargs:
-                continue
-            if use.name in ("int", "float"):
-                use.args.append(nodes.Const(0, lineno=use.lineno, environment=tree.environment))
+    """`{% if value | int %}` and `value | int or 5` count on 0 for what is no number."""
+    tested: list[nodes.Node | None] = []
+    for node in tree.find_all((nodes.If, nodes.CondExpr, nodes.Or, nodes.Filter)):
+        if isinstance(node, nodes.If | nodes.CondExpr):
+            tested += (node.test, *node.test.find_all(nodes.Filter))
+        elif isinstance(node, nodes.Or):
+            tested.append(node.left)
+        elif isinstance(node, nodes.Filter) and node.name in ("default", "d"):
+            tested.append(node.node if node.args[1:] or node.kwargs else None)
+    for use in tested:
+        if not isinstance(use, nodes.Filter) or use.args or use.kwargs:
+            continue
+        if use.name in ("int", "float"):
+            use.args.append(nodes.Const(0, lineno=use.lineno, environment=tree.environment))
 
 
 def _name_variables(tree: nodes.Template) -> None:

@@ -106,3 +106,11 @@ async def test_a_missing_folder_is_a_problem_and_leaves_the_built_ins(tmp_path):
     library = Library(tmp_path / "gone")
     assert await library.problems() == [f"{tmp_path / 'gone'}: No such file or directory"]
     assert "password_reset" in library.names()
+
+
+async def test_an_empty_file_is_reported_if_it_would_be_sent_as_a_mail(folder_bench, tmp_path):
+    write(tmp_path, {"a.subject": "Hi", "a.html": "", "footer.html": "", "magic_link.txt": "\n"})
+    assert await folder_bench.library.leftovers() == [
+        f"template {name!r}: its file is empty, so its mail has no body"
+        for name in ("a", "magic_link")
+    ]

@@ -148,6 +148,8 @@ async def test_the_advice_in_a_refusal_works(bench):
 async def test_asking_for_a_number_and_padding_work_as_in_jinja(bench):
     source = "{% if a | int %}yes{% else %}no{% endif %} {{ 1 if a | float > 0 }}{{ '0' * 3 }}"
     assert await bench.text(source, {"a": "n/a"}) == "no 000"
+    source = "{{ a | int or 5 }} {{ a | float | default(6, true) }}"
+    assert await bench.text(source, {"a": "n/a"}) == "5 6"
 
 
 async def test_line_breaks_are_kept_and_the_rest_escaped(bench):

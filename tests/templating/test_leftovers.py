@@ -73,6 +73,7 @@ DEAD_LINK = '<a href="https://example.com/?t=%7B%7Btoken%7D%7D">'
         ("%recipient.first%", "Mailgun", "{{ first }}"),
         ("%%FirstName%%", "Marketing Cloud", "{{ FirstName }}"),
         ("{{ a | date('dd/mm/yyyy') }}", "date pattern", "the month is MM"),
+        ("{{ a | date('d&nbsp;MMM') }}", "date pattern", "the character itself"),
         ("{{ a | time('HH:MM') }}", "date pattern", "minutes are mm"),
         ("{{ a | date(format='dddd, MMMM D') }}", "date pattern", "EEEE"),
         ("{{ a | date('02 Jan 2006') }}", "date pattern", "d MMM y"),
@@ -117,6 +118,12 @@ async def test_an_honest_template_is_saved_and_sent_as_written(bench, written, s
 async def test_the_built_in_templates_can_be_saved_as_ones_own(bench):
     for entry in builtin_entries():
         assert await bench.library.check(entry.source) is None
+
+
+async def test_a_template_full_of_embedded_images_is_checked_to_its_end(bench):
+    image = f'<img src="data:image/png;base64,{"iVBORw0K" * 500_000}">'
+    with pytest.raises(InvalidRequestError, match=r"line 2: .* Mailchimp"):
+        await bench.library.check(Source("t", html=f"{image}\n*|FNAME|*"))
 
 
 async def test_the_subject_the_text_and_a_draft_are_checked_too(bench):

@@ -30,7 +30,8 @@ _PART = re.compile(rf"\b({'|'.join(PARTS)})(?:, |: )")
 @pages.get("/templates")
 async def templates(visit: Visit) -> ASGIResponse:
     listed = sorted(visit.mail.templates.list().data, key=lambda t: t.origin == "built-in")
-    problems = await visit.mail.templates.library.problems()
+    library = visit.mail.templates.library
+    problems = [*await library.problems(), *await library.leftovers()]
     return visit.show("templates", templates=listed, problems=problems)
 
 
