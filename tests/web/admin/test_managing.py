@@ -64,6 +64,15 @@ async def test_a_recipients_rules_show_in_digests_and_decisions(mail, admin):
     assert (await mail.recipients.preferences("ada")).rules == []
 
 
+async def test_an_erasure_tells_of_others_who_have_the_address(mail, admin):
+    for id in ("ada", "twin", "triplet"):
+        await mail.recipients.put(id, email="ada@example.com")
+    page = await admin.press("/recipients/ada", "Erase")
+    assert "Any other mail to ada@example.com stays" in page.notice
+    page = await admin.press("/recipients", "Erase", address="ada@example.com")
+    assert "The 2 recipients who had the address are deleted" in page.notice
+
+
 async def test_an_address_is_erased(mail, admin):
     await mail.send_inline(to="ada@example.com", subject="Hi", text="Hello")
     page = await admin.press("/recipients", "Erase", address="ada@example.com")

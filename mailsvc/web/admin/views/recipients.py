@@ -125,4 +125,8 @@ def _told(erased: Erasure) -> str:
     told += f", {erased.emails_redacted:,} redacted."
     if erased.emails_unfinished:
         told += f" {erased.emails_unfinished:,} under way will be erased on ending."
+    if erased.recipients_deleted > 1:
+        told += f" The {erased.recipients_deleted:,} recipients who had the address are deleted."
+    if kept := ", ".join(erased.addresses_kept):
+        told += f" Any other mail to {kept} stays, since it may be someone else's."
     return f"{told} The address stays suppressed." if erased.suppression == "kept" else told
