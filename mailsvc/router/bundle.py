@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 from sqlalchemy import Connection
 
+from mailsvc.model.deliveries import DeliveryStatus
 from mailsvc.queue.handler import Done, Outcome, Wait
 from mailsvc.router.decision import Decision
 from mailsvc.router.gate import together
@@ -67,15 +69,24 @@ def judge(
     return Bundle(id, channel, person, window, going, held, last_id)
 
 
+def skip(conn: Connection, strand: Strand, reason: str) -> None:
+    """Takes the items out of their bundle for good."""
+    cleared: dict[str, Any] = dict.fromkeys(("bundle_id", "deliver_at", "error"))
+    bundles.update_strands(
+        conn, [strand], DeliveryStatus.SKIPPED, decision="skip", reason=reason, **cleared
+    )
+
+
 def record_held(conn: Connection, bundle: Bundle) -> int | None:
     """Returns when the first of the deferred items may go."""
     for strand, decision in bundle.held:
-        changes: dict[str, object] = {"deliver_at": decision.deliver_at, "status": "waiting"}
         if decision.action == "skip":
-            changes |= {"status": "skipped", "bundle_id": None, "error": None}
-        if decision.action == "skip" or strand.decision != "digest":
+            skip(conn, strand, decision.reason)
+            continue
+        changes: dict[str, Any] = {"deliver_at": decision.deliver_at}
+        if strand.decision != "digest":
             changes |= {"decision": decision.action, "reason": decision.reason}
-        bundles.update_strands(conn, [strand], after=0, **changes)
+        bundles.update_strands(conn, [strand], DeliveryStatus.WAITING, **changes)
     return min((d.deliver_at for _, d in bundle.held if d.deliver_at is not None), default=None)
 
 
@@ -101,7 +112,9 @@ def settle_rest(conn: Connection, planner: Planner, bundle: Bundle) -> Outcome:
             bundle.person, bundle.channel, strand.topic, strand.severity, closes_at
         )
         instant = then.deliver_at or closes_at
-        bundles.update_strands(conn, [strand], after=bundle.last_id, deliver_at=instant)
+        bundles.update_strands(
+            conn, [strand], DeliveryStatus.WAITING, after=bundle.last_id, deliver_at=instant
+        )
     return Wait(closes_at)
 
 

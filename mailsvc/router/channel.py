@@ -14,6 +14,7 @@ from msgspec import Struct
 from sqlalchemy import Connection
 
 from mailsvc.delivery.parts import Delivery
+from mailsvc.model.deliveries import DeliveryStatus
 from mailsvc.outbound import GuardedClient, Outcome, Reply
 from mailsvc.router.decision import Severity
 from mailsvc.router.topic import Topic
@@ -73,6 +74,8 @@ class Message(Struct, frozen=True, kw_only=True):
     #: The API key and the session that the items share, if they do.
     owner: str | None = None
     session_id: str | None = None
+    #: Ties unsubscribe links to this holder of the id.
+    link_salt: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,7 +118,7 @@ class RemoteChannel(Channel, ABC):
 class Stored(Struct, frozen=True):
     """How a delivery stands once its channel has stored it."""
 
-    status: str = "sent"
+    status: str = DeliveryStatus.SENT
     email_id: str | None = None
     error: str | None = None
 

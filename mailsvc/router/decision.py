@@ -53,6 +53,8 @@ class Decision(Struct, frozen=True):
     #: closes at `closes_at`. That is before `deliver_at` if the close falls in quiet hours.
     schedule: Schedule | None = None
     closes_at: int | None = None
+    #: For a skip: it is an email to an address that may not be mailed.
+    suppressed: bool = False
 
 
 def decide(
@@ -63,6 +65,7 @@ def decide(
     *,
     not_set_up: str | None = None,
     bad_address: str | None = None,
+    barred: str | None = None,
     already_heard: Severity | None = None,
     open_windows: Mapping[str, int] | None = None,
     due: bool = False,
@@ -74,6 +77,8 @@ def decide(
     `not_set_up` is why the channel can't be used, such as "no email provider is configured".
 
     `bad_address` is why the address that the notification gave for this channel was refused.
+
+    `barred` is why the service may not contact the recipient on this channel, whatever the topic.
 
     `already_heard` is the highest severity with which this `dedup_key` reached the recipient (in
     another notification, and not as a skip) within `dedup_for`.
@@ -97,13 +102,16 @@ def decide(
         return Decision(
             "skip", f"a duplicate: this dedup_key already reached the recipient as {already_heard}"
         )
+    preference = resolve(listener.rules, notice.topic, channel, notice.digest)
+    if not notice.mandatory:
+        if listener.unsubscribes and is_unsubscribed(listener.unsubscribes, notice.topic, channel):
+            return Decision("skip", f"the recipient has unsubscribed from this topic on {channel}")
+        if not preference.enabled:
+            return Decision("skip", f"the recipient's preferences mute this topic on {channel}")
+    if barred is not None:
+        return Decision("skip", barred, suppressed=channel == "email")
     if notice.mandatory:
         return Decision("send", "the topic is mandatory, so preferences do not apply", now)
-    if listener.unsubscribes and is_unsubscribed(listener.unsubscribes, notice.topic, channel):
-        return Decision("skip", f"the recipient has unsubscribed from this topic on {channel}")
-    preference = resolve(listener.rules, notice.topic, channel, notice.digest)
-    if not preference.enabled:
-        return Decision("skip", f"the recipient's preferences mute this topic on {channel}")
     if channel == INBOX:
         return Decision("send", "the inbox gets everything at once", now)
     if notice.severity == "critical":

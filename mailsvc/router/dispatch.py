@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from mailsvc.model.deliveries import DeliveryStatus
 from mailsvc.model.errors import InvalidRequestError, MailError, NotFoundError
 from mailsvc.queue.handler import (
     Commit,
@@ -55,7 +56,7 @@ class BundleHandler(Handler):
     def finish(self, conn: Connection, ended: Sequence[tuple[Job, Outcome]]) -> Sequence[Outcome]:
         for job, outcome in ended:
             if isinstance(outcome, Retry):
-                bundles.update_bundle(conn, _bundle_id(job), error=outcome.error)
+                bundles.note_error(conn, _bundle_id(job), outcome.error)
         return super().finish(conn, ended)
 
     def dead(self, conn: Connection, job: Job, error: str) -> None:
@@ -64,18 +65,19 @@ class BundleHandler(Handler):
         for window in bundles.load_windows(conn, [id]).values():
             recipients.lock_recipients(conn, [window.recipient_id])
             bundles.delete_window(conn, id)
-        bundles.update_bundle(conn, id, status="failed", error=error)
+        bundles.update_bundle(conn, id, DeliveryStatus.FAILED, error=error)
 
     def canceled(self, conn: Connection, job: Job) -> None:
-        changes = {"status": "canceled", "bundle_id": None, "deliver_at": None}
-        bundles.update_bundle(conn, _bundle_id(job), **changes)
+        changes = {"bundle_id": None, "deliver_at": None}
+        bundles.update_bundle(conn, _bundle_id(job), DeliveryStatus.CANCELED, **changes)
 
     def replay(self, conn: Connection, jobs: Sequence[Job]) -> Mapping[int, int | None]:
         """One whose deliveries have been pruned or erased has nothing left to send."""
         strands = bundles.load_strands(conn, [_bundle_id(job) for job in jobs])
         kept = [job for job in jobs if strands[_bundle_id(job)]]
         for job in kept:
-            bundles.update_bundle(conn, _bundle_id(job), status="queued", error=None)
+            changes = {"error": None, "deliver_at": now(conn)}
+            bundles.update_bundle(conn, _bundle_id(job), DeliveryStatus.QUEUED, **changes)
         return {job.id: None for job in kept}
 
     def _judge(
@@ -132,6 +134,7 @@ class BundleHandler(Handler):
             folded=bundle.going[0].decision == "digest",
             owner=owners.pop() if len(owners) == 1 else None,
             session_id=sessions.pop() if len(sessions) == 1 and total == len(rows) else None,
+            link_salt=bundle.person.link_salt,
         )
 
 
@@ -158,7 +161,7 @@ class StoredHandler(BundleHandler):
         def store(conn: Connection) -> dict[str, Any]:
             [stored] = self._channel.store(conn, [prepared])
             return {
-                "status": stored.status,
+                "status": DeliveryStatus(stored.status),
                 "error": stored.error,
                 "email_id": stored.email_id,
                 "bundle_id": None,

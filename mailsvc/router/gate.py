@@ -1,12 +1,16 @@
 """What ties the router to its emails: asked before every attempt, and told how each one ends."""
 
 from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
 
 import msgspec
 from sqlalchemy import Connection
 
 from mailsvc.delivery.starting import Withdraw
 from mailsvc.delivery.status import Event
+from mailsvc.model.deliveries import DeliveryStatus
+from mailsvc.model.times import parse_instant
 from mailsvc.queue.handler import Wait
 from mailsvc.router.channel import Message
 from mailsvc.router.decision import Decision, Severity
@@ -18,7 +22,6 @@ from mailsvc.store.transaction import now
 
 #: The recipient's id, the severity, and the topics.
 _GATE = msgspec.json.Decoder(tuple[str, Severity, list[str]])
-_FOLLOWED = frozenset({"sent", "failed", "canceled", "suppressed", "replayed"})
 
 
 def gate_for(message: Message) -> str:
@@ -51,17 +54,33 @@ def ask_gate(
         answers[id] = Withdraw(reason) if until is None else Wait(until)
         if until is not None:
             delays[id] = until - instant
-    deliveries.update_of_emails(conn, rows)
+    deliveries.update_of_emails(conn, DeliveryStatus.QUEUED, rows)
     # Quiet hours never drop, so the time spent in them does not count towards expiry.
     bundles.postpone_expiries(conn, delays)
     return answers
 
 
 def follow_emails(conn: Connection, events: Sequence[Event]) -> None:
-    """Copies endings to deliveries, which may be kept for longer than their emails."""
-    rows = [
-        {"email": event.email.id, "status": event.email.status, "error": event.email.error}
-        for event in events
-        if event.email.gate and event.type in _FOLLOWED
-    ]
-    deliveries.update_of_emails(conn, rows)
+    """Copies what became of emails to their deliveries, which may be kept for longer."""
+    changes = filter(None, (_change(event, now(conn)) for event in events if event.email.gate))
+    for (status, _), alike in groupby(changes, lambda change: (change[0], change[1].keys())):
+        deliveries.update_of_emails(conn, status, [row for _, row in alike])
+
+
+def _change(event: Event, instant: int) -> tuple[DeliveryStatus, dict[str, Any]] | None:
+    email = event.email
+    row: dict[str, Any] = {"email": email.id, "error": email.error}
+    match event.type:
+        case "sent" | "failed":
+            return DeliveryStatus(event.type), row
+        case "canceled" | "suppressed":
+            return DeliveryStatus(event.type), row | {"deliver_at": None}
+        case "replayed":
+            return DeliveryStatus.QUEUED, row | {"deliver_at": instant}
+        case "rescheduled":
+            due_at = max(parse_instant(event.detail or "", "scheduled_at"), instant)
+            return DeliveryStatus.QUEUED, row | {"deliver_at": due_at}
+        case "bounced" if email.last_event == "bounced":
+            error = f"bounced: {event.detail}" if event.detail else "bounced"
+            return DeliveryStatus.FAILED, row | {"error": error}
+    return None

@@ -6,6 +6,7 @@ from functools import partial
 from sqlalchemy import Connection
 
 from mailsvc.delivery.parts import Delivery
+from mailsvc.delivery.screen import Screen
 from mailsvc.outbound import GuardedClient
 from mailsvc.queue.runner import Runner
 from mailsvc.router.channel import Context, RemoteChannel, StoredChannel
@@ -33,7 +34,7 @@ class Router:
         self.channels = load_channels(Context(client, core.config.environ, core, delivery))
         self.people = people = People(core)
         self.topics = Topics(core.mirror, delivery, self.channels)
-        planner = Planner(people, self.topics, self.channels)
+        planner = Planner(people, self.topics, self.channels, Screen(core.config.allow_recipients))
         self.recipients = Recipients(core, people, self.channels)
         self.notifications = Notifications(core, planner, self.recipients)
         self.inbox = Inbox(core.database, people)

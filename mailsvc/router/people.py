@@ -32,6 +32,7 @@ class Person:
     addresses: Mapping[str, Sequence[str]] = field(default_factory=dict, repr=False)
     rules: Sequence[Rule] = ()
     unsubscribes: Sequence[Unsubscribe] = ()
+    link_salt: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,6 +122,7 @@ class People:
             self.addresses_in(row),
             load_rules(row.rules),
             _unsubscribes(row),
+            row.link_salt,
         )
 
     def _columns(self, person: Person) -> dict[str, Any]:

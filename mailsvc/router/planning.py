@@ -7,14 +7,19 @@ from typing import NamedTuple, cast
 
 from sqlalchemy import Connection
 
-from mailsvc.router.channel import Channel
+from mailsvc.compose.addresses import address_key
+from mailsvc.delivery.screen import NOT_ALLOWED, Screen
+from mailsvc.router.channel import Channel, RemoteChannel
 from mailsvc.router.decision import Decision, Severity, decide
-from mailsvc.router.people import People, Person
+from mailsvc.router.people import EMAIL, People, Person
 from mailsvc.router.topic import Topic
 from mailsvc.router.topics import Topics
 from mailsvc.store import recipients
 from mailsvc.store.bundles import Window
 from mailsvc.store.notifications import Notification, already_heard
+from mailsvc.store.suppressions import suppressed_among
+
+_THEIR_ADDRESS = "the recipient's email address is "
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,10 +53,13 @@ def audience_page(conn: Connection, notification: Notification, size: int) -> Au
 
 
 class Planner:
-    def __init__(self, people: People, topics: Topics, channels: Mapping[str, Channel]) -> None:
+    def __init__(
+        self, people: People, topics: Topics, channels: Mapping[str, Channel], screen: Screen
+    ) -> None:
         self.people = people
         self.topics = topics
         self.channels = channels
+        self._screen = screen
 
     def plan(
         self,
@@ -67,6 +75,7 @@ class Planner:
         problems = {name: self.why_not_set_up(name, topic) for name in notification.channels}
         key = notification.dedup_key
         heard = already_heard(conn, key, ids, notification.created_at) if key else {}
+        unmailable = self._unmailable(conn, people) if EMAIL in problems else {}
         open_to: dict[tuple[str, str], dict[str, Window]] = {}
         for each in windows:
             open_to.setdefault((each.recipient_id, each.channel), {})[each.schedule_key] = each
@@ -76,6 +85,11 @@ class Planner:
             refused = notification.bad_addresses.get(id, {})
             for channel, problem in problems.items():
                 theirs = open_to.get((id, channel), {})
+                barred = (
+                    unmailable.get(id)
+                    if channel == EMAIL
+                    else self._not_allowed(people.get(id), channel)
+                )
                 decision = decide(
                     notice,
                     listener,
@@ -83,6 +97,7 @@ class Planner:
                     instant,
                     not_set_up=problem,
                     bad_address=refused.get(channel),
+                    barred=barred,
                     already_heard=heard.get(id),
                     open_windows={key: window.closes_at for key, window in theirs.items()},
                 )
@@ -95,7 +110,8 @@ class Planner:
     ) -> Decision:
         """For work that was routed earlier: send, defer or skip."""
         notice = self.topics.in_effect(topic).notice(severity)
-        return decide(notice, self.people.listener(person), channel, instant, due=True)
+        listener, barred = self.people.listener(person), self._not_allowed(person, channel)
+        return decide(notice, listener, channel, instant, barred=barred, due=True)
 
     def why_not_set_up(self, name: str, topic: Topic) -> str | None:
         if name not in self.channels:
@@ -104,3 +120,20 @@ class Planner:
             return self.channels[name].why_not_set_up(topic)
         except Exception as error:  # a faulty plug-in must not hold up the other channels
             return f"its plug-in raised {type(error).__name__}"
+
+    def _unmailable(self, conn: Connection, people: Mapping[str, Person]) -> dict[str, str]:
+        """Why, by recipient. Email that waits is screened again by delivery, when it is due."""
+        keys = {id: address_key(person.email) for id, person in people.items() if person.email}
+        causes = suppressed_among(conn, set(keys.values()))
+        causes |= {key: NOT_ALLOWED for key in keys.values() if not self._screen.allows(key)}
+        return {id: _THEIR_ADDRESS + causes[key] for id, key in keys.items() if key in causes}
+
+    def _not_allowed(self, person: Person | None, channel: str) -> str | None:
+        """A staging copy reaches nobody outside ALLOW_RECIPIENTS, on any channel that leaves it."""
+        if person is None or not isinstance(self.channels.get(channel), RemoteChannel):
+            return None
+        if self._screen.allows(address_key(person.email or "")):
+            return None
+        if person.email:
+            return _THEIR_ADDRESS + NOT_ALLOWED
+        return f"the recipient has no email address, and so is {NOT_ALLOWED}"

@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 
 from mailsvc import outbound
 from mailsvc.model.clock import SECOND
+from mailsvc.model.deliveries import DeliveryStatus
 from mailsvc.model.emails import Priority
 from mailsvc.model.ids import new_id
 from mailsvc.model.logs import log
@@ -80,7 +81,7 @@ class RemoteHandler(BundleHandler):
         """Gives a window's items a job of their own, so that every attempt sends the same ones."""
         id = new_id(now(conn))
         jobs.publish(conn, [bundle_job(self._name, id, Priority.BULK)])
-        return {"status": "queued", "bundle_id": id, "deliver_at": now(conn)}
+        return {"status": DeliveryStatus.QUEUED, "bundle_id": id, "deliver_at": now(conn)}
 
     def _pending(self, job: Job, bundle: Bundle) -> dict[str, str]:
         """The addresses that have yet to get it, by fingerprint."""
@@ -110,7 +111,7 @@ def _record_replies(
     record_held(conn, bundle)
     failures = {m: r for m, r in replies.items() if r.outcome is not outbound.Outcome.DELIVERED}
     if not failures:
-        bundles.update_bundle(conn, bundle.id, status="sent", bundle_id=None, error=None)
+        bundles.update_bundle(conn, bundle.id, DeliveryStatus.SENT, bundle_id=None, error=None)
         return Done()
     if len(failures) < len(replies):
         reached = (*read_payload(job, BundlePayload).reached, *(replies.keys() - failures.keys()))
@@ -119,5 +120,5 @@ def _record_replies(
     temporary = [reply for reply in failures.values() if reply.outcome is outbound.Outcome.RETRY]
     if not temporary:
         return Dead(error)
-    bundles.update_bundle(conn, bundle.id, status="queued")
+    bundles.update_bundle(conn, bundle.id, DeliveryStatus.QUEUED)
     return Retry(error, max(reply.retry_after or 0 for reply in temporary) or None)

@@ -16,7 +16,7 @@ BODY_CHARACTERS = 100_000
 DATA_BYTES = 256 * 1024
 
 NotificationStatus: TypeAlias = Literal["routing", "routed", "failed", "canceled"]
-DeliveryStatus: TypeAlias = Literal[
+DeliveryStatusName: TypeAlias = Literal[
     "skipped", "waiting", "queued", "sending", "sent", "failed", "canceled", "suppressed"
 ]
 _Address: TypeAlias = Annotated[str, Meta(min_length=1, max_length=4096)]
@@ -84,7 +84,7 @@ class DeliveryFilter(Paging, frozen=True):
     recipient: str | None = None
     channel: str | None = None
     decision: Action | None = None
-    status: DeliveryStatus | None = None
+    status: DeliveryStatusName | None = None
 
 
 class InboxFilter(Paging, frozen=True):

@@ -16,6 +16,7 @@ import msgspec
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
+from mailsvc.model.deliveries import DeliveryStatus
 from mailsvc.model.emails import Priority
 from mailsvc.model.ids import new_id
 from mailsvc.queue.handler import (
@@ -136,6 +137,7 @@ class RoutingHandler(Handler):
                 topics=topics,
                 owner=notification.owner,
                 session_id=notification.session_id,
+                link_salt=page.people[id].link_salt,
             )
             # What fails here gets a job of its own, which retries or records the cause.
             with suppress(Exception):
@@ -208,17 +210,21 @@ def _record(
     for to, channel, decision, window in plans:
         state, bundle_id = stored.get((to, channel)), None
         if decision.action == "skip":
-            state = Stored("skipped")
+            state = Stored(
+                DeliveryStatus.SUPPRESSED if decision.suppressed else DeliveryStatus.SKIPPED
+            )
         elif window:
-            state, bundle_id = Stored("waiting"), window.bundle_id
+            state, bundle_id = Stored(DeliveryStatus.WAITING), window.bundle_id
         elif decision.schedule and decision.closes_at:
-            state, bundle_id = Stored("waiting"), new_id(now(conn))
+            state, bundle_id = Stored(DeliveryStatus.WAITING), new_id(now(conn))
             key, closes_at = decision.schedule.key, decision.closes_at
             written = msgspec.json.encode(decision.schedule.to_json()).decode()
             opened.append(Window(bundle_id, to, channel, key, written, closes_at))
             published.append(bundle_job(channel, bundle_id, Priority.BULK, closes_at))
         elif state is None:
-            state = Stored("queued" if decision.action == "send" else "waiting")
+            state = Stored(
+                DeliveryStatus.QUEUED if decision.action == "send" else DeliveryStatus.WAITING
+            )
             bundle_id = new_id(now(conn))
             published.append(bundle_job(channel, bundle_id, priority, decision.deliver_at, session))
         rows.append(
@@ -231,7 +237,7 @@ def _record(
                 "decision": decision.action,
                 "reason": decision.reason,
                 "deliver_at": decision.deliver_at,
-                "status": state.status,
+                "status": DeliveryStatus(state.status).value,
                 "error": state.error,
                 "bundle_id": bundle_id,
                 "email_id": state.email_id,

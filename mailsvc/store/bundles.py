@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import msgspec
 from sqlalchemy import Connection, bindparam, delete, func, insert, select, text, update
 
+from mailsvc.model.deliveries import DeliveryStatus
+from mailsvc.store.deliveries import change_status
 from mailsvc.store.shapes import AnyRow
 from mailsvc.store.tables.notifications import deliveries, notifications, windows
 from mailsvc.store.tables.queue import jobs
@@ -97,14 +99,23 @@ def first_items(conn: Connection, strands: Sequence[Strand], most: int) -> Seque
 
 
 def update_strands(
-    conn: Connection, strands: Sequence[Strand], *, after: int = 0, **columns: Any
+    conn: Connection,
+    strands: Sequence[Strand],
+    status: DeliveryStatus,
+    *,
+    after: int = 0,
+    **columns: Any,
 ) -> None:
     """Of one bundle. It leaves alone whatever has joined since they were loaded."""
-    conn.execute(_UPDATE_CHOSEN, {**_choice(strands, after), **columns})
+    change_status(conn, _UPDATE_CHOSEN, status, [{**_choice(strands, after), **columns}])
 
 
-def update_bundle(conn: Connection, id: str, **columns: Any) -> None:
-    conn.execute(_UPDATE_ALL, {"bundle": id, **columns})
+def update_bundle(conn: Connection, id: str, status: DeliveryStatus, **columns: Any) -> None:
+    change_status(conn, _UPDATE_ALL, status, [{"bundle": id, **columns}])
+
+
+def note_error(conn: Connection, id: str, error: str) -> None:
+    conn.execute(_UPDATE_ALL, {"bundle": id, "error": error})
 
 
 def load_windows(conn: Connection, ids: Collection[str]) -> dict[str, Window]:

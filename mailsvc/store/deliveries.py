@@ -1,10 +1,12 @@
 """What was decided for each recipient and channel, and how it ended."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import Connection, and_, bindparam, case, func, insert, select, text, update
+from sqlalchemy import Connection, Update, and_, bindparam, case, func, insert, select, text, update
 
+from mailsvc.model.deliveries import MOVES, DeliveryStatus
 from mailsvc.model.errors import InvalidRequestError, quoted
 from mailsvc.model.paging import Page, Paging
 from mailsvc.store.shapes import AnyRow
@@ -14,6 +16,13 @@ from mailsvc.store.tables.notifications import UNFINISHED, deliveries, notificat
 _RECENT = 1000
 _INSERT = insert(deliveries)
 _OF_EMAIL = update(deliveries).where(deliveries.c.email_id == bindparam("email"))
+_WAITING_IN_DIGEST = (deliveries.c.status == "waiting", deliveries.c.decision == "digest")
+_FOLDED = update(deliveries).where(
+    deliveries.c.id.in_(bindparam("ids", expanding=True)), *_WAITING_IN_DIGEST
+)
+_BUNDLED_FOR = update(deliveries).where(
+    deliveries.c.recipient_id == bindparam("recipient"), deliveries.c.email_id.is_(None)
+)
 _WITH_EMAILS = deliveries.outerjoin(
     emails, and_(deliveries.c.status == "queued", emails.c.id == deliveries.c.email_id)
 )
@@ -31,18 +40,37 @@ def insert_deliveries(conn: Connection, rows: Sequence[Mapping[str, Any]]) -> No
         conn.execute(_INSERT, rows)
 
 
-def update_of_emails(conn: Connection, rows: Sequence[Mapping[str, Any]]) -> None:
+def change_status(
+    conn: Connection, chosen: Update, status: DeliveryStatus, rows: Sequence[Mapping[str, Any]]
+) -> int:
+    """The one place where a delivery's status changes. Returns how many did, if given one row.
+
+    Each row has the parameters of `chosen`, and the same other columns to set. A delivery that
+    `MOVES` does not let become `status` is left as it is, since another process may have ended it.
+    """
+    return conn.execute(_guarded(chosen, status), rows).rowcount if rows else 0
+
+
+@lru_cache(maxsize=128)
+def _guarded(chosen: Update, status: DeliveryStatus) -> Update:
+    sources = (f"status || '' = '{before}'" for before, after in MOVES.items() if status in after)
+    # The `|| ''` keeps the planner on the index that `chosen` was written for.
+    return chosen.where(text(f"({' OR '.join(sources)})")).values(status=status.value)
+
+
+def update_of_emails(
+    conn: Connection, status: DeliveryStatus, rows: Sequence[Mapping[str, Any]]
+) -> None:
     """Each row names its `email`, and the same columns to set."""
-    if rows:
-        conn.execute(_OF_EMAIL, rows)
+    change_status(conn, _OF_EMAIL, status, rows)
 
 
 def outlive_erased_emails(conn: Connection, email_ids: Collection[str]) -> None:
     """No ending will come for these now, and an error may name the address."""
     if email_ids:
-        status = case((deliveries.c.status == "queued", "canceled"), else_=deliveries.c.status)
-        statement = update(deliveries).where(deliveries.c.email_id.in_(email_ids))
-        conn.execute(statement.values(status=status, error=None))
+        rows = [{"email": id, "deliver_at": None} for id in email_ids]
+        update_of_emails(conn, DeliveryStatus.CANCELED, rows)
+        conn.execute(_OF_EMAIL, [{"email": id, "error": None} for id in email_ids])
 
 
 def page_of_deliveries(
@@ -86,28 +114,21 @@ def recent_topics(conn: Connection, recipient_id: str, channel: str) -> set[str]
 def cancel_folded_in_session(conn: Connection, session_db_id: int, most: int) -> int:
     """Takes a session's items out of the digests that they are waiting in."""
     in_session = select(notifications.c.id).where(notifications.c.session_db_id == session_db_id)
-    waiting = (deliveries.c.status == "waiting", deliveries.c.decision == "digest")
     query = select(deliveries.c.id).where(
-        deliveries.c.notification_id.in_(in_session), text(UNFINISHED), *waiting
+        deliveries.c.notification_id.in_(in_session), text(UNFINISHED), *_WAITING_IN_DIGEST
     )
     ids = conn.scalars(query.limit(most)).all()
     if not ids:
         return 0
-    statement = update(deliveries).where(deliveries.c.id.in_(ids), *waiting)
-    return conn.execute(
-        statement.values(status="canceled", bundle_id=None, deliver_at=None)
-    ).rowcount
+    row = {"ids": ids, "bundle_id": None, "deliver_at": None}
+    return change_status(conn, _FOLDED, DeliveryStatus.CANCELED, [row])
 
 
 def skip_unsent(conn: Connection, recipient_id: str, reason: str) -> None:
     """Takes all of a recipient's deliveries out of the bundles that they are waiting in."""
-    statement = update(deliveries).where(
-        deliveries.c.recipient_id == recipient_id,
-        deliveries.c.status.in_(("waiting", "queued")),
-        deliveries.c.email_id.is_(None),
-    )
     cleared = dict.fromkeys(("bundle_id", "deliver_at", "error"))
-    conn.execute(statement.values(decision="skip", status="skipped", reason=reason, **cleared))
+    row = {"recipient": recipient_id, "decision": "skip", "reason": reason, **cleared}
+    change_status(conn, _BUNDLED_FOR, DeliveryStatus.SKIPPED, [row])
 
 
 def _cursor(written: str, field: str) -> int:

@@ -1,5 +1,6 @@
 """Recipients, the groups that they are in, their preferences, and topics."""
 
+import secrets
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -50,7 +51,8 @@ def load_preferences(conn: Connection, ids: Collection[str]) -> Sequence[AnyRow]
 
 
 def add_if_missing(conn: Connection, ids: Collection[str]) -> None:
-    rows = [{"id": id, "created_at": now(conn), "updated_at": now(conn)} for id in sorted(ids)]
+    times = {"created_at": now(conn), "updated_at": now(conn)}
+    rows = [{"id": id, "link_salt": secrets.token_urlsafe(6), **times} for id in sorted(ids)]
     conn.execute(insert_or(conn, recipients).on_conflict_do_nothing(), rows)
 
 

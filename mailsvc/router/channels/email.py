@@ -44,12 +44,14 @@ class EmailChannel(StoredChannel):
         delivery, to, first = self.context.delivery, message.recipient, message.items[0]
         topic, links = self._sending_topic(message.topics), self._links(message)
         variables: dict[str, Any] = {"recipient": asdict(to), **links}
+        titles = {each.name: each.title for each in message.topics}
+        items = [asdict(item) | {"topic_title": titles[item.topic]} for item in message.items]
         if message.total > 1:
             template = "digest"
-            variables |= {"items": [asdict(i) for i in message.items], "total": message.total}
+            variables |= {"items": items, "total": message.total}
         else:
             template = topic.template or "notification"
-            variables |= asdict(first)
+            variables |= items[0]
         rendered = await delivery.templates.library.render(
             template,
             variables,
@@ -94,7 +96,7 @@ class EmailChannel(StoredChannel):
         optional = [topic.name for topic in message.topics if not topic.mandatory]
         if not (optional and core.config.public_url):
             return {"preferences_url": None, "unsubscribe_url": None}
-        token = make_token(core.vault, message.recipient.id, *optional)
+        token = make_token(core.vault, message.recipient.id, *optional, salt=message.link_salt)
         page = f"{core.config.public_url}/u/{token}"
         return {"preferences_url": page, "unsubscribe_url": f"{page}/unsubscribe"}
 
