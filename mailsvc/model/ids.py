@@ -13,6 +13,11 @@ def new_id(now: int) -> str:
     return f"{first_id(now)}7{counter[:3]}-8{counter[3:6]}-{counter[6:]}{noise[:9]}"
 
 
+def instant_of(id: str) -> int:
+    """When the id was made."""
+    return int(id[:8] + id[9:13], 16)
+
+
 def first_id(instant: int) -> str:
     """Sorts before every id made at `instant` or later, and after every earlier one."""
     time = f"{max(instant, 0):012x}"

@@ -8,15 +8,19 @@ import msgspec
 from sqlalchemy import Connection
 
 from mailsvc.model.deliveries import DeliveryStatus
+from mailsvc.model.emails import Priority
+from mailsvc.model.ids import new_id
 from mailsvc.queue.handler import Done, Outcome, Wait
 from mailsvc.router.decision import Decision
 from mailsvc.router.gate import together
+from mailsvc.router.jobs import bundle_job
 from mailsvc.router.people import Person
 from mailsvc.router.planning import Planner
 from mailsvc.router.preferences import ANY
 from mailsvc.router.schedule import Schedule, parse_schedule
 from mailsvc.store import bundles
 from mailsvc.store.bundles import Strand, Window
+from mailsvc.store.jobs import NewJob
 from mailsvc.store.transaction import now
 from mailsvc.templating.locales import time_zone
 
@@ -103,7 +107,7 @@ def settle_rest(conn: Connection, planner: Planner, bundle: Bundle) -> Outcome:
         bundles.delete_window(conn, bundle.id)
         return Done()
     # What raced with the close, or must wait for quiet hours, starts the next window.
-    closes_at = _next_close(planner, bundle, bundle.window, now(conn))
+    closes_at = next_close(planner, bundle.person, bundle.window, now(conn))
     if free_at is not None:
         closes_at = min(closes_at, free_at) if _quiet_by_topic(bundle.person) else free_at
     bundles.move_close(conn, bundle.id, closes_at)
@@ -118,10 +122,19 @@ def settle_rest(conn: Connection, planner: Planner, bundle: Bundle) -> Outcome:
     return Wait(closes_at)
 
 
-def _next_close(planner: Planner, bundle: Bundle, window: Window, instant: int) -> int:
+def open_window(to: str, channel: str, decision: Decision, instant: int) -> tuple[Window, NewJob]:
+    """The window for a `digest` decision, and the job that closes it. The caller stores both."""
+    schedule, closes_at, id = decision.schedule, decision.closes_at, new_id(instant)
+    assert schedule and closes_at
+    written = msgspec.json.encode(schedule.to_json()).decode()
+    window = Window(id, to, channel, schedule.key, written, closes_at)
+    return window, bundle_job(channel, id, Priority.BULK, closes_at)
+
+
+def next_close(planner: Planner, person: Person | None, window: Window, instant: int) -> int:
     schedule = parse_schedule(msgspec.json.decode(window.schedule), "digest")
     assert isinstance(schedule, Schedule)
-    zone = planner.people.contact(bundle.person).timezone if bundle.person else "UTC"
+    zone = planner.people.contact(person).timezone if person else "UTC"
     return schedule.next_close(instant, time_zone(zone))
 
 

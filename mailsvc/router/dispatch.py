@@ -96,11 +96,15 @@ class BundleHandler(Handler):
         """Hands over what is going, by the columns that `hand_over` gives, and settles the rest."""
 
         def close(conn: Connection) -> Outcome:
+            version = self._planner.version
             if not self._still_holds(conn, bundle):
                 return Wait(now(conn))
             if hand_over:
                 bundles.update_strands(conn, bundle.going, **hand_over(conn))
-            return settle_rest(conn, self._planner, bundle)
+            outcome = settle_rest(conn, self._planner, bundle)
+            if isinstance(outcome, Wait) and bundle.person:
+                self._planner.replan_if_outdated(conn, version, [bundle.person.id])
+            return outcome
 
         return Commit(close, heavy=bundle.is_large)
 

@@ -7,16 +7,20 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection
 
+from mailsvc.compose.addresses import address_key
 from mailsvc.delivery.starting import Withdraw
 from mailsvc.delivery.status import Event
 from mailsvc.model.deliveries import DeliveryStatus
+from mailsvc.model.emails import Priority
+from mailsvc.model.ids import new_id
 from mailsvc.model.times import parse_instant
 from mailsvc.queue.handler import Wait
 from mailsvc.router.channel import Message
-from mailsvc.router.decision import Decision, Severity
-from mailsvc.router.people import EMAIL
+from mailsvc.router.decision import NO_RECIPIENT, Decision, Severity
+from mailsvc.router.jobs import bundle_job
+from mailsvc.router.people import EMAIL, Person
 from mailsvc.router.planning import Planner
-from mailsvc.store import bundles, deliveries
+from mailsvc.store import bundles, deliveries, jobs
 from mailsvc.store.emails import Email
 from mailsvc.store.transaction import now
 
@@ -36,24 +40,56 @@ def together(decisions: Sequence[Decision]) -> Decision:
     return max(wanted, key=lambda decision: decision.deliver_at or 0, default=decisions[0])
 
 
+def decide_email(planner: Planner, email: Email, person: Person | None, instant: int) -> Decision:
+    _, severity, topics = _GATE.decode(email.gate or "")
+    return together([planner.when_due(person, EMAIL, t, severity, instant) for t in topics])
+
+
+def is_misaddressed(email: Email, person: Person | None) -> bool:
+    """Whether the recipient's address has changed since the email was made."""
+    theirs = address_key(person.email or "") if person else None
+    return any(address_key(to.mailbox) != theirs for to in email.read_addresses().to)
+
+
+def readdress(conn: Connection, email: Email, plan: Decision) -> Decision:
+    """Hands the email's deliveries to a job that makes a new one. Returns the old one's fate."""
+    id = new_id(now(conn))
+    status = DeliveryStatus.QUEUED if plan.action == "send" else DeliveryStatus.WAITING
+    if not deliveries.take_from_email(
+        conn, status, id, email.created_at, delivery_row(email, plan)
+    ):
+        return Decision("skip", NO_RECIPIENT)
+    priority, session = Priority(email.priority), email.session_db_id
+    jobs.publish(conn, [bundle_job(EMAIL, id, priority, plan.deliver_at, session)])
+    return Decision("skip", "the recipient's address has changed, so a new email replaces this one")
+
+
+def delivery_row(email: Email, decision: Decision) -> dict[str, Any]:
+    """What the email's deliveries are to say."""
+    action, reason, until = decision.action, decision.reason, decision.deliver_at
+    return {"email": email.id, "decision": action, "reason": reason, "deliver_at": until}
+
+
 def ask_gate(
     planner: Planner, conn: Connection, emails: Sequence[Email]
 ) -> dict[str, Wait | Withdraw]:
-    gates = {email.id: _GATE.decode(email.gate or "") for email in emails}
-    people = planner.people.load(conn, {gate[0] for gate in gates.values()})
+    owners = {email.id: _GATE.decode(email.gate or "")[0] for email in emails}
+    people = planner.people.load(conn, set(owners.values()))
     instant = now(conn)
     answers: dict[str, Wait | Withdraw] = {}
     rows, delays = [], {}
-    for id, (to, severity, topics) in gates.items():
-        person = people.get(to)
-        decision = together([planner.when_due(person, EMAIL, t, severity, instant) for t in topics])
+    for email in emails:
+        person = people.get(owners[email.id])
+        decision = decide_email(planner, email, person, instant)
+        if decision.action != "skip" and is_misaddressed(email, person):
+            decision = readdress(conn, email, decision)
         if decision.action == "send":
             continue
-        action, reason, until = decision.action, decision.reason, decision.deliver_at
-        rows.append({"email": id, "decision": action, "reason": reason, "deliver_at": until})
-        answers[id] = Withdraw(reason) if until is None else Wait(until)
+        rows.append(delivery_row(email, decision))
+        until = decision.deliver_at
+        answers[email.id] = Withdraw(decision.reason) if until is None else Wait(until)
         if until is not None:
-            delays[id] = until - instant
+            delays[email.id] = until - instant
     deliveries.update_of_emails(conn, DeliveryStatus.QUEUED, rows)
     # Quiet hours never drop, so the time spent in them does not count towards expiry.
     bundles.postpone_expiries(conn, delays)
@@ -64,23 +100,23 @@ def follow_emails(conn: Connection, events: Sequence[Event]) -> None:
     """Copies what became of emails to their deliveries, which may be kept for longer."""
     changes = filter(None, (_change(event, now(conn)) for event in events if event.email.gate))
     for (status, _), alike in groupby(changes, lambda change: (change[0], change[1].keys())):
-        deliveries.update_of_emails(conn, status, [row for _, row in alike])
+        deliveries.update_of_emails(conn, status, [columns for _, columns in alike])
 
 
 def _change(event: Event, instant: int) -> tuple[DeliveryStatus, dict[str, Any]] | None:
     email = event.email
-    row: dict[str, Any] = {"email": email.id, "error": email.error}
+    columns: dict[str, Any] = {"email": email.id, "error": email.error}
     match event.type:
         case "sent" | "failed":
-            return DeliveryStatus(event.type), row
+            return DeliveryStatus(event.type), columns
         case "canceled" | "suppressed":
-            return DeliveryStatus(event.type), row | {"deliver_at": None}
+            return DeliveryStatus(event.type), columns | {"deliver_at": None}
         case "replayed":
-            return DeliveryStatus.QUEUED, row | {"deliver_at": instant}
+            return DeliveryStatus.QUEUED, columns | {"deliver_at": instant}
         case "rescheduled":
             due_at = max(parse_instant(event.detail or "", "scheduled_at"), instant)
-            return DeliveryStatus.QUEUED, row | {"deliver_at": due_at}
+            return DeliveryStatus.QUEUED, columns | {"deliver_at": due_at}
         case "bounced" if email.last_event == "bounced":
             error = f"bounced: {event.detail}" if event.detail else "bounced"
-            return DeliveryStatus.FAILED, row | {"error": error}
+            return DeliveryStatus.FAILED, columns | {"error": error}
     return None

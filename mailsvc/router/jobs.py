@@ -1,12 +1,15 @@
-"""The router's jobs: one that routes a notification, and one for each bundle of deliveries."""
+"""The router's jobs: to route a notification, to send a bundle, and to plan work again."""
 
 from msgspec import Struct
+from sqlalchemy import Connection
 
 from mailsvc.model.emails import Priority
-from mailsvc.store.jobs import NewJob
+from mailsvc.store.jobs import NewJob, publish
 from mailsvc.store.notifications import Notification
+from mailsvc.store.waiting import any_waiting
 
 ROUTE = "notification.route"
+REPLAN = "router.replan"
 #: The lane of large audiences, which take turns page by page and so delay no small one.
 FAN_OUT = "fan-out"
 _FEW = 5
@@ -20,6 +23,21 @@ class BundlePayload(Struct, frozen=True, omit_defaults=True):
     bundle_id: str
     #: Fingerprints of the addresses that have it, which a retry leaves out.
     reached: tuple[str, ...] = ()
+
+
+class ReplanPayload(Struct, frozen=True, omit_defaults=True):
+    """Whose waiting work to plan again. With neither recipients nor a topic, it is everyone's."""
+
+    recipients: tuple[str, ...] = ()
+    topic: str | None = None
+    #: The recipient and the delivery that the last page ended with.
+    after: tuple[str, int] = ("", 0)
+
+
+def replan_later(conn: Connection, scope: ReplanPayload, due_at: int | None = None) -> None:
+    """Call it in the transaction that makes the change."""
+    if any_waiting(conn, scope.recipients):
+        publish(conn, [NewJob(kind=REPLAN, payload=scope, priority=Priority.HIGH, due_at=due_at)])
 
 
 def kind_of(channel: str) -> str:

@@ -33,6 +33,7 @@ from mailsvc.router.records import (
     PlannedDelivery,
     Preview,
 )
+from mailsvc.router.replanning import Replanner
 from mailsvc.router.requests import (
     DeliveryFilter,
     NotificationFilter,
@@ -51,12 +52,15 @@ _MANY_CHANGES = 50
 
 
 class Notifications:
-    def __init__(self, core: Core, planner: Planner, recipients: Recipients) -> None:
+    def __init__(
+        self, core: Core, planner: Planner, recipients: Recipients, replanner: Replanner
+    ) -> None:
         self._database = core.database
         self._clock = core.clock
         self._vault = core.vault
         self._planner = planner
         self._recipients = recipients
+        self._replanner = replanner
 
     async def notify(
         self,
@@ -76,7 +80,7 @@ class Notifications:
         def accept(conn: Connection) -> idempotency.Earlier | None:
             if once and (earlier := idempotency.claim(conn, once, notification.id)):
                 return earlier
-            self._planner.people.save(conn, changes)
+            self._replanner.replan(conn, self._planner.people.save(conn, changes))
             label = notification.session_id
             number = emails.number_sessions(conn, [label])[label] if label else None
             stored = replace(notification, owner=caller.key_id, session_db_id=number)

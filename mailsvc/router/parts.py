@@ -6,7 +6,6 @@ from functools import partial
 from sqlalchemy import Connection
 
 from mailsvc.delivery.parts import Delivery
-from mailsvc.delivery.screen import Screen
 from mailsvc.outbound import GuardedClient
 from mailsvc.queue.runner import Runner
 from mailsvc.router.channel import Context, RemoteChannel, StoredChannel
@@ -19,6 +18,7 @@ from mailsvc.router.people import People
 from mailsvc.router.planning import Planner
 from mailsvc.router.recipients import Recipients
 from mailsvc.router.remote import RemoteHandler
+from mailsvc.router.replanning import Replanner
 from mailsvc.router.routing import RoutingHandler
 from mailsvc.router.subscriptions import Subscriptions
 from mailsvc.router.topics import Topics
@@ -34,13 +34,16 @@ class Router:
         self.channels = load_channels(Context(client, core.config.environ, core, delivery))
         self.people = people = People(core)
         self.topics = Topics(core.mirror, delivery, self.channels)
-        planner = Planner(people, self.topics, self.channels, Screen(core.config.allow_recipients))
-        self.recipients = Recipients(core, people, self.channels)
-        self.notifications = Notifications(core, planner, self.recipients)
+        planner = Planner(core, people, self.topics, self.channels)
+        replanner = Replanner(core, planner, delivery.lifecycle)
+        self.recipients = Recipients(core, people, self.channels, replanner)
+        self.notifications = Notifications(core, planner, self.recipients, replanner)
         self.inbox = Inbox(core.database, people)
         self.subscriptions = Subscriptions(core, people, self.topics)
 
         runner.register(RoutingHandler(core.database, planner))
+        runner.register(replanner)
+        core.settings.observers.append(replanner.follow_settings)
         for name, channel in self.channels.items():
             if isinstance(channel, StoredChannel):
                 runner.register(StoredHandler(name, channel, core, planner))

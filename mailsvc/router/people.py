@@ -77,18 +77,20 @@ class People:
             return person
         raise unknown_recipient(id)
 
-    def save(self, conn: Connection, changes: Sequence[Change]) -> None:
-        """Adds those who are new."""
+    def save(self, conn: Connection, changes: Sequence[Change]) -> set[str]:
+        """Adds those who are new. Returns those whose addresses or time zone have changed."""
         if not changes:
-            return
+            return set()
         ids = {change.id for change in changes}
         recipients.add_if_missing(conn, ids)
         recipients.lock_recipients(conn, ids)
         people = self.load(conn, ids)
+        before = {id: _reach(person) for id, person in people.items()}
         for change in changes:
             people[change.id] = change.applied_to(people.get(change.id))
         recipients.update_recipients(conn, {id: self._columns(p) for id, p in people.items()})
         recipients.set_groups(conn, {c.id: c.groups for c in changes if c.groups is not None})
+        return {id for id, person in people.items() if _reach(person) != before.get(id)}
 
     def listener(self, person: Person | None) -> Listener | None:
         if person is None:
@@ -135,6 +137,10 @@ class People:
             "timezone": person.timezone,
             "addresses": self._vault.seal(msgspec.json.encode(secrets)) if secrets else None,
         }
+
+
+def _reach(person: Person) -> tuple[object, ...]:
+    return person.email, person.timezone, set(person.addresses)
 
 
 def _unsubscribes(row: AnyRow) -> list[Unsubscribe]:

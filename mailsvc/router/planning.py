@@ -1,7 +1,7 @@
 """Pages through an audience and asks `decide` about each member. Preview and routing share it."""
 
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, cast
 
@@ -11,13 +11,16 @@ from mailsvc.compose.addresses import address_key
 from mailsvc.delivery.screen import NOT_ALLOWED, Screen
 from mailsvc.router.channel import Channel, RemoteChannel
 from mailsvc.router.decision import Decision, Severity, decide
+from mailsvc.router.jobs import ReplanPayload, replan_later
 from mailsvc.router.people import EMAIL, People, Person
 from mailsvc.router.topic import Topic
 from mailsvc.router.topics import Topics
+from mailsvc.settings.core import Core
 from mailsvc.store import recipients
-from mailsvc.store.bundles import Window
+from mailsvc.store.bundles import Strand, Window
 from mailsvc.store.notifications import Notification, already_heard
 from mailsvc.store.suppressions import suppressed_among
+from mailsvc.store.waiting import hold_version
 
 _THEIR_ADDRESS = "the recipient's email address is "
 
@@ -54,12 +57,23 @@ def audience_page(conn: Connection, notification: Notification, size: int) -> Au
 
 class Planner:
     def __init__(
-        self, people: People, topics: Topics, channels: Mapping[str, Channel], screen: Screen
+        self, core: Core, people: People, topics: Topics, channels: Mapping[str, Channel]
     ) -> None:
         self.people = people
         self.topics = topics
         self.channels = channels
-        self._screen = screen
+        self._settings = core.settings
+        self._screen = Screen(core.config.allow_recipients)
+
+    @property
+    def version(self) -> int:
+        """Of this process's copy of the topics and settings."""
+        return self._settings.version
+
+    def replan_if_outdated(self, conn: Connection, version: int, ids: Collection[str]) -> None:
+        """For work that was just set to wait by that version, and that a change may have missed."""
+        if ids and version != hold_version(conn):
+            replan_later(conn, ReplanPayload(recipients=tuple(sorted(ids))))
 
     def plan(
         self,
@@ -112,6 +126,19 @@ class Planner:
         notice = self.topics.in_effect(topic).notice(severity)
         listener, barred = self.people.listener(person), self._not_allowed(person, channel)
         return decide(notice, listener, channel, instant, barred=barred, due=True)
+
+    def again(
+        self,
+        person: Person | None,
+        channel: str,
+        strand: Strand,
+        instant: int,
+        open_windows: Mapping[str, int],
+    ) -> Decision:
+        """For work that is not yet due, and so may still be folded."""
+        notice = self.topics.in_effect(strand.topic).notice(strand.severity)
+        listener, barred = self.people.listener(person), self._not_allowed(person, channel)
+        return decide(notice, listener, channel, instant, barred=barred, open_windows=open_windows)
 
     def why_not_set_up(self, name: str, topic: Topic) -> str | None:
         if name not in self.channels:

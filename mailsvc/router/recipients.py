@@ -29,6 +29,7 @@ from mailsvc.router.records import (
     UnsubscribeRecord,
     WebhookSecret,
 )
+from mailsvc.router.replanning import Replanner
 from mailsvc.router.requests import RecipientFilter, RecipientRequest
 from mailsvc.settings.core import Core
 from mailsvc.store import bundles, deliveries, recipients
@@ -48,11 +49,14 @@ _NOTHING = dict.fromkeys(RecipientRequest.__struct_fields__)
 
 
 class Recipients:
-    def __init__(self, core: Core, people: People, channels: Mapping[str, Channel]) -> None:
+    def __init__(
+        self, core: Core, people: People, channels: Mapping[str, Channel], replanner: Replanner
+    ) -> None:
         self._database = core.database
         self._vault = core.vault
         self._people = people
         self._channels = channels
+        self._replanner = replanner
 
     async def put(self, id: str, /, **fields: Any) -> RecipientRecord:
         """Adds or replaces a recipient. Takes the fields of `RecipientRequest`."""
@@ -73,6 +77,7 @@ class Recipients:
             if not recipients.delete_recipient(conn, clean(id)):
                 raise unknown_recipient(id)
             # Now rather than when it comes due, since the id may be someone else's by then.
+            self._replanner.replan(conn, [clean(id)])
             deliveries.skip_unsent(conn, clean(id), NO_RECIPIENT)
 
         await self._database.write_heavy(remove)
@@ -87,8 +92,10 @@ class Recipients:
         checked = parse_rules({"rules": rules}, self._channels)
 
         def save(conn: Connection) -> None:
+            recipients.lock_recipients(conn, [clean(id)])
             self._people.find(conn, id)
             recipients.save_preferences(conn, id, rules=dump_rules(checked))
+            self._replanner.replan(conn, [id])
 
         await self._database.write(save)
         return Preferences(**rules_to_json(checked))
@@ -179,7 +186,7 @@ class Recipients:
     def _save(self, conn: Connection, change: Change, must_exist: bool) -> RecipientRecord:
         if must_exist:
             self._people.find(conn, change.id)
-        self._people.save(conn, [change])
+        self._replanner.replan(conn, self._people.save(conn, [change]))
         return self._read(conn, change.id)
 
     def _read(self, conn: Connection, id: str) -> RecipientRecord:

@@ -17,7 +17,6 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from mailsvc.model.deliveries import DeliveryStatus
-from mailsvc.model.emails import Priority
 from mailsvc.model.ids import new_id
 from mailsvc.queue.handler import (
     Commit,
@@ -28,13 +27,13 @@ from mailsvc.queue.handler import (
     Wait,
     read_payload,
 )
+from mailsvc.router.bundle import open_window
 from mailsvc.router.channel import Message, Stored, StoredChannel
 from mailsvc.router.items import item_of
 from mailsvc.router.jobs import FAN_OUT, ROUTE, RoutePayload, bundle_job, priority_of
 from mailsvc.router.people import Person
 from mailsvc.router.planning import AudiencePage, Plan, Planner, audience_page
 from mailsvc.store import bundles, deliveries, jobs, notifications, recipients
-from mailsvc.store.bundles import Window
 from mailsvc.store.database import Database
 from mailsvc.store.jobs import Job, NewJob
 from mailsvc.store.notifications import Notification
@@ -166,9 +165,11 @@ class RoutingHandler(Handler):
             return Wait(now(conn))
         recipients.lock_recipients(conn, ids)
         people = self._planner.people.load(conn, ids)
-        windows = bundles.windows_of(conn, ids)
+        windows, version = bundles.windows_of(conn, ids), self._planner.version
         plans = self._planner.plan(conn, notification, ids, people, windows, now(conn))
         _record(conn, notification, plans, self._store(conn, page, people, plans))
+        held = {plan.recipient_id for plan in plans if plan.decision.action in ("digest", "defer")}
+        self._planner.replan_if_outdated(conn, version, held)
         if notification.dedup_key:
             reached = {plan.recipient_id for plan in plans if plan.decision.action != "skip"}
             until = notification.created_at + notification.dedup_for
@@ -215,12 +216,11 @@ def _record(
             )
         elif window:
             state, bundle_id = Stored(DeliveryStatus.WAITING), window.bundle_id
-        elif decision.schedule and decision.closes_at:
-            state, bundle_id = Stored(DeliveryStatus.WAITING), new_id(now(conn))
-            key, closes_at = decision.schedule.key, decision.closes_at
-            written = msgspec.json.encode(decision.schedule.to_json()).decode()
-            opened.append(Window(bundle_id, to, channel, key, written, closes_at))
-            published.append(bundle_job(channel, bundle_id, Priority.BULK, closes_at))
+        elif decision.action == "digest":
+            new, job = open_window(to, channel, decision, now(conn))
+            state, bundle_id = Stored(DeliveryStatus.WAITING), new.bundle_id
+            opened.append(new)
+            published.append(job)
         elif state is None:
             state = Stored(
                 DeliveryStatus.QUEUED if decision.action == "send" else DeliveryStatus.WAITING

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 from sqlalchemy import Connection
 
+from mailsvc.router.jobs import ReplanPayload, replan_later
 from mailsvc.router.links import Link, invalid_link, read_token
 from mailsvc.router.people import EMAIL, People, Person
 from mailsvc.router.preferences import ANY, Unsubscribe
@@ -76,6 +77,7 @@ class Subscriptions:
             after -= {Unsubscribe(name, EMAIL) for name in on}
             stored = msgspec.json.encode(sorted(after)).decode()
             recipients.save_preferences(conn, id, unsubscribes=stored)
+            replan_later(conn, ReplanPayload(recipients=(id,)))
             return self._overview(conn, self._people.find(conn, id), topics)
 
         return await self._database.write(change)

@@ -14,6 +14,7 @@ from mailsvc.model.paging import Deleted, Page, Paging
 from mailsvc.model.parsing import parse
 from mailsvc.model.requests import as_written
 from mailsvc.model.text import clean
+from mailsvc.router.jobs import ReplanPayload, replan_later
 from mailsvc.router.names import check_channels, check_topic_name
 from mailsvc.router.schedule import Schedule, parse_schedule
 from mailsvc.router.topic import DEFAULT_CHANNELS, Topic, TopicRequest
@@ -46,6 +47,7 @@ class Topics:
         def save(conn: Connection) -> None:
             recipients.save_topic(conn, name, msgspec.json.encode(topic).decode())
             record_change(conn, caller, "topic.saved", name)
+            replan_later(conn, ReplanPayload(topic=name))
 
         await self._mirror.change(save)
         return topic
@@ -57,6 +59,7 @@ class Topics:
             if not recipients.delete_topic(conn, clean(name)):
                 raise _unknown(name)
             record_change(conn, caller, "topic.deleted", name)
+            replan_later(conn, ReplanPayload(topic=name))
 
         await self._mirror.change(remove)
         return Deleted("topic", name)

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -94,6 +94,8 @@ class Settings:
     def __init__(self, mirror: Mirror, declared: Mapping[str, Declared], *, durable: bool) -> None:
         self._mirror = mirror
         self._durable = durable
+        #: Each is given the new values, in the transaction that saves or resets them.
+        self.observers: list[Callable[[Connection, Mapping[str, Any]], None]] = []
         self._boot = {name: _at_boot(name, declared.get(name)) for name in _SETTINGS}
         queued = self._boot["queue_delivery"]
         if not durable and queued.value and queued.source != "default":
@@ -133,6 +135,7 @@ class Settings:
                 settings.save(conn, name, value)
                 shown = msgspec.json.encode(value).decode()
                 record_change(conn, caller, "setting.saved", name, shown)
+            self._announce(conn, checked)
 
         await self._mirror.change(save)
         if checked.get("queue_delivery") and not self._durable:
@@ -147,9 +150,14 @@ class Settings:
         def forget(conn: Connection) -> None:
             settings.forget(conn, name)
             record_change(conn, caller, "setting.reset", name)
+            self._announce(conn, {name: self._boot[name].value})
 
         await self._mirror.change(forget)
         return self.get()
+
+    def _announce(self, conn: Connection, changed: Mapping[str, Any]) -> None:
+        for observer in self.observers:
+            observer(conn, changed)
 
     def _use(self, stored: tuple[dict[str, Any], frozenset[int]]) -> None:
         saved, self.paused = stored

@@ -12,10 +12,19 @@ from mailsvc.model.paging import Page, Paging
 from mailsvc.store.shapes import AnyRow
 from mailsvc.store.tables.emails import emails
 from mailsvc.store.tables.notifications import UNFINISHED, deliveries, notifications
+from mailsvc.store.tables.recipients import recipients
 
 _RECENT = 1000
 _INSERT = insert(deliveries)
 _OF_EMAIL = update(deliveries).where(deliveries.c.email_id == bindparam("email"))
+_OF_EMAIL_AND_HOLDER = _OF_EMAIL.where(
+    select(recipients.c.id)
+    .where(
+        recipients.c.id == deliveries.c.recipient_id,
+        recipients.c.created_at <= bindparam("made_at"),
+    )
+    .exists()
+)
 _WAITING_IN_DIGEST = (deliveries.c.status == "waiting", deliveries.c.decision == "digest")
 _FOLDED = update(deliveries).where(
     deliveries.c.id.in_(bindparam("ids", expanding=True)), *_WAITING_IN_DIGEST
@@ -63,6 +72,14 @@ def update_of_emails(
 ) -> None:
     """Each row names its `email`, and the same columns to set."""
     change_status(conn, _OF_EMAIL, status, rows)
+
+
+def take_from_email(
+    conn: Connection, status: DeliveryStatus, bundle_id: str, made_at: int, row: Mapping[str, Any]
+) -> bool:
+    """Moves them to a bundle, unless someone else has had the id since the email was made."""
+    moved = {**row, "made_at": made_at, "bundle_id": bundle_id, "email_id": None, "error": None}
+    return bool(change_status(conn, _OF_EMAIL_AND_HOLDER, status, [moved]))
 
 
 def outlive_erased_emails(conn: Connection, email_ids: Collection[str]) -> None:

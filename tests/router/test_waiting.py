@@ -313,3 +313,16 @@ async def test_10_000_open_windows_cost_an_idle_service_no_statement(mail, clock
 
     assert (await mail.queue.state()).queue.total_pending == 10_000
     assert 0 < await idle_statements() == before <= 40
+
+
+async def test_a_digests_heading_is_the_topics_title(mail, smtp, clock):
+    await mail.topics.put("cmt_v2", title="Comments & re_plies")
+    await add(mail, "ada", EVERY_10M)
+    for topic in ("cmt_v2", "no_title"):
+        await notify(mail, topic=topic)
+    await move_to(mail, clock.now() + 10 * MINUTE)
+
+    [message] = smtp.messages
+    text, html = text_of(message), text_of(message, "html")
+    assert "== Comments & re_plies ==" in text and "== no title ==" in text
+    assert ">Comments &amp; re_plies<" in html and "cmt" not in html

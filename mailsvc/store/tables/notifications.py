@@ -70,6 +70,7 @@ class DeliveryRow(Model, table=True):
         index("deliveries_once", "recipient_id", "notification_id", "channel", unique=True),
         index("deliveries_by_notification", "notification_id", "id"),
         index("deliveries_unfinished", "notification_id", where=UNFINISHED),
+        index("deliveries_waiting", "recipient_id", "id", where=UNFINISHED),
         index("deliveries_by_bundle", "bundle_id", where="bundle_id IS NOT NULL"),
         index("deliveries_by_email", "email_id", where="email_id IS NOT NULL"),
         # A closing window tells the items that raced with it by their higher ids.

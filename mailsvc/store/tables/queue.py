@@ -14,6 +14,8 @@ UNFINISHED = "completed_at IS NULL"
 # queue empty, it would think their indexes as good as any other, and sort a whole backlog.
 EXPIRING = "status || '' = 'pending' AND expires_at IS NOT NULL"
 OPEN = "status || '' <> 'processed'"
+#: Their payloads are short, and one that carries a bundle is found by it.
+OF_ROUTER = "substr(kind, 1, 13) = 'notification.' AND completed_at IS NULL"
 
 
 class SessionRow(Model, table=True):
@@ -47,6 +49,7 @@ class JobRow(Model, table=True):
             unique=True,
         ),
         index("jobs_session", "session_db_id", where=f"session_db_id IS NOT NULL AND {UNFINISHED}"),
+        index("jobs_of_router", "payload", where=OF_ROUTER),
         # An id that a dead letter was listed under must never come to mean another job.
         {"sqlite_autoincrement": True},
     )

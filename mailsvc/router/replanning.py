@@ -1,0 +1,293 @@
+"""Plans waiting work again when what it was planned by has changed.
+
+The change and the job that follows it up are one transaction, so a crash loses neither. The job
+takes the unfinished deliveries a page at a time, with their recipients locked, and judges them by
+what is stored then. So a page may be repeated, and several such jobs may run at once.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+from sqlalchemy import Connection
+
+from mailsvc.delivery.status import Lifecycle, closing, ended, save_changed
+from mailsvc.model.clock import SECOND
+from mailsvc.model.deliveries import DeliveryStatus
+from mailsvc.model.emails import Priority, RecipientStatus
+from mailsvc.model.ids import instant_of, new_id
+from mailsvc.queue.handler import Commit, Done, Handler, Outcome, Wait, read_payload
+from mailsvc.router import gate
+from mailsvc.router.bundle import judge, next_close, open_window, skip
+from mailsvc.router.decision import Decision
+from mailsvc.router.jobs import REPLAN, ReplanPayload, bundle_job, replan_later
+from mailsvc.router.people import Person
+from mailsvc.router.planning import Planner
+from mailsvc.settings.core import Core
+from mailsvc.store import (
+    bundles,
+    deliveries,
+    emails,
+    job_control,
+    jobs,
+    recipients,
+    settings,
+    waiting,
+)
+from mailsvc.store.bundles import Strand, Window
+from mailsvc.store.emails import Email
+from mailsvc.store.jobs import Job
+from mailsvc.store.transaction import now
+from mailsvc.store.waiting import PendingJob, Waiting
+
+#: A page's transaction holds up every other write, so pages are small.
+PAGE_DELIVERIES = 32
+#: Kept among the saved settings: the default time zone that waiting work was planned by.
+_PLANNED_ZONE = "planned_timezone"
+
+
+class Replanner(Handler):
+    kind = REPLAN
+    slots = 2
+
+    def __init__(self, core: Core, planner: Planner, lifecycle: Lifecycle) -> None:
+        self._database = core.database
+        self._settings = core.settings
+        self._planner = planner
+        self._lifecycle = lifecycle
+
+    def replan(self, conn: Connection, recipient_ids: Collection[str]) -> None:
+        """In the transaction that changes these recipients: one page now, and the rest by a job."""
+        if recipient_ids:
+            scope = ReplanPayload(recipients=tuple(sorted(recipient_ids)))
+            if (page := _page(conn, scope)) and (rest := self._replan_page(conn, scope, page)):
+                replan_later(conn, rest)
+
+    def follow_settings(self, conn: Connection, changed: Mapping[str, Any]) -> None:
+        if "timezone" in changed:
+            _use_zone(conn, changed["timezone"])
+
+    def sweep(self, conn: Connection) -> None:
+        """The default time zone may have been changed in the environment."""
+        _use_zone(conn, self._settings.current.timezone)
+
+    async def run(self, job: Job, work: None) -> Outcome | Commit:
+        scope = read_payload(job, ReplanPayload)
+        await self._settings.refresh()
+        page = await self._database.read(_page, scope)
+        return Commit(partial(self._commit, job, scope, page), heavy=True)
+
+    def _commit(
+        self, job: Job, scope: ReplanPayload, page: Sequence[Waiting], conn: Connection
+    ) -> Outcome:
+        rest = self._replan_page(conn, scope, page) if page else None
+        # A finished job is kept for a while, and must not name someone who is then erased.
+        bundles.save_payload(conn, job.id, rest or ReplanPayload())
+        return Wait(now(conn)) if rest else Done()
+
+    def _replan_page(
+        self, conn: Connection, scope: ReplanPayload, page: Sequence[Waiting]
+    ) -> ReplanPayload | None:
+        """Returns what is left to do."""
+        if self._planner.version != waiting.hold_version(conn):
+            return scope
+        if busy := _Pass(conn, self._planner, self._lifecycle).run(page):
+            replan_later(conn, ReplanPayload(recipients=tuple(sorted(busy))), now(conn) + SECOND)
+        if len(page) < PAGE_DELIVERIES:
+            return None
+        return replace(scope, after=(page[-1].recipient_id, page[-1].id))
+
+
+def _page(conn: Connection, scope: ReplanPayload) -> list[Waiting]:
+    return waiting.waiting_after(conn, scope.recipients, scope.topic, scope.after, PAGE_DELIVERIES)
+
+
+def _use_zone(conn: Connection, zone: str) -> None:
+    if zone != settings.read_saved(conn).get(_PLANNED_ZONE, "UTC"):
+        settings.save(conn, _PLANNED_ZONE, zone)
+        replan_later(conn, ReplanPayload())
+
+
+@dataclass(slots=True)
+class _Pass:
+    """Plans one page again, within one transaction."""
+
+    conn: Connection
+    planner: Planner
+    lifecycle: Lifecycle
+    #: By recipient and channel, and then by the schedule's key.
+    _windows: dict[tuple[str, str], dict[str, Window]] = field(default_factory=dict)
+    #: The new times of the jobs that stay.
+    _due: dict[PendingJob, int] = field(default_factory=dict)
+    #: The jobs that have nothing left to send.
+    _spent: list[int] = field(default_factory=list)
+
+    def run(self, page: Sequence[Waiting]) -> set[str]:
+        """Returns the recipients to come back to, because a worker is busy with their work."""
+        conn, ids = self.conn, {each.recipient_id for each in page}
+        recipients.lock_recipients(conn, ids)
+        people = self.planner.people.load(conn, ids)
+        # All of a recipient's windows, since an item may move to any of them.
+        windows = {window.bundle_id: window for window in bundles.windows_of(conn, ids)}
+        singles = {w.bundle_id: w for w in page if w.bundle_id and w.bundle_id not in windows}
+        mailed = {w.email_id: w.recipient_id for w in page if w.email_id}
+        strands = bundles.load_strands(conn, [*windows, *singles])
+        singles = {id: each for id, each in singles.items() if strands[id]}
+        owners = {id: each.recipient_id for id, each in (windows | singles).items()} | mailed
+
+        found = waiting.jobs_of_bundles(conn, [*windows, *singles])
+        found |= waiting.jobs_of_emails(conn, mailed)
+        locked = waiting.lock_if_pending(conn, [job_id for job_id, _ in found.values()])
+        # A running job judges its own work again, but it would keep an outdated window open.
+        busy = {
+            owners[id]
+            for id, (job_id, status) in found.items()
+            if job_id not in locked and (status == "pending" or id in windows)
+        }
+        held = {
+            id: locked[job_id]
+            for id, (job_id, _) in found.items()
+            if job_id in locked and owners[id] not in busy
+        }
+
+        free = [window for window in windows.values() if window.recipient_id not in busy]
+        self._recompute_closes(free, people)
+        for window in free:
+            self._replan_window(window, strands[window.bundle_id], people.get(window.recipient_id))
+        for id, each in singles.items():
+            if id in held:
+                person = people.get(each.recipient_id)
+                self._replan_bundle(id, each.channel, strands[id], person, held[id])
+        self._settle_windows(held)
+        for email in emails.load_emails(conn, [id for id in mailed if id in held]).values():
+            self._replan_email(email, people.get(mailed[email.id]), held[email.id])
+        waiting.move_jobs(conn, self._due, now(conn))
+        if self._spent:
+            job_control.delete_jobs(conn, self._spent)
+        return busy
+
+    def _recompute_closes(self, windows: Sequence[Window], people: Mapping[str, Person]) -> None:
+        """From when each opened, since quiet hours or another time zone set the stored close."""
+        oldest = waiting.oldest_items(self.conn, [window.bundle_id for window in windows])
+        for window in windows:
+            # One that has closed before, and was kept for late items, is older than they are.
+            opened_at = instant_of(max(window.bundle_id, oldest.get(window.bundle_id, "")))
+            person = people.get(window.recipient_id)
+            closes_at = next_close(self.planner, person, window, opened_at)
+            theirs = self._windows.setdefault((window.recipient_id, window.channel), {})
+            theirs[window.schedule_key] = window._replace(closes_at=closes_at)
+
+    def _replan_window(
+        self, window: Window, strands: Sequence[Strand], person: Person | None
+    ) -> None:
+        conn, released = self.conn, dict[int | None, str]()
+        for strand in strands:
+            decision = self._decide(strand, window.channel, person)
+            if decision.action == "skip":
+                skip(conn, strand, decision.reason)
+            elif decision.action == "digest":
+                self._fold(strand, window.channel, decision)
+            else:
+                # What was gathered still goes as one digest, not as a flood of single messages.
+                if not (id := released.get(decision.deliver_at)):
+                    id = released[decision.deliver_at] = new_id(now(conn))
+                    job = bundle_job(window.channel, id, Priority.BULK, decision.deliver_at)
+                    jobs.publish(conn, [job])
+                self._record(strand, decision, bundle_id=id)
+
+    def _replan_bundle(
+        self,
+        id: str,
+        channel: str,
+        strands: Sequence[Strand],
+        person: Person | None,
+        job: PendingJob,
+    ) -> None:
+        """For a bundle that takes no more items."""
+        instant, first = now(self.conn), strands[0]
+        is_untried = job.due_at > instant and not job.attempts
+        if is_untried and len(strands) == 1 and first.decision != "digest":
+            decision = self._decide(first, channel, person)
+            if decision.action == "digest":
+                self._fold(first, channel, decision)
+                self._spent.append(job.id)
+                return
+        earliest = _earliest(job, instant)
+        bundle = judge(self.planner, id, channel, strands, person, None, earliest)
+        for strand, decision in bundle.held:
+            if decision.action == "skip":
+                skip(self.conn, strand, decision.reason)
+            else:
+                self._record(strand, decision)
+        if bundle.going and job.due_at > earliest:
+            for strand in bundle.going:
+                asked = (person, channel, strand.topic, strand.severity, earliest)
+                self._record(strand, self.planner.when_due(*asked))
+        times = [decision.deliver_at for _, decision in bundle.held if decision.deliver_at]
+        if bundle.going or times:
+            self._due[job] = min(times, default=earliest)
+        else:
+            self._spent.append(job.id)
+
+    def _replan_email(self, email: Email, person: Person | None, job: PendingJob) -> None:
+        conn = self.conn
+        earliest = max(_earliest(job, now(conn)), email.scheduled_at or 0)
+        decision = gate.decide_email(self.planner, email, person, earliest)
+        if decision.deliver_at is not None and gate.is_misaddressed(email, person):
+            decision = gate.readdress(conn, email, decision)
+        if decision.action != "send" or job.due_at > earliest:
+            row = gate.delivery_row(email, decision)
+            deliveries.update_of_emails(conn, DeliveryStatus.QUEUED, [row])
+        if decision.deliver_at is not None:
+            self._due[job] = decision.deliver_at
+            return
+        self._spent.append(job.id)
+        before = emails.load_recipients(conn, [email.id])[email.id]
+        after = closing(before, RecipientStatus.CANCELED, decision.reason)
+        save_changed(conn, before, after)
+        self.lifecycle.change(conn, [(email, ended(email, after, now(conn), decision.reason))])
+
+    def _decide(self, strand: Strand, channel: str, person: Person | None) -> Decision:
+        theirs = self._windows.get((strand.recipient_id, channel), {})
+        closes = {key: window.closes_at for key, window in theirs.items()}
+        return self.planner.again(person, channel, strand, now(self.conn), closes)
+
+    def _fold(self, strand: Strand, channel: str, decision: Decision) -> None:
+        assert decision.schedule
+        theirs = self._windows.setdefault((strand.recipient_id, channel), {})
+        if not (window := theirs.get(decision.schedule.key)):
+            window, job = open_window(strand.recipient_id, channel, decision, now(self.conn))
+            theirs[window.schedule_key] = window
+            bundles.open_windows(self.conn, [window])
+            jobs.publish(self.conn, [job])
+        self._record(strand, decision, bundle_id=window.bundle_id)
+
+    def _record(self, strand: Strand, decision: Decision, **columns: Any) -> None:
+        action, reason = decision.action, decision.reason
+        if strand.decision == "digest" and action != "digest":
+            action, reason = "digest", f"its digest has closed, and {reason}"
+        status = DeliveryStatus.QUEUED if decision.action == "send" else DeliveryStatus.WAITING
+        columns |= {"decision": action, "reason": reason, "deliver_at": decision.deliver_at}
+        bundles.update_strands(self.conn, [strand], status, **columns)
+
+    def _settle_windows(self, held: Mapping[str, PendingJob]) -> None:
+        """Gives each window that was open its new close, or ends it if it is now empty."""
+        conn = self.conn
+        every = [window for theirs in self._windows.values() for window in theirs.values()]
+        filled = waiting.oldest_items(conn, [window.bundle_id for window in every])
+        for window in every:
+            if (job := held.get(window.bundle_id)) is None:
+                continue
+            if window.bundle_id in filled:
+                bundles.move_close(conn, window.bundle_id, window.closes_at)
+                self._due[job] = max(window.closes_at, _earliest(job, now(conn)))
+            else:
+                bundles.delete_window(conn, window.bundle_id)
+                self._spent.append(job.id)
+
+
+def _earliest(job: PendingJob, instant: int) -> int:
+    """When the job could run if no preference held it. A retry keeps its back-off."""
+    return max(job.due_at, instant) if job.error else instant
