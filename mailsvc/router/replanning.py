@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
@@ -22,7 +23,7 @@ from mailsvc.queue.handler import Commit, Done, Handler, Outcome, Wait, read_pay
 from mailsvc.router import gate
 from mailsvc.router.bundle import judge, next_close, open_window, skip
 from mailsvc.router.decision import Decision
-from mailsvc.router.jobs import REPLAN, ReplanPayload, bundle_job, replan_later
+from mailsvc.router.jobs import REPLAN, BundlePayload, ReplanPayload, bundle_job, replan_later
 from mailsvc.router.people import Person
 from mailsvc.router.planning import Planner
 from mailsvc.settings.core import Core
@@ -207,7 +208,8 @@ class _Pass:
     ) -> None:
         """For a bundle that takes no more items."""
         instant, first = now(self.conn), strands[0]
-        is_untried = job.due_at > instant and not job.attempts
+        reached = msgspec.json.decode(job.payload, type=BundlePayload).reached
+        is_untried = job.due_at > instant and not (job.attempts or reached)
         if is_untried and len(strands) == 1 and first.decision != "digest":
             decision = self._decide(first, channel, person)
             if decision.action == "digest":

@@ -30,6 +30,7 @@ class PendingJob(NamedTuple):
     attempts: int
     #: Set while it waits to be retried.
     error: str | None
+    payload: str
 
 
 class _Named(msgspec.Struct):

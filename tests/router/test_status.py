@@ -8,6 +8,7 @@ from mailsvc.store import deliveries
 from tests.support.endpoint import Endpoint
 from tests.support.mail import count_rows, sql
 from tests.support.routing import NIGHT, add, at, delivery, move_to, notify, settled
+from tests.support.waiting import eventually
 
 LOCAL = {"webhook_allow": "127.0.0.1/32", "chat_allow": "json"}
 
@@ -91,7 +92,7 @@ async def test_a_bounce_fails_every_delivery_in_the_email_whatever_is_heard_late
     ids = [await notify(mail, channels=["email"]) for _ in range(2)]
     await move_to(mail, clock.now() + 10 * MINUTE)
     email_id = (await delivery(mail, ids[0])).email_id
-    await mail.news.record(email_id, type="delayed")
+    await mail.news.record(email_id, type="delivered")
     assert (await delivery(mail, ids[0])).status == "sent"
 
     await mail.news.record(email_id, type="bounced", permanent=True, detail="550 5.1.1 unknown")
@@ -130,14 +131,12 @@ async def test_a_delivery_whose_email_will_not_go_shows_no_time(mail, smtp, cloc
     assert (smtp.messages, found.status, found.deliver_at) == ([], ending, None)
 
 
-async def test_a_delivery_shows_the_time_that_its_email_was_moved_to(mail, smtp, clock):
-    await add(mail, "ada", {"digest": {"every": "10m"}})
-    id = await notify(mail)
-    [name] = mail.delivery.roster.stations
-    await mail.providers.update(name, {"rate": "1/h"})
-    await mail.send(to="bo@example.com", subject="Takes the hour's one", text="x")
-    await settled(mail)
-    await move_to(mail, clock.now() + 10 * MINUTE)
+async def test_a_delivery_shows_the_time_that_its_email_was_moved_to(mail, clock, monkeypatch):
+    # With no room to send, the email stays queued and untried, which lets it be rescheduled.
+    monkeypatch.setattr(mail.runner.handlers["email.send"], "slots", 0)
+    await add(mail)
+    id = (await mail.notify(topic="news", to="ada", title="Hello")).id
+    await eventually(lambda: count_rows(mail, "emails"))
 
     later = to_datetime(clock.now() + 5 * HOUR)
     await mail.emails.reschedule((await delivery(mail, id)).email_id, later)
