@@ -18,6 +18,8 @@ from mailsvc.model.text import one_line
 #: The start of the year 3000.
 _LAST_SECOND = 32_503_680_000
 _ID_CHARACTERS = 900
+#: The id is indexed, and an entry of a PostgreSQL index holds at most 2,704 bytes.
+_ID_BYTES = 2600
 _ADDRESS_CHARACTERS = 200 * limits.RECIPIENTS
 _BRACKETED = re.compile(r"<\s*+([^<>\s][^<>]*+)>")
 _GROUP_NAME = re.compile(r'(?:"[^"]*+"|[^"<>@:(]++)\s*+:')
@@ -107,7 +109,8 @@ def read_message_id(value: str) -> str:
     """The first id in a field, in angle brackets, or nothing."""
     bracketed = _BRACKETED.search(value)
     bare = "".join((bracketed[1] if bracketed else value.strip("<> ")).split())
-    return f"<{bare[:_ID_CHARACTERS]}>" if bare else ""
+    bare = bare[:_ID_CHARACTERS].encode()[:_ID_BYTES].decode(errors="ignore")
+    return f"<{bare}>" if bare else ""
 
 
 def _salvage(value: str) -> list[Address]:

@@ -8,14 +8,16 @@ checked here, and no `<LF>.<LF>` or `<CR>.<CR>` can escape dot-stuffing and end 
 import re
 from dataclasses import dataclass
 
-from mailsvc.compose.addresses import ascii_domain
-from mailsvc.compose.headers import date_header, structured_header
+from msgspec.structs import replace
+
+from mailsvc.compose.addresses import ascii_domain, parse_address
+from mailsvc.compose.headers import address_header, date_header, structured_header
 from mailsvc.compose.parts import HEADER_BYTES, Field, field_text, split_header
 from mailsvc.compose.reading import read_addresses, read_message, read_message_id, read_summary
 from mailsvc.compose.transfer import line_chunks
 from mailsvc.compose.words import decode_words
 from mailsvc.model.errors import InvalidRequestError
-from mailsvc.model.message import Message
+from mailsvc.model.message import Address, Message
 from mailsvc.model.text import one_line
 
 __all__ = ["Relayed", "prepare_relayed", "read_message"]
@@ -25,6 +27,8 @@ _BLIND = (b"bcc", b"resent-bcc")
 _PRIVATE_LINE = re.compile(rb"^(?:(?:resent-)?bcc|x-mailsvc-[!-9;-~]*+)[ \t]*+:", re.I | re.M)
 #: Several CRs come from a program that turned LF to CRLF twice.
 _LINE_END = re.compile(rb"\r{0,8}\n")
+#: What a file puts before a message: a byte order mark, or an mbox's `From ` lines.
+_PREAMBLE = re.compile(rb"(?:\xef\xbb\xbf)?(?:>?From (?![ \t]*+:)[^\r\n]*+(?:\r*+\n|\r)){0,10}")
 _BARE_CR = re.compile(rb"\r(?!\n)")
 
 
@@ -41,18 +45,28 @@ class Relayed:
 
 
 def prepare_relayed(
-    data: bytes, *, received: str, email_id: str, envelope_sender: str, now: int
+    data: bytes,
+    *,
+    received: str,
+    email_id: str,
+    envelope_sender: str,
+    now: int,
+    default_sender: str | None = None,
+    smtputf8: bool = False,
 ) -> Relayed:
-    """Adds Received and a missing Message-ID or Date, and removes Bcc and X-Mailsvc-*."""
-    data = _with_crlf(data)
+    """Adds Received and a missing From, Message-ID or Date, and removes Bcc and X-Mailsvc-*."""
+    data = _with_crlf(_without_preamble(data))
     fields, body_start = split_header(data)
     _check_header(data, fields, body_start)
+    fields = [field for field in fields if not _is_blank(*field)]
+    if all(name != b"from" for name, _ in fields):
+        fields.insert(0, _from_field(envelope_sender, default_sender))
     kept, options, hops = [], {}, 0
     present = set()
     for name, raw in fields:
         if name.startswith(_OPTION):
             options[name.decode()] = one_line(decode_words(field_text(raw)))
-        elif name not in _BLIND and not _is_blank(name, raw):
+        elif name not in _BLIND:
             kept.append(raw)
             present.add(name)
             hops += name == b"received"
@@ -65,12 +79,33 @@ def prepare_relayed(
         added.append(date_header(now))
     message = read_summary(fields, sender=envelope_sender, message_id=message_id, date=now)
     if not message.sender.mailbox:
-        raise _malformed("it names no sender, in From or in the envelope")
+        message = replace(message, sender=_default(default_sender))
+    # Go's client declares it for all mail. Passing it on without need could only cause a bounce.
+    message = replace(message, smtputf8=smtputf8 and not data.isascii())
     pieces = ["".join(added).encode(), *kept]
     if body_start < len(data) or data.endswith(b"\r\n\r\n"):
         # The empty line is written even where the client forgot it, as other relays do.
         pieces += (b"\r\n", *line_chunks(data, body_start))
     return Relayed(b"".join(pieces), message, options, hops)
+
+
+def _without_preamble(data: bytes) -> bytes:
+    """With no header after it, a line that starts with `From ` is the message's own text."""
+    preamble = _PREAMBLE.match(data)
+    if preamble and preamble[0] and split_header(data, preamble.end())[0]:
+        return data[preamble.end() :]
+    return data
+
+
+def _from_field(envelope_sender: str, default_sender: str | None) -> Field:
+    author = Address(envelope_sender) if envelope_sender else _default(default_sender)
+    return b"from", address_header("From", (author,)).encode()
+
+
+def _default(sender: str | None) -> Address:
+    if not sender:
+        raise _malformed("it names no sender, in From or in the envelope, and there is no default")
+    return parse_address(sender, "from")
 
 
 def _with_crlf(data: bytes) -> bytes:
@@ -93,13 +128,11 @@ def _has_only_crlf(chunk: bytes) -> bool:
 
 
 def _check_header(data: bytes, fields: list[Field], body_start: int) -> None:
-    if not fields:
-        raise _malformed("it has no header section; start it with From, To and Subject lines")
     if data.endswith(b"\r\n\r\n", 0, body_start) and body_start < HEADER_BYTES:
         return
-    end = data.find(b"\r\n\r\n", body_start - 2)
+    end = data.find(b"\r\n\r\n", max(body_start - 2, 0))
     end = len(data) if end < 0 else end
-    if end >= HEADER_BYTES - 4:
+    if fields and end >= HEADER_BYTES - 4:
         raise _malformed(f"its header section is over {HEADER_BYTES // 1024} KiB")
     if _PRIVATE_LINE.search(data, body_start, end):
         # Taken for the start of the body, the rest would show a Bcc to everyone.
@@ -108,10 +141,10 @@ def _check_header(data: bytes, fields: list[Field], body_start: int) -> None:
 
 
 def _is_blank(name: bytes, raw: bytes) -> bool:
-    """An empty Message-ID or Date counts as a missing one."""
+    """An empty From, Message-ID or Date counts as a missing one."""
     if name == b"message-id":
         return not read_message_id(field_text(raw))
-    return name == b"date" and not field_text(raw)
+    return name in (b"from", b"date") and not field_text(raw)
 
 
 def _received_header(received: str) -> str:

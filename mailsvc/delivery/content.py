@@ -31,6 +31,7 @@ class Content(Struct, frozen=True, omit_defaults=True):
     files: tuple[StoredFile, ...] = ()
     #: A message that came by SMTP, to be sent on as it is.
     raw: bytes | None = None
+    smtputf8: bool = False
 
     @property
     def digests(self) -> set[str]:
@@ -54,7 +55,15 @@ def pack(
             digest = hashlib.sha256(file.content).hexdigest()
             blobs[digest] = file.content
             files.append(StoredFile(*about, digest=digest))
-    content = Content(message.subject, message.text, message.html, message.headers, (*files,), raw)
+    content = Content(
+        message.subject,
+        message.text,
+        message.html,
+        message.headers,
+        (*files,),
+        raw,
+        message.smtputf8,
+    )
     data = _ENCODER.encode(content)
     return vault.seal(data) if vault else data, blobs
 
@@ -83,4 +92,5 @@ def message_of(email: Email, content: Content, blobs: Mapping[str, bytes]) -> Me
         ),
         message_id=email.message_id,
         date=email.date,
+        smtputf8=content.smtputf8,
     )

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar, TypeVarTuple
 
+from msgspec.structs import replace
+
 from mailsvc.compose.mime import compose, needs_smtputf8
 from mailsvc.compose.relayed import read_message
 from mailsvc.delivery.content import Content, message_of, unpack
@@ -56,7 +58,8 @@ class Wiring:
     async def message(self, email: Email, content: Content) -> Message:
         """With bodies and attachments, however it came."""
         if content.raw is not None:
-            return await asyncio.to_thread(read_message, content.raw)
+            message = await asyncio.to_thread(read_message, content.raw)
+            return replace(message, smtputf8=content.smtputf8)
         return await self._stored_message(email, content)
 
     async def wire(self, email: Email, content: Content, *, sign: bool = True) -> Wire:

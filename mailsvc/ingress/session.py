@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections import defaultdict
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any, cast
@@ -30,8 +29,9 @@ LOGIN_REPLIES = 30
 AUTH_FAILURES = 3
 STOPPING = "421 4.3.2 The service is stopping; try again later"
 
-_COMMANDS = ("HELO", "EHLO", "STARTTLS", "AUTH", "MAIL", "RCPT", "DATA", "RSET", "NOOP", "QUIT")
-_METHODS = (*(f"smtp_{name}" for name in (*_COMMANDS, "VRFY")), "auth_PLAIN", "auth_LOGIN")
+_BEFORE_TLS = ("EHLO", "STARTTLS", "NOOP", "QUIT")  # RFC 3207 §4
+_COMMANDS = (*_BEFORE_TLS, "HELO", "AUTH", "MAIL", "RCPT", "DATA", "RSET", "VRFY")
+_NO_NAME = "unknown"
 _NO_HOOKS = object()
 
 
@@ -44,12 +44,13 @@ class Shared:
     host: str
     budget: ByteBudget
     sessions: set["Session"] = field(default_factory=set)
+    #: Held by the one message at a time that may outgrow its share of the budget.
+    overdraft: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 class Session(SMTP):
-    #: RFC 4954 §4, for AUTH. aiosmtpd keeps both on its class, shared with any other server.
-    command_size_limit = line_length_limit = 12288
-    command_size_limits = defaultdict(lambda: Session.command_size_limit)  # noqa: RUF012
+    #: RFC 4954 §4, for AUTH.
+    line_length_limit = 12288
     AuthLoginUsernameChallenge = "Username:"
     AuthLoginPasswordChallenge = "Password:"
 
@@ -58,10 +59,8 @@ class Session(SMTP):
         super().__init__(
             _NO_HOOKS,
             hostname=shared.host,
-            ident="ESMTP mailsvc",
             enable_SMTPUTF8=True,
             tls_context=certificate.context if certificate else None,
-            require_starttls=self._needs_tls,
             auth_require_tls=self._needs_tls,
             authenticator=self._log_in,
             timeout=DAY / SECOND,  # The listener keeps `deadline` instead.
@@ -76,14 +75,14 @@ class Session(SMTP):
         self._token: str | None = None
         self._open: Envelope | None = None
         self._auth_failures = self._replies = 0
-        self._stopping = False
+        self._stopping = self._bare_lf = False
         self.deadline = self._clock.now() + LOGIN_TIME
         #: The id of the message that is being committed, and that must get its answer.
         self.committing: str | None = None
 
     def __dir__(self) -> tuple[str, ...]:
         # aiosmtpd finds its methods by inspecting every attribute, anew for each connection.
-        return _METHODS
+        return ("auth_PLAIN", "auth_LOGIN")
 
     @property
     def is_known(self) -> bool:
@@ -144,12 +143,52 @@ class Session(SMTP):
         log(logging.INFO, "SMTP command refused", client=self.peer, reply=reply)
         return reply
 
-    async def smtp_EHLO(self, hostname: str | None) -> None:  # noqa: N802
-        if not hostname:
-            raise RefusedError("501 5.5.4 Write EHLO and your host's name")
-        assert self.session
-        self._set_rset_state()
-        self.session.host_name, self.session.extended_smtp = hostname, True
+    async def _handle_client(self) -> None:
+        """In place of aiosmtpd's loop, which is strict about spaces and hides how a line ended."""
+        try:
+            await self.push(f"220 {self.hostname} ESMTP mailsvc")
+            while self.transport:
+                try:
+                    await self._run_command(await self._read_line())
+                except ConnectionResetError:
+                    raise
+                except Exception as error:
+                    await self.push(await self.handle_exception(error))
+        finally:
+            self._writer.close()
+
+    async def _read_line(self) -> bytes:
+        too_long = False
+        while True:
+            try:
+                line = await self._reader.readuntil()
+            except asyncio.LimitOverrunError as error:
+                await self._reader.read(error.consumed)
+                too_long = True
+                continue
+            if too_long:
+                raise RefusedError("500 5.5.2 The line is too long")
+            return line
+
+    async def _run_command(self, line: bytes) -> None:
+        self._reset_timeout()
+        self._bare_lf = not line.endswith(b"\r\n")
+        words = line.strip(b" \t\r\n\0").split(maxsplit=1) or [b""]
+        command = words[0].upper().decode("ascii", "replace")
+        if self._needs_tls and not self._tls_protocol and command not in _BEFORE_TLS:
+            raise RefusedError("530 5.7.0 Must issue a STARTTLS command first")
+        if command not in _COMMANDS:
+            # The line is not quoted, since it may be a key.
+            raise RefusedError("500 5.5.2 The command is not known")
+        argument = b"".join(words[1:]).decode(errors="surrogateescape")
+        await getattr(self, f"smtp_{command}")(argument)
+
+    async def smtp_HELO(self, hostname: str) -> None:  # noqa: N802
+        self._greeted(hostname, extended=False)
+        await self.push(f"250 {self.hostname}")
+
+    async def smtp_EHLO(self, hostname: str) -> None:  # noqa: N802
+        self._greeted(hostname, extended=True)
         offers = [self.hostname, f"SIZE {limits.REQUEST_BYTES}", "8BITMIME", "SMTPUTF8"]
         if self.tls_context and not self._tls_protocol:
             offers.append("STARTTLS")
@@ -165,25 +204,30 @@ class Session(SMTP):
         await super().smtp_STARTTLS(arg)
 
     async def smtp_AUTH(self, arg: str | None) -> None:  # noqa: N802
-        mechanism, space, response = (arg or "").partition(" ")
+        assert self.session
+        # aiosmtpd would insist on EHLO, which devices leave out or follow with HELO.
+        self.session.host_name = self.session.host_name or _NO_NAME
+        self.session.extended_smtp = True
+        mechanism, *response = (arg or "").split() or [""]
         try:
-            await super().smtp_AUTH(mechanism.upper() + space + response)
+            await super().smtp_AUTH(" ".join([mechanism.upper(), *response]))
         except ValueError:
             raise RefusedError("500 5.5.6 The line is too long") from None
         if self._auth_failures >= AUTH_FAILURES:
             self.hang_up("421 4.7.0 Too many failed logins")
             raise asyncio.CancelledError
 
+    async def smtp_QUIT(self, arg: str) -> None:  # noqa: N802
+        await super().smtp_QUIT("")
+
     async def smtp_VRFY(self, arg: str | None) -> None:  # noqa: N802
         await self.push("252 2.5.0 Addresses are not verified")
 
     async def smtp_MAIL(self, arg: str | None) -> None:  # noqa: N802
-        if not (self.session and self.session.host_name):
-            raise RefusedError("503 5.5.1 Send EHLO first")
         caller = self._caller()
         if self._open:
             raise RefusedError("503 5.5.1 A message is already begun; send RSET first")
-        envelope = read_mail(arg)
+        envelope = read_mail(arg, self._mail.settings.current.sender)
         self._mail.keys.charge(caller)
         self._open = envelope
         await self.push(b"250 2.1.0 Ok")
@@ -191,7 +235,7 @@ class Session(SMTP):
     async def smtp_RCPT(self, arg: str | None) -> None:  # noqa: N802
         if not self._open:
             raise RefusedError("503 5.5.1 Send MAIL first")
-        recipient = read_rcpt(arg)
+        recipient = read_rcpt(arg, self._mail.settings.current.sender)
         if len(self._open.recipients) >= limits.RECIPIENTS:
             # RFC 5321 §4.5.3.1.10: the client sends to the rest in another transaction.
             raise RefusedError(f"452 4.5.3 At most {limits.RECIPIENTS} recipients a message")
@@ -206,7 +250,7 @@ class Session(SMTP):
             raise RefusedError("501 5.5.4 DATA takes no argument")
         self._open = None
         await self.push(b"354 End data with <CR><LF>.<CR><LF>")
-        data = DataReader(self._reader)
+        data = DataReader(self._reader, bare_lf=self._bare_lf)
         async with AsyncExitStack() as held:
             large = not await data.read(limits.LARGE_BYTES)
             if large:
@@ -227,12 +271,19 @@ class Session(SMTP):
         share = min(max(2 * declared, 4 * limits.LARGE_BYTES), most) if declared else most
         await held.enter_async_context(self._shared.budget.holding(share))
         self.deadline = self._clock.now() + IDLE
-        if not await data.read(share):
+        if not await data.read(share) and share < most:
+            # Asking the budget for more while holding a share could deadlock.
+            await held.enter_async_context(self._shared.overdraft)
+            self.deadline = self._clock.now() + IDLE
+        if not await data.read(most):
             await held.aclose()
             await data.discard()
-            if share < most:
-                raise RefusedError("552 5.3.4 The message is far larger than its declared SIZE")
             raise too_large()
+
+    def _greeted(self, hostname: str, *, extended: bool) -> None:
+        assert self.session
+        self._set_rset_state()
+        self.session.host_name, self.session.extended_smtp = hostname, extended
 
     def _log_in(self, *given: Any) -> AuthResult:
         login: LoginPassword = given[-1]
@@ -265,7 +316,7 @@ class Session(SMTP):
         # RFC 3848.
         extended = "ESMTP" + "S" * bool(self._tls_protocol) + "A" * (self._token is not None)
         protocol = extended if self.session.extended_smtp else "SMTP"
-        return trace(self.session.host_name or "", self.peer, self.hostname, protocol)
+        return trace(self.session.host_name or _NO_NAME, self.peer, self.hostname, protocol)
 
     def _set_rset_state(self) -> None:
         self._open, self.envelope = None, self._create_envelope()

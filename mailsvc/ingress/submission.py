@@ -45,6 +45,8 @@ async def draft_of(
             email_id=id,
             envelope_sender=envelope.sender,
             now=now,
+            default_sender=mail.settings.current.sender,
+            smtputf8=envelope.smtputf8,
         )
         if relayed.hops > MOST_HOPS:
             raise RefusedError(f"554 5.4.6 Over {MOST_HOPS} Received headers: the mail is looping")

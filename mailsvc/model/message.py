@@ -38,3 +38,5 @@ class Message(Struct, frozen=True, kw_only=True):
     message_id: str
     #: The instant of the `Date` header.
     date: int
+    #: It came by SMTP, from a client that declared its headers to be in UTF-8 (RFC 6531 §3.4).
+    smtputf8: bool = False

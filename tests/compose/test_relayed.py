@@ -86,16 +86,15 @@ def test_the_received_text_stays_in_its_header(received):
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        (b"", "no header section"),
-        (b"Just some words\r\n", "no header section"),
-        (b"\r\n" + HEAD, "no header section"),
-        (b" folded\r\n" + HEAD, "no header section"),
+        (b"Just some words\r\n", "no sender"),
+        (b"\r\nBcc: x@example.com\r\n" + HEAD, "line 2"),
+        (b" folded\r\nBcc: x@example.com\r\n" + HEAD, "line 1"),
         (HEAD + b"broken fold\r\nBcc: x@example.com\r\n\r\nHi\r\n", "line 4"),
         (HEAD + b"X-A: 1\r\n" * 40_000 + b"Bcc: x@example.com\r\n\r\n", "over 256 KiB"),
         (HEAD + b"X-A: " + b"x" * 300_000 + b"\r\n\r\n", "over 256 KiB"),
         (b"Subject: Hi\r\n\r\n", "no sender"),
     ],
-    ids=range(8),
+    ids=range(7),
 )
 def test_a_malformed_message_is_refused_with_the_cause(data, cause):
     with pytest.raises(InvalidRequestError, match=rf"^message: .*{cause}"):

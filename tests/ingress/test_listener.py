@@ -69,7 +69,7 @@ async def test_where_tls_is_required_nothing_said_before_it_counts(open_ingress,
     assert (await client.log_in()).startswith("530")
 
     await client.start_tls(and_then="\r\nEHLO slipped-in")
-    assert await client.say("MAIL FROM:<shop@example.com>") == "503 5.5.1 Send EHLO first"
+    assert (await client.say("MAIL FROM:<shop@example.com>")).startswith("530 5.7.0 log in")
     assert (await client.say("STARTTLS")).startswith("503")
     assert (await client.log_in()).startswith("235")
     assert (await client.send()).startswith("250")

@@ -103,7 +103,7 @@ async def test_bad_input_gets_its_code_and_stores_nothing(ingress):
     for line, reply in [
         ("MAIL", "501"),
         ("MAIL TO:<shop@example.com>", "501"),
-        ("MAIL FROM:<shop>", "553 5.1.7 sender: 'shop' is not an email address"),
+        ("MAIL FROM:<shop@>", "553 5.1.7 sender: 'shop@' is not an email address"),
         (b"MAIL FROM:<\xff\r@example.com>", "553"),
         ("MAIL FROM:<shop@example.com> SIZE=99999999999", "552 5.3.4"),
         ("MAIL FROM:<shop@example.com> SIZE=²", "555"),
@@ -112,7 +112,7 @@ async def test_bad_input_gets_its_code_and_stores_nothing(ingress):
         ("MAIL FROM:<shop@example.com>", "503"),
         ("RCPT TO:<>", "553 5.1.3"),
         ("RCPT TO:<a@example.com, b@example.com>", "553 5.1.3"),
-        ("RCPT TO:<ada@example.com> NOTIFY=NEVER", "555"),
+        ("RCPT TO:<ada@example.com> COLOR=red", "555"),
         ("DATA", "503"),
         *[(f"RCPT TO:<用户{number}@example.com>", "250") for number in range(100)],
         ("RCPT TO:<ada@example.com>", "452 4.5.3"),
@@ -121,14 +121,12 @@ async def test_bad_input_gets_its_code_and_stores_nothing(ingress):
     ]:
         assert (await client.say(line)).startswith(reply), line
     for data, reply in [
-        (b"", "554 5.6.0 message: it has no header"),
-        (b"just words\r\n", "554 5.6.0 message: it has no header"),
         (b"X-Mailsvc-Priority: now\r\n" + MESSAGE, "554 5.6.0 headers.x-mailsvc-priority"),
         (b"Received: by a relay\r\n" * 51 + MESSAGE, "554 5.4.6"),
         (MESSAGE + b"x" * limits.REQUEST_BYTES + b"\r\n", "552 5.3.4 A message may be at most"),
     ]:
         assert (await client.send(data)).startswith(reply)
-    understated = await client.send(MESSAGE + b"x\r\n" * 500_000, sender="<> SIZE=10")
+    understated = await client.send(b"x" * limits.REQUEST_BYTES + b"\r\n", sender="<> SIZE=10")
     assert understated.startswith("552 5.3.4")
     assert await ingress.stored() == []
     assert (await client.send()).startswith("250")

@@ -92,7 +92,8 @@ class Transaction:
         """Whom this server can take, the form of the message for it, and the MAIL command."""
         mail, extensions = self._mail, self._connection.extensions
         recipients, data, options = mail.recipients, mail.data, ""
-        if mail.ascii_data is not None or not (mail.sender + "".join(recipients)).isascii():
+        has_utf8_headers = mail.ascii_data is not None or mail.message.smtputf8
+        if has_utf8_headers or not (mail.sender + "".join(recipients)).isascii():
             if "smtputf8" in extensions:  # RFC 6531 §3.4
                 options = " SMTPUTF8"
             elif not mail.sender.isascii():
