@@ -88,9 +88,9 @@ async def _time_out(shared: Shared, closed: asyncio.Event) -> None:
     clock = shared.mail.core.clock
     while not closed.is_set():
         for session in list(shared.sessions):
-            if session.deadline <= clock.now() and not session.committing:
+            if session.deadline <= clock.monotonic() and not session.committing:
                 session.hang_up("421 4.4.2 Timed out")
-        await clock.wait(closed, clock.now() + _SWEEP)
+        await clock.wait_for(closed, _SWEEP)
 
 
 async def _stop(shared: Shared) -> None:

@@ -76,7 +76,7 @@ class Session(SMTP):
         self._open: Envelope | None = None
         self._auth_failures = self._replies = 0
         self._stopping = self._bare_lf = False
-        self.deadline = self._clock.now() + LOGIN_TIME
+        self.deadline = self._clock.monotonic() + LOGIN_TIME
         #: The id of the message that is being committed, and that must get its answer.
         self.committing: str | None = None
 
@@ -123,7 +123,7 @@ class Session(SMTP):
     async def push(self, status: str | bytes) -> None:
         self._replies += 1
         if self.is_known:
-            self.deadline = self._clock.now() + IDLE
+            self.deadline = self._clock.monotonic() + IDLE
         elif self._replies > LOGIN_REPLIES:
             self.hang_up("421 4.7.0 Too many commands before AUTH")
             raise asyncio.CancelledError
@@ -270,11 +270,11 @@ class Session(SMTP):
         most = limits.REQUEST_BYTES
         share = min(max(2 * declared, 4 * limits.LARGE_BYTES), most) if declared else most
         await held.enter_async_context(self._shared.budget.holding(share))
-        self.deadline = self._clock.now() + IDLE
+        self.deadline = self._clock.monotonic() + IDLE
         if not await data.read(share) and share < most:
             # Asking the budget for more while holding a share could deadlock.
             await held.enter_async_context(self._shared.overdraft)
-            self.deadline = self._clock.now() + IDLE
+            self.deadline = self._clock.monotonic() + IDLE
         if not await data.read(most):
             await held.aclose()
             await data.discard()

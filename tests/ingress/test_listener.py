@@ -163,3 +163,16 @@ async def test_on_shutdown_a_committed_message_gets_its_answer(open_ingress, smt
     assert await sending == f"250 2.0.0 Ok: {status} as {email.id}"
     assert (await committed.reply()).startswith("421 4.3.2")
     hold.release()
+
+
+async def test_setting_the_machines_clock_neither_ends_nor_prolongs_a_session(ingress, clock):
+    hour = 3_600_000
+    stranger, client = await ingress.connect(), await ingress.logged_in()
+    clock.step(hour)
+    clock.advance(2 * 60_000)
+    assert (await stranger.reply()).startswith("421 4.4.2")
+    assert (await client.say("NOOP")).startswith("250")
+
+    clock.step(-hour)
+    clock.advance(6 * 60_000)
+    assert (await client.reply()).startswith("421 4.4.2")
