@@ -57,7 +57,8 @@ def waiting_after(
 ) -> list[Waiting]:
     """In order of recipient and id. It passes over the windows of the recipient in `after`."""
     columns, (recipient_id, id) = deliveries.c, after
-    in_window = select(windows.c.bundle_id).where(windows.c.bundle_id == columns.bundle_id).exists()
+    theirs = select(windows.c.bundle_id).where(windows.c.recipient_id == recipient_id)
+    in_window = func.coalesce(columns.bundle_id, "").in_(theirs)
     query = _waiting_for(recipient_ids).where(
         columns.recipient_id >= recipient_id,
         or_(columns.recipient_id > recipient_id, and_(columns.id > id, ~in_window)),
