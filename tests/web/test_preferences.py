@@ -137,6 +137,34 @@ async def test_a_link_that_was_altered_or_outlived_its_recipient_is_a_polite_404
     assert await unsubscribed(mail) == []
 
 
+@pytest.mark.both_databases
+@pytest.mark.parametrize("how", ["erased", "deleted"])
+@pytest.mark.parametrize("has_salt", [True, False], ids=["salted", "from before salts"])
+async def test_a_link_lasts_as_long_as_its_recipient_and_never_serves_the_ids_next_holder(
+    mail, visitor, smtp, how, has_salt
+):
+    await add(mail)
+    if not has_salt:
+        await sql(mail, "UPDATE mailsvc_recipients SET link_salt = NULL")
+    await notify(mail)
+    link = link_in(smtp.messages[0])
+    page = link.removesuffix("/unsubscribe")
+    await add(mail, email="moved@example.com")
+    assert "moved@example.com" in (await visitor.get(page)).text
+
+    if how == "erased":
+        await mail.erasures.erase(recipient_id="ada")
+    else:
+        await mail.recipients.delete("ada")
+    await notify(mail, to=[{"id": "ada", "email": "next@example.com"}])
+
+    replies = [await visitor.request(m, path) for m in ("GET", "POST") for path in (page, link)]
+    assert [(r.status_code, "next@" in r.text) for r in replies] == [(404, False)] * 4
+    assert await unsubscribed(mail) == []
+    await visitor.post(link_in(smtp.messages[1]), data=ONE_CLICK)
+    assert await unsubscribed(mail) == ["news"]
+
+
 def test_every_language_has_every_phrase_with_its_placeholder():
     words = tomllib.loads((shipped("templates") / "pages" / "words.toml").read_text("utf-8"))
     slots = [{key: text.count("{}") for key, text in each.items()} for each in words.values()]
