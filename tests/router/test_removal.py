@@ -61,7 +61,9 @@ async def test_someone_already_deleted_is_erased_by_the_address_they_were_mailed
 
 
 @pytest.mark.both_databases
-async def test_erasing_an_address_leaves_no_former_holders_delivery_queued_or_naming_it(mail, smtp):
+async def test_a_former_holders_deliveries_forget_an_erased_address_and_go_to_the_new_one(
+    mail, smtp, clock
+):
     for id in ("ada", "twin"):
         await add(mail, id, email="ada@example.com")
     smtp.on("dot", "554 5.6.0 No mail for ada@example.com", times=1)
@@ -73,5 +75,7 @@ async def test_erasing_an_address_leaves_no_former_holders_delivery_queued_or_na
     await add(mail, "twin")
 
     await mail.erasures.erase(address="ada@example.com")
+    await move_to(mail, clock.now() + DAY)
     found = [await delivery(mail, id, recipient="twin") for id in (failed, retrying)]
-    assert [(d.status, d.error) for d in found] == [("failed", None), ("canceled", None)]
+    assert [(d.status, d.error) for d in found] == [("failed", None), ("sent", None)]
+    assert [message.recipients for message in smtp.messages] == [["twin@example.com"]]
