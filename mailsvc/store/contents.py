@@ -15,7 +15,7 @@ from mailsvc.store.tables.emails import blob_uses, blobs, contents
 _INSERT = Prepared(insert(contents))
 _OF_EMAILS = contents.c.email_id.in_(bindparam("ids", expanding=True))
 _SELECT = Prepared(select(contents).where(AnyOf(contents.c.email_id, bindparam("ids"))))
-_POSTGRES_DATA_CORRUPTED = "XX001"
+_POSTGRES_INTERNAL, _POSTGRES_DATA_CORRUPTED = "XX000", "XX001"
 
 DAMAGED = "the email's content is damaged in the database; `mailsvc doctor` says more"
 
@@ -96,8 +96,11 @@ def erase_contents(conn: Connection, ids: Collection[str]) -> None:
 
 
 def _classified(error: DBAPIError) -> Exception:
+    state = getattr(error.orig, "sqlstate", None)
     is_damage = (
         getattr(error.orig, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_CORRUPT
-        or getattr(error.orig, "sqlstate", None) == _POSTGRES_DATA_CORRUPTED
+        or state == _POSTGRES_DATA_CORRUPTED
+        # Older servers call a lost part of a long value an internal error.
+        or (state == _POSTGRES_INTERNAL and "toast value" in str(error.orig))
     )
     return DamagedError() if is_damage else error
