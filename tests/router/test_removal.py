@@ -3,7 +3,7 @@
 import pytest
 
 from mailsvc.model.clock import DAY
-from tests.support.mail import count_rows
+from tests.support.mail import count_rows, sql
 from tests.support.routing import add, add_group, delivery, move_to, notify, subjects
 
 TABLES = ("notifications", "deliveries", "inbox", "dedup_keys")
@@ -79,3 +79,18 @@ async def test_a_former_holders_deliveries_forget_an_erased_address_and_go_to_th
     found = [await delivery(mail, id, recipient="twin") for id in (failed, retrying)]
     assert [(d.status, d.error) for d in found] == [("failed", None), ("sent", None)]
     assert [message.recipients for message in smtp.messages] == [["twin@example.com"]]
+
+
+@pytest.mark.both_databases
+async def test_a_delivery_whose_waiting_email_is_erased_is_not_left_queued(mail, smtp):
+    await add(mail, "twin", email="ada@example.com")
+    smtp.on("dot", "451 4.3.0 later for ada@example.com", times=1)
+    id = await notify(mail, to=["twin"])
+    # As an earlier release changed an address: waiting mail did not follow.
+    moved = "UPDATE mailsvc_recipients SET email = :new, email_key = :key"
+    await sql(mail, moved, new="twin@example.com", key="twin@example.com")
+
+    await mail.erasures.erase(address="ada@example.com")
+
+    found = await delivery(mail, id, recipient="twin")
+    assert (found.status, found.error) == ("canceled", None)
