@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from sqlalchemy import URL
 
 from mailsvc.model.errors import ConfigError, quoted
+from mailsvc.model.tls import client_context
 
 #: libpq's options for what mailsvc always sets itself. The driver would pass them to the server.
 _OURS_TO_SET = (
@@ -186,7 +187,7 @@ def _seconds(options: dict[str, str], name: str, default: float) -> float:
 def _system_trust(options: dict[str, str]) -> ssl.SSLContext:
     """As in libpq, the system's authorities imply `verify-full`."""
     del options["sslrootcert"]
-    context = ssl.create_default_context()
+    context = client_context()
     if certificate := options.get("sslcert"):
         try:
             context.load_cert_chain(certificate, options.get("sslkey"), options.get("sslpassword"))
