@@ -46,6 +46,7 @@ _ITEMS = {
 #: A tag inside one of these ends nothing outside it.
 _SCOPES = frozenset({"table", "caption", "template", *_CELLS})
 _VOID = frozenset({"area", "br", "embed", "hr", "img", "input", "source", "track", "wbr"})
+_WRITING = frozenset({"a", "area", "br", "img", "li", "ol"})
 _IGNORED = frozenset({"base", "col", "colgroup", "frame", "head", "html", "link", "meta", "param"})
 _FOREIGN = ("svg", "xml")
 _UNSEEN = frozenset(
@@ -113,10 +114,14 @@ class _Text:
 
     def flow(self, data: str) -> None:
         """Text whose spaces and line breaks collapse."""
+        data = data.replace("\n", " ")
+        if not data.strip(" \t"):
+            self.gap = "" if self.breaks else " "
+            return
         if "  " in data or not data.isprintable():
             data = _SPACES.sub(" ", data)
         has_width = "\xa0" in data
-        if not data.isascii():
+        if not data.isascii() and ("\u034f" in data or not data.isprintable()):
             data = _without_filler(data)
         words = data.strip(" ")
         if data[:1] == " " and not self.breaks:
@@ -207,6 +212,8 @@ class _Reader:
         self._hiding = 0
         self._hidden_classes = {"preheader"}
         self._shown_classes: set[str] = set()
+        #: Mail repeats a few long inline styles many times.
+        self._styles: dict[str, dict[str, str]] = {}
 
     def read(self, html: str) -> None:
         self._read(html, is_nested=False)
@@ -241,7 +248,7 @@ class _Reader:
         breaks = _BLOCKS.get(tag)
         if breaks is not None:
             self._end_implied(tag)
-        elif tag == "a":
+        elif tag == "a" and self._open["a"]:
             self._end("a")
         if len(self._stack) > _DEEPEST:
             self._close(self._stack.pop())
@@ -256,22 +263,30 @@ class _Reader:
             tag in _UNSEEN,
             breaks,
         )
-        self._apply_style(element, token)
+        if attributes := dict(token.attrs or ()):
+            self._apply_style(element, attributes)
         self._stack.append(element)
         self._open[tag].append(place)
         if element.hides:
             self._hiding += 1
         if not self._hiding:
-            self._show(element, token)
+            if element.breaks is not None:
+                self.text.end_block(element.breaks)
+            if tag in _WRITING:
+                self._show(element, attributes)
         if tag in _VOID:
             self._close_above(place - 1)
 
-    def _apply_style(self, element: _Element, token: "Token") -> None:
-        hides = token.attr("hidden") is not None
-        if names := (token.attr("class") or "").split():
+    def _apply_style(self, element: _Element, attributes: dict[str, str]) -> None:
+        hides = "hidden" in attributes
+        if "class" in attributes:
+            names = attributes["class"].split()
             by_class = not self._hidden_classes.isdisjoint(names)
             hides = hides or (by_class and self._shown_classes.isdisjoint(names))
-        if (written := token.attr("style")) and (style := _declarations(written)):
+        written = attributes.get("style", "")
+        if (style := self._styles.get(written)) is None:
+            style = self._styles[written] = _declarations(written)
+        if style:
             if display := style.get("display"):
                 hides = display == "none"
                 if display in _BLOCK_DISPLAYS:
@@ -292,34 +307,32 @@ class _Reader:
         elif hides:
             element.hides = True
 
-    def _show(self, element: _Element, token: "Token") -> None:
+    def _show(self, element: _Element, attributes: dict[str, str]) -> None:
         """Writes what an element's start tag puts on the page."""
         tag, text = element.tag, self.text
-        if element.breaks is not None:
-            text.end_block(element.breaks)
         if tag == "br":
             text.end_line()
         elif tag == "ol":
-            element.number = _number(token.attr("start"), 1)
+            element.number = _number(attributes.get("start"), 1)
         elif not element.is_visible:
             return
         elif tag == "li" and element.has_markers and element.breaks:
             parent = self._stack[self._nearest(_LISTS)]
             text.marker = " * "
             if parent.number is not None:
-                number = _number(token.attr("value"), parent.number)
+                number = _number(attributes.get("value"), parent.number)
                 text.marker, parent.number = f" {number}. ", number + 1
             element.indent = len(text.marker)
             text.indent += element.indent
-        elif tag in ("a", "area") and (url := _url(token.attr("href") or "")):
+        elif tag in ("a", "area") and (url := _url(attributes.get("href", ""))):
             element.link = _Link(url, len(text.pieces), text.length)
-        if tag in ("img", "area") and (words := token.attr("alt")):
+        if tag in ("img", "area") and (words := attributes.get("alt")):
             text.flow(f" {words} ")
 
     def _end_implied(self, tag: str) -> None:
         """Ends the elements whose end tags may be left out before the block `tag`."""
         if parents := _PARENTS.get(tag):
-            if parent := self._nearest(parents):
+            if self._stack[-1].tag not in parents and (parent := self._nearest(parents)):
                 self._close_above(parent)
             return
         for name in ("p", *_FOREIGN):
@@ -421,10 +434,11 @@ def _number(written: str | None, default: int) -> int:
 
 def _url(href: str) -> str:
     """The address that a browser would open, or nothing if it is of no use outside the HTML."""
-    url = _URL_BREAKS.sub("", href.strip(_URL_PADDING))
-    if url[:11].lower().startswith(("#", "cid:", "data:", "javascript:")):
-        return ""
-    return _URL_ENDERS.sub(lambda character: quote(character[0]), url)
+    url = href
+    if " " in url or not url.isprintable():
+        url = _URL_BREAKS.sub("", url.strip(_URL_PADDING))
+        url = _URL_ENDERS.sub(lambda character: quote(character[0]), url)
+    return "" if url[:11].lower().startswith(("#", "cid:", "data:", "javascript:")) else url
 
 
 def _spells(words: str, url: str) -> bool:
