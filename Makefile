@@ -1,14 +1,32 @@
 PYTHON ?= python3
+PYTHON313 ?= python3.13
 BIN := .venv/bin
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+# uv compiles nothing as it installs, so Python must be allowed to keep what it compiles.
+SAMPLE = PYTHONDONTWRITEBYTECODE= $(1)/bin/python -m pytest --sample --assert=plain -n auto --dist worksteal
 
-.PHONY: run test lint bench faults constraints
+.PHONY: run test test-lowest test-3.13 lint bench faults constraints
 
 run: .venv/run.stamp
 	$(BIN)/mailsvc serve --dev
 
 test: lint
 	$(BIN)/pytest -n auto --dist worksteal
+
+# A sample of the tests, on the lowest versions that pyproject.toml allows. The test tools stay pinned.
+test-lowest: .venv/test.stamp
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/lowest
+	$(BIN)/uv pip install --quiet --python .venv/lowest -c constraints.txt pip -e '.[dev]'
+	$(BIN)/uv pip compile --quiet --python .venv/lowest --resolution lowest-direct --no-deps \
+		--extra postgres --extra chat pyproject.toml -o .venv/lowest/versions.txt
+	$(BIN)/uv pip install --quiet --python .venv/lowest -r .venv/lowest/versions.txt
+	$(call SAMPLE,.venv/lowest)
+
+# The same sample on the Python that the image uses.
+test-3.13: .venv/test.stamp
+	$(BIN)/uv venv --quiet --clear --no-python-downloads --python $(PYTHON313) .venv/3.13
+	$(BIN)/uv pip install --quiet --python .venv/3.13 -c constraints.txt pip -e '.[dev]'
+	$(call SAMPLE,.venv/3.13)
 
 lint: .venv/test.stamp
 	$(BIN)/ruff check .

@@ -19,6 +19,8 @@ from tests.support.smtp import SmtpServer
 
 #: Tests in these folders run on both databases. Elsewhere, mark a test `both_databases`.
 ON_BOTH_DATABASES = {"store", "queue", "delivery", "router"}
+#: These install packages or start other programs, which takes too long for `--sample`.
+SLOW_FIXTURES = {"browser", "campaign", "desk", "dev_server", "launch", "play", "relay"}
 
 
 def pytest_configure(config):
@@ -31,7 +33,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--sample",
         action="store_true",
-        help="run the first test of each file, and those marked every_version",
+        help="run the first quick test of each file, and those marked every_version",
     )
 
 
@@ -39,10 +41,10 @@ def pytest_collection_modifyitems(config, items):
     """The sample reaches every part of the product, and has no list of files to keep up."""
     if not config.getoption("--sample"):
         return
-    first = {item.path: item for item in reversed(items)}
+    first = {i.path: i for i in reversed(items) if SLOW_FIXTURES.isdisjoint(i.fixturenames)}
     kept, dropped = [], []
     for item in items:
-        is_kept = item is first[item.path] or item.get_closest_marker("every_version")
+        is_kept = item is first.get(item.path) or item.get_closest_marker("every_version")
         (kept if is_kept else dropped).append(item)
     config.hook.pytest_deselected(items=dropped)
     items[:] = kept
