@@ -17,11 +17,11 @@ from cryptography.hazmat.primitives.asymmetric import padding
 from msgspec.structs import replace
 
 from benchmarks.harness import messages, report
-from mailsvc.compose.attachments import read_attachment
-from mailsvc.compose.dkim import Signer, generate_key, load_signer
-from mailsvc.compose.mime import compose
-from mailsvc.compose.plain_text import text_from_html
-from mailsvc.compose.relayed import prepare_relayed
+from mailsvc.mime.attachments import read_attachment
+from mailsvc.mime.dkim import Signer, generate_key, load_signer
+from mailsvc.mime.plain_text import text_from_html
+from mailsvc.mime.read.relayed import prepare_relayed
+from mailsvc.mime.write.message import compose
 from mailsvc.model.message import Address, Message
 
 Work = Callable[[], object]

@@ -29,13 +29,13 @@ from benchmarks.harness.report import (
     steady_rate,
 )
 from benchmarks.harness.service import database_url, mailsvc, smtp_url
+from mailsvc.config.queries import join_cluster
 from mailsvc.model.clock import HOUR, Clock
 from mailsvc.model.emails import Priority
+from mailsvc.queue.queries.jobs import claim_due
+from mailsvc.queue.queries.lane_heads import survey
 from mailsvc.store.database import Database
 from mailsvc.store.dialect import is_postgres
-from mailsvc.store.jobs import claim_due
-from mailsvc.store.settings import join_cluster
-from mailsvc.store.survey import survey
 from tests.support import postgres
 
 _DELAY = 0.1

@@ -12,14 +12,14 @@ from sqlalchemy import Connection, update
 
 from mailsvc.cli.main import main
 from mailsvc.delivery import attempt
-from mailsvc.delivery.intake import Intake, job_for
+from mailsvc.delivery.accept import Intake, job_for
 from mailsvc.delivery.prepare import Draft
+from mailsvc.delivery.queries import Email
 from mailsvc.model.emails import Status
 from mailsvc.providers.calling import Handover
-from mailsvc.store import jobs
+from mailsvc.queue.queries import jobs
+from mailsvc.queue.queries.jobs import Job, NewJob
 from mailsvc.store.database import Database
-from mailsvc.store.emails import Email
-from mailsvc.store.jobs import Job, NewJob
 from mailsvc.store.tables.queue import jobs as job_rows
 from mailsvc.store.transaction import after_commit
 

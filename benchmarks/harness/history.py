@@ -13,10 +13,10 @@ import msgspec
 from sqlalchemy import NullPool, create_engine
 
 from benchmarks.harness import messages
-from mailsvc.delivery.content import Content
+from mailsvc.delivery.contents import Content
 from mailsvc.model.clock import DAY, Clock
 from mailsvc.model.emails import Priority
-from mailsvc.providers.roster import Route
+from mailsvc.providers.selector import Route
 from mailsvc.store import schema
 from mailsvc.store.database import Database
 

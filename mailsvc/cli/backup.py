@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from mailsvc.cli.running import config_option, require_database, run
-from mailsvc.model.config import load_config
+from mailsvc.config.boot import load_config
 
 _folder_argument = click.argument("folder", type=click.Path(path_type=Path))
 
@@ -17,7 +17,7 @@ _folder_argument = click.argument("folder", type=click.Path(path_type=Path))
 @config_option
 def backup(folder: Path, no_keys: bool, config: Path | None) -> None:
     """Copy the database and keys into a new FOLDER, while running."""
-    from mailsvc.operations.backup import back_up
+    from mailsvc.operations.backup.create import back_up
 
     run(require_database(config))
     made = back_up(load_config({}, os.environ, config), folder, keys=not no_keys)
@@ -32,7 +32,7 @@ def backup(folder: Path, no_keys: bool, config: Path | None) -> None:
 @config_option
 def restore(folder: Path, force: bool, config: Path | None) -> None:
     """Put the backup in FOLDER back. It starts paused."""
-    from mailsvc.operations import restore as restoring
+    from mailsvc.operations.backup import restore as restoring
 
     done = restoring.restore(load_config({}, os.environ, config), folder, force=force)
     if done.set_aside:

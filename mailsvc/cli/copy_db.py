@@ -12,8 +12,8 @@ from mailsvc.cli.running import config_option, run
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-    from mailsvc.model.config import Config
-    from mailsvc.store.copying import Copied
+    from mailsvc.config.boot import Config
+    from mailsvc.operations.copy_db.move import Copied
 
 
 @click.command("copy-db")
@@ -49,20 +49,20 @@ def copy_db(
     from rich.progress import Progress
     from sqlalchemy import URL
 
+    from mailsvc.config.boot import load_config
+    from mailsvc.config.core import DATABASE_FILE
     from mailsvc.model.clock import Clock
-    from mailsvc.model.config import load_config
-    from mailsvc.settings.core import DATABASE_FILE
-    from mailsvc.store import copying
+    from mailsvc.operations.copy_db import move
 
     configure_logging("error")
     settings = load_config({}, os.environ, config)
     place = source or settings.database_url or str(settings.data_dir / DATABASE_FILE)
     url = place if "://" in place else URL.create("sqlite", database=place)
     if target is None:
-        click.echo(_UNSEALED if run(copying.unseal(url, Clock())) else "It was not sealed.")
+        click.echo(_UNSEALED if run(move.unseal(url, Clock())) else "It was not sealed.")
         return
     with Progress(console=Console(stderr=True)) as display:
-        copied = run(copying.copy_database(url, target, Clock(), _Bars(display), wait))
+        copied = run(move.copy_database(url, target, Clock(), _Bars(display), wait))
     _report(copied, settings)
 
 
@@ -89,7 +89,7 @@ class _Bars:
 
 
 def _report(copied: "Copied", settings: "Config") -> None:
-    from mailsvc.settings.secrets import ADMIN_KEY_FILE, SECRET_KEY_FILE
+    from mailsvc.config.secrets import ADMIN_KEY_FILE, SECRET_KEY_FILE
 
     def place(given: str | None, file: str) -> str:
         return "as it is set now" if given else f"from {settings.data_dir / file}"

@@ -13,11 +13,11 @@ import click
 import msgspec
 from sqlalchemy import URL
 
+from mailsvc.config.boot import load_config
+from mailsvc.config.core import DATABASE_FILE
 from mailsvc.ingress.catcher import catching
-from mailsvc.model.config import load_config
 from mailsvc.model.errors import MailError
 from mailsvc.service.mail_service import MailService
-from mailsvc.settings.core import DATABASE_FILE
 from mailsvc.web.admin.sessions import Sessions
 
 _SENDER = "mailsvc <dev@example.com>"

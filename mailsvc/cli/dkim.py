@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, BinaryIO
 
 import click
 
+from mailsvc.cli.output import say
 from mailsvc.cli.running import config_option, require_durable, run, service
-from mailsvc.cli.terminal import say
 from mailsvc.model.errors import ConflictError
 
 if TYPE_CHECKING:

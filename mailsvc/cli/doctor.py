@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 
 from mailsvc.cli.logs import configure_logging
+from mailsvc.cli.output import counted, inert, say
 from mailsvc.cli.running import config_option, run
-from mailsvc.cli.terminal import counted, inert, say
 
 _COLORS = {"ok": "green", "warn": "yellow", "fail": "red"}
 
@@ -28,7 +28,7 @@ def doctor(config: Path | None) -> None:
 
 
 async def _examine(config: Path | None) -> Counter[str]:
-    from mailsvc.service.checkup import check_up
+    from mailsvc.service.doctor import check_up
 
     levels: Counter[str] = Counter()
     async for finding in check_up(config):

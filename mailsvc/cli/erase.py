@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 
 from mailsvc.cli.listing import act, echo_json, json_option
+from mailsvc.cli.output import counted, inert, say
 from mailsvc.cli.running import config_option, require_database, run
-from mailsvc.cli.terminal import counted, inert, say
 
 _SUPPRESSION = {
     "kept": "The address stays on the suppression list; --remove-suppression takes it off.",

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 import msgspec
 
+from mailsvc.cli.output import inert
 from mailsvc.cli.running import IfMissing, require_durable, run, service
-from mailsvc.cli.terminal import inert
 
 if TYPE_CHECKING:
     from mailsvc.service.mail_service import MailService

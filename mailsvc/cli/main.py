@@ -12,7 +12,7 @@ _COMMANDS = {
     "serve": "serve:serve",
     "worker": "serve:worker",
     "send": "send:send",
-    "test": "trial:test",
+    "test": "test_mail:test",
     "doctor": "doctor:doctor",
     "queue": "queue:queue",
     "keys": "keys:keys",

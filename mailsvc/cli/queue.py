@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, TypeVar, get_args
 import click
 
 from mailsvc.cli.listing import act, echo_json, echo_table, json_option
+from mailsvc.cli.output import inert
 from mailsvc.cli.running import config_option
-from mailsvc.cli.terminal import inert
 from mailsvc.model.clock import to_datetime
-from mailsvc.model.queue import Paused, Purged, Replayed
 from mailsvc.model.requests import PriorityName
+from mailsvc.queue.records import Paused, Purged, Replayed
 
 if TYPE_CHECKING:
     from mailsvc.service.mail_service import MailService

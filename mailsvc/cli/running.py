@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 import click
 
 from mailsvc.cli.logs import configure_logging
-from mailsvc.cli.terminal import say
+from mailsvc.cli.output import say
 from mailsvc.model.errors import ConfigError
 
 if TYPE_CHECKING:
-    from mailsvc.model.config import Config
+    from mailsvc.config.boot import Config
     from mailsvc.service.mail_service import MailService
 
 T = TypeVar("T")
@@ -57,8 +57,8 @@ async def locate(config: "Config") -> Place:
     """It writes nothing, not even a key file."""
     from sqlalchemy import URL
 
+    from mailsvc.config.core import DATABASE_FILE
     from mailsvc.model.clock import Clock
-    from mailsvc.settings.core import DATABASE_FILE
     from mailsvc.store.database import Database
     from mailsvc.store.presence import is_set_up
 
@@ -109,13 +109,13 @@ def require_durable(mail: "MailService") -> None:
 
 
 def _load(config: Path | None) -> "Config":
-    from mailsvc.model.config import load_config
+    from mailsvc.config.boot import load_config
 
     return load_config({}, os.environ, config)
 
 
 def _temporary(folder: str) -> dict[str, Any]:
-    from mailsvc.settings.secrets import new_key
+    from mailsvc.config.secrets import new_key
 
     return {"database_url": f"sqlite:///{folder}/dry-run.db", "secret_key": new_key()}
 

@@ -7,8 +7,8 @@ from typing import Any, BinaryIO
 
 import click
 
+from mailsvc.cli.output import say
 from mailsvc.cli.running import config_option, run
-from mailsvc.cli.terminal import say
 from mailsvc.model import limits
 from mailsvc.model.errors import InvalidRequestError, quoted
 from mailsvc.model.parsing import convert, decode_json

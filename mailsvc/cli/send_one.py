@@ -4,6 +4,7 @@ import asyncio
 import time
 from pathlib import Path
 
+from mailsvc.cli.output import say
 from mailsvc.cli.running import service
 from mailsvc.cli.send_status import (
     MAY_HAVE_ARRIVED,
@@ -13,13 +14,12 @@ from mailsvc.cli.send_status import (
     WORDS,
     exit_status,
 )
-from mailsvc.cli.terminal import say
-from mailsvc.delivery.screen import Screen
+from mailsvc.delivery.suppressions import Screen
 from mailsvc.model.emails import HANDED_OVER, EmailRecord, Priority, Status
 from mailsvc.model.errors import DeliveryError, NotFoundError
 from mailsvc.model.requests import SendRequest
 from mailsvc.service.mail_service import MailService
-from mailsvc.service.tally import fate_of
+from mailsvc.service.session_progress import fate_of
 
 
 async def check_one(config: Path | None, request: SendRequest) -> int:

@@ -9,14 +9,14 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
+from mailsvc.cli.output import counted, inert, say
 from mailsvc.cli.running import service
 from mailsvc.cli.send_status import FAILED, NEEDS_A_WORKER, PAUSED, SENT, WORDS, exit_status
-from mailsvc.cli.terminal import counted, inert, say
 from mailsvc.model.errors import InvalidRequestError, MailError
 from mailsvc.model.requests import SendRequest
 from mailsvc.service.mail_service import MailService
 from mailsvc.service.mailing import Checked, Mailing, Problem, Repeat, Row
-from mailsvc.service.tally import Tally, follow, tally
+from mailsvc.service.session_progress import Tally, follow, tally
 
 RUN_AGAIN = "Run the same command again to carry on: nobody gets a second copy."
 #: Problems and repeats past this many are only counted.

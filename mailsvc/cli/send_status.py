@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from mailsvc.service.tally import DROPPED
+from mailsvc.service.session_progress import DROPPED
 
 SENT, FAILED, STILL_QUEUED, WITHHELD = 0, 1, 3, 4
 

@@ -1,24 +1,54 @@
-"""One attempt: offers the message to each eligible provider at most once, in order."""
+"""One attempt to deliver an email, in three steps.
+
+It begins in the claim's transaction, runs by offering the message to each eligible provider at
+most once, and is recorded on the email's own row in the transaction that frees the job.
+"""
 
 import asyncio
+import logging
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias
 
-from mailsvc.delivery.content import Content
+import msgspec
+from msgspec.structs import replace
+from sqlalchemy import Connection
+
+from mailsvc.delivery import contents, queries
+from mailsvc.delivery.contents import Content
+from mailsvc.delivery.message_builder import Wire, Wiring, is_large
 from mailsvc.delivery.outcome import Report
-from mailsvc.delivery.wire import Wire, Wiring, is_large
-from mailsvc.model.budget import ByteBudget
+from mailsvc.delivery.queries import Email, Recipient
+from mailsvc.delivery.status import Lifecycle, closing, ended, save_changed
+from mailsvc.delivery.suppressions import Screen, screened, suppress
 from mailsvc.model.clock import Clock
+from mailsvc.model.emails import UNFINISHED, RecipientStatus, Status
+from mailsvc.model.limits import ByteBudget
+from mailsvc.model.logs import log
+from mailsvc.providers.active import Station, Ticket
 from mailsvc.providers.calling import Handover, StopSendingError
 from mailsvc.providers.contract import Outgoing, Provider
-from mailsvc.providers.roster import Roster, Route
-from mailsvc.providers.station import Station, Ticket
-from mailsvc.queue.handler import Dead, Outcome
-from mailsvc.store.emails import Email, Recipient
-from mailsvc.store.jobs import Job
+from mailsvc.providers.selector import Roster, Route
+from mailsvc.queue.handler import Dead, Done, Outcome, Wait
+from mailsvc.queue.queries.jobs import Job
+from mailsvc.store.transaction import DAMAGED, after_commit, now
 
 #: Of large messages being sent at once. Each takes about four times its size in memory.
 _BYTES_IN_HAND = 64 * 1024 * 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Withdraw:
+    """The gate's answer for mail that must not go at all. It ends `canceled`."""
+
+    reason: str
+
+
+#: Asked about the emails that have a `gate`, before each attempt. It answers, by email id, only
+#: for those that may not go now.
+Gate: TypeAlias = Callable[[Connection, Sequence[Email]], Mapping[str, Wait | Withdraw]]
 
 
 @dataclass(slots=True)
@@ -30,6 +60,86 @@ class Work:
     ticket: Ticket
     #: None for a large message, which is read when its turn comes.
     packed: bytes | None
+
+
+class Starter:
+    def __init__(self, roster: Roster, screen: Screen, lifecycle: Lifecycle) -> None:
+        self.gate: Gate | None = None
+        self._roster = roster
+        self._screen = screen
+        self._lifecycle = lifecycle
+
+    def start(self, conn: Connection, jobs: Sequence[Job]) -> list[Work | Outcome]:
+        """The jobs are of one lane and priority, and each holds an email's id."""
+        found = queries.load_emails(conn, [job.email_id for job in jobs if job.email_id])
+        queued = [email for email in found.values() if email.status == Status.QUEUED]
+        recipients = queries.load_recipients(conn, [email.id for email in queued])
+        started: dict[str, Work | Outcome] = {}
+        changes = self._hold_back(conn, queued, recipients, started)
+        going = [e for job in jobs if (e := found.get(job.email_id or "")) and e.id in recipients]
+        going = [email for email in going if email.id not in started]
+        route, priority = Route.of_lane(jobs[0].lane), jobs[0].priority
+        tickets = self._roster.take(conn, route, priority, len(going)) if going else []
+        packed = contents.load_contents(conn, [e.id for e in going if not is_large(e)])
+        sending = []
+        for email, ticket in zip(going, tickets, strict=False):
+            counted = replace(
+                email,
+                status=Status.SENDING.value,
+                attempt_count=email.attempt_count + 1,
+                provider=ticket.station.name,
+            )
+            sending.append(counted)
+            changes.append((email, counted))
+            started[email.id] = Work(counted, recipients[email.id], ticket, packed.get(email.id))
+        self._lifecycle.change(conn, changes)
+        queries.open_attempts(conn, sending)
+        return [
+            started.get(job.email_id or "")
+            or _without_attempt(found.get(job.email_id or ""), now(conn))
+            for job in jobs
+        ]
+
+    def _hold_back(
+        self,
+        conn: Connection,
+        queued: list[Email],
+        recipients: dict[str, list[Recipient]],
+        started: dict[str, Work | Outcome],
+    ) -> list[tuple[Email, Email]]:
+        """Takes out those that the gate stops or that have nobody left to go to."""
+        gated = [email for email in queued if email.gate]
+        answers = self.gate(conn, gated) if gated and self.gate else {}
+        barred = self._screen.barred(conn, (r for group in recipients.values() for r in group))
+        changes = []
+        for email in queued:
+            answer, before = answers.get(email.id), recipients[email.id]
+            if answer is None and email.scheduled_at and email.scheduled_at > now(conn):
+                # It came due, and then the clock was set back.
+                answer = Wait(email.scheduled_at)
+            if isinstance(answer, Wait):
+                started[email.id] = answer
+                continue
+            after = screened(before, barred)
+            if answer:
+                after = closing(after, RecipientStatus.CANCELED, answer.reason)
+            if after is not before:
+                save_changed(conn, before, after)
+                recipients[email.id] = after
+            if all(r.status != RecipientStatus.PENDING for r in after):
+                over = ended(email, after, now(conn), answer.reason if answer else None)
+                changes.append((email, over))
+                started[email.id] = (
+                    Dead(over.error or "") if over.status == Status.FAILED else Done()
+                )
+        return changes
+
+
+def _without_attempt(email: Email | None, instant: int) -> Outcome:
+    if email is None:
+        return Dead("the job's email does not exist")
+    # One left `sending` has its attempt closed when this outcome is recorded.
+    return Wait(instant) if email.status in (Status.QUEUED, Status.SENDING) else Done()
 
 
 class _WithinLease(Handover):
@@ -130,3 +240,94 @@ class Courier:
                     return ticket
             report.hope_elsewhere = True
         return None
+
+
+def reports_for(conn: Connection, ids: Sequence[str]) -> dict[str, Report]:
+    """Empty reports on those of the emails that have not ended."""
+    unfinished = [e for e in queries.load_emails(conn, ids).values() if e.status in UNFINISHED]
+    recipients = queries.load_recipients(conn, [email.id for email in unfinished])
+    return {email.id: Report(email, recipients[email.id]) for email in unfinished}
+
+
+def finish(
+    conn: Connection, lifecycle: Lifecycle, endings: Sequence[tuple[str | None, Outcome]]
+) -> list[Outcome]:
+    """Each ending is an email's id and its job's outcome, with the attempt's report if any."""
+    unreported = reports_for(conn, [id for id, outcome in endings if id and not outcome.detail])
+    changes, attempts, outcomes = [], [], []
+    changed_recipients: list[Recipient] = []
+    for id, outcome in endings:
+        report: Report | None = outcome.detail or unreported.get(id or "")
+        if report is not None:
+            before, recipients = report.email, report.recipients_after()
+            after, recipients = _after(report, recipients, outcome, now(conn))
+            if before.status == Status.SENDING:
+                attempts.append(_attempt_row(report, recipients, outcome, now(conn)))
+            if isinstance(outcome, Dead) and outcome.error == DAMAGED:
+                # Skips erasing sensitive content, since a damaged row can't be deleted.
+                after = replace(after, sensitive=False)
+            if after != before:
+                changes.append((before, after))
+            pairs = zip(report.recipients, recipients, strict=True)
+            changed_recipients += [new for old, new in pairs if new != old]
+            # A test may have asked a server that is not the one that real mail goes through.
+            for address, reply in () if before.is_test else report.dead_mailboxes():
+                suppress(conn, address, "bounce", reply, before.id)
+            if after.status == Status.SENT:
+                outcome = Done()
+        outcomes.append(outcome)
+    queries.save_recipients(conn, changed_recipients)
+    queries.close_attempts(conn, attempts)
+    lifecycle.change(conn, changes)
+    after_commit(conn, partial(_log, [after for _, after in changes]))
+    return outcomes
+
+
+def _after(
+    report: Report, recipients: list[Recipient], outcome: Outcome, instant: int
+) -> tuple[Email, list[Recipient]]:
+    email = report.email
+    if report.unconfirmed:
+        email = replace(email, unconfirmed=email.unconfirmed + 1)
+    if len(report.tries) > 1:
+        email = replace(email, provider=report.tries[-1][0])
+    if isinstance(outcome, Dead):
+        # The recipients' replies say it all, unless the queue or the count of doubts ended it.
+        why = None if report.results and not report.unconfirmed else outcome.error
+        recipients = closing(recipients, RecipientStatus.FAILED, why)
+        return ended(email, recipients, instant, why), recipients
+    if isinstance(outcome, Done):
+        return ended(email, recipients, instant), recipients
+    if email.status == Status.SENDING:
+        delayed = {"last_event": "delivery_delayed", "error": outcome.error}
+        email = replace(email, status=Status.QUEUED.value, **delayed)
+    return email, recipients
+
+
+def _attempt_row(
+    report: Report, recipients: list[Recipient], outcome: Outcome, instant: int
+) -> dict[str, Any]:
+    silence = (report.email.provider or "", getattr(outcome, "error", ""))
+    *earlier, (provider, reply) = report.tries or [silence]
+    return {
+        "email": report.email.id,
+        "attempt": report.email.attempt_count,
+        "provider": provider,
+        "finished_at": instant,
+        "outcome": report.attempt_outcome(recipients),
+        "reply": reply,
+        "failed_over": msgspec.json.encode(earlier).decode() if earlier else None,
+        "signature": report.signature,
+    }
+
+
+def _log(changed: list[Email]) -> None:
+    for email in changed:
+        log(
+            logging.INFO if email.status == Status.SENT else logging.WARNING,
+            f"email {'deferred' if email.status == Status.QUEUED else email.status}",
+            email_id=email.id,
+            attempt=email.attempt_count,
+            provider=email.provider,
+            error=email.error,
+        )

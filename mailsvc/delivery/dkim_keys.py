@@ -8,17 +8,17 @@ from typing import Any
 from msgspec import Struct
 from sqlalchemy import Connection, delete, select
 
-from mailsvc.compose.addresses import ascii_domain
-from mailsvc.compose.dkim import Signer, generate_key, load_signer
+from mailsvc.config.audit import record_change
+from mailsvc.config.cache import Mirror
+from mailsvc.config.secrets import Vault
+from mailsvc.mime.addresses import ascii_domain
+from mailsvc.mime.dkim import Signer, generate_key, load_signer
 from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.clock import to_datetime
 from mailsvc.model.errors import ConflictError, NotFoundError
 from mailsvc.model.paging import Deleted
-from mailsvc.settings.mirror import Mirror
-from mailsvc.settings.secrets import Vault
-from mailsvc.store.audit import record_change
 from mailsvc.store.dialect import upsert
-from mailsvc.store.shapes import AnyRow
+from mailsvc.store.tables.base import AnyRow
 from mailsvc.store.tables.settings import dkim_keys
 from mailsvc.store.transaction import now
 

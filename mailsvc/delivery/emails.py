@@ -8,13 +8,14 @@ from typing import Any
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from mailsvc.delivery import records
-from mailsvc.delivery.content import Content
-from mailsvc.delivery.handler import EmailHandler
-from mailsvc.delivery.intake import job_for, route_of
+from mailsvc.delivery import contents, queries, records, search
+from mailsvc.delivery.accept import job_for, route_of
+from mailsvc.delivery.contents import Content
+from mailsvc.delivery.job import EmailHandler
+from mailsvc.delivery.message_builder import Wiring
+from mailsvc.delivery.queries import Email
+from mailsvc.delivery.records import obstacle_to, stranded
 from mailsvc.delivery.status import Event, Lifecycle, closing, ended, save_changed
-from mailsvc.delivery.waiting import obstacle_to, stranded
-from mailsvc.delivery.wire import Wiring
 from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.clock import to_datetime
 from mailsvc.model.emails import EmailRecord, EmailSummary, RecipientStatus, Status
@@ -25,16 +26,15 @@ from mailsvc.model.parsing import parse
 from mailsvc.model.requests import EmailFilter, as_written
 from mailsvc.model.text import clean
 from mailsvc.model.times import parse_instant
-from mailsvc.providers.roster import Roster
-from mailsvc.store import contents, email_search, emails, job_control, jobs
+from mailsvc.providers.selector import Roster
+from mailsvc.queue.queries import job_control, jobs
 from mailsvc.store.database import Database
-from mailsvc.store.emails import Email
-from mailsvc.store.transaction import now
+from mailsvc.store.transaction import DamagedError, now
 
 
 def find(conn: Connection, id: str, caller: Caller) -> tuple[Email, str | None]:
     """The email and its session's label. Another key's mail does not exist."""
-    found = email_search.find_email(conn, clean(id).lower())
+    found = search.find_email(conn, clean(id).lower())
     if found is None or not caller.sees(found[0].owner):
         raise NotFoundError(f"there is no email {quoted(id)}")
     return found
@@ -58,8 +58,8 @@ class Emails:
     async def get(self, id: str, *, caller: Caller = LOCAL) -> EmailRecord:
         def read(conn: Connection) -> tuple[Any, ...]:
             email, session_id = find(conn, id, caller)
-            recipients = emails.load_recipients(conn, [email.id])[email.id]
-            timeline = email_search.read_timeline(conn, email.id)
+            recipients = queries.load_recipients(conn, [email.id])[email.id]
+            timeline = search.read_timeline(conn, email.id)
             obstacle = obstacle_to(conn, self._roster, email)
             erased = not contents.having_content(conn, [email.id])
             return email, session_id, recipients, timeline, obstacle, erased
@@ -68,7 +68,7 @@ class Emails:
         shown: Content | Message | None = None
         if caller.reads_content and not (email.sensitive or erased):
             # The record of an email whose content is damaged must still open.
-            with suppress(contents.DamagedError, ValueError):
+            with suppress(DamagedError, ValueError):
                 shown = await self._wiring.content(email)
         if isinstance(shown, Content) and shown.raw is not None:
             shown = await self._wiring.message(email, shown)
@@ -86,7 +86,7 @@ class Emails:
     async def raw(self, id: str, *, caller: Caller = LOCAL) -> bytes:
         """The message as a provider got it, or would get it now."""
         email, content = await self._content(id, caller)
-        offered, signature = await self._database.read(email_search.last_signature, email.id)
+        offered, signature = await self._database.read(search.last_signature, email.id)
         wire = await self._wiring.wire(email, content, sign=not offered)
         return (signature or b"") + wire.data
 
@@ -111,7 +111,7 @@ class Emails:
             # Once offered, its Date header must stay as it is.
             if not waits or email.attempt_count:
                 raise ConflictError(f"it is too late to reschedule: {_progress(email)}")
-            emails.save_schedule(conn, email.id, instant)
+            queries.save_schedule(conn, email.id, instant)
             after = replace(email, last_event="scheduled" if instant > now(conn) else "queued")
             event = Event("rescheduled", after, detail=to_datetime(instant).isoformat())
             self._lifecycle.change(conn, [(email, after)], [event])
@@ -132,8 +132,8 @@ class Emails:
 
     def mark_canceled(self, conn: Connection, ids: Collection[str]) -> None:
         """For emails whose waiting jobs have been deleted in this transaction."""
-        recipients, changes = emails.load_recipients(conn, ids), []
-        for email in emails.load_emails(conn, ids).values():
+        recipients, changes = queries.load_recipients(conn, ids), []
+        for email in queries.load_emails(conn, ids).values():
             after = closing(recipients[email.id], RecipientStatus.CANCELED, "canceled")
             save_changed(conn, recipients[email.id], after)
             over = ended(email, after, now(conn))
@@ -163,7 +163,7 @@ class Emails:
         """Newest first. Takes the fields of `EmailFilter`."""
         wanted, reads = parse(as_written(filters), EmailFilter), caller.reads_content
         page = await self._database.read(
-            lambda conn: email_search.search(conn, wanted, caller.limited_to, in_subject=reads)
+            lambda conn: search.search(conn, wanted, caller.limited_to, in_subject=reads)
         )
         return page.map(
             lambda found: records.summary(

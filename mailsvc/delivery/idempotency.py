@@ -1,19 +1,103 @@
-"""Turns a caller's Idempotency-Key and request into what the store compares."""
+"""Idempotency keys: the first request to commit wins, and a repeat gets its answer."""
 
 import hashlib
+from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+from sqlalchemy import Connection, bindparam, select, text
 
+from mailsvc.config.secrets import Vault
 from mailsvc.model import limits
 from mailsvc.model.callers import Caller
-from mailsvc.model.errors import InvalidRequestError
+from mailsvc.model.clock import DAY
+from mailsvc.model.emails import UNFINISHED, Status
+from mailsvc.model.errors import ConflictError, InvalidRequestError
 from mailsvc.model.text import clean, clean_all
-from mailsvc.settings.secrets import Vault
-from mailsvc.store.idempotency import Once
+from mailsvc.store.tables.emails import emails
+from mailsvc.store.tables.sending import idempotency
+from mailsvc.store.transaction import now
 
 # Requests omit their defaults, so a field added in a later release changes no fingerprint.
 _CANONICAL = msgspec.json.Encoder(order="sorted", enc_hook=str)
+
+
+@dataclass(frozen=True, slots=True)
+class Once:
+    scope: str
+    key: str
+    #: Of the request. Empty where any request under the key counts as the same.
+    fingerprint: str
+    #: Milliseconds; None for ever.
+    lasts: int | None = DAY
+
+
+@dataclass(frozen=True, slots=True)
+class Earlier:
+    fingerprint: str
+    answer: str
+
+    def answer_for(self, once: Once) -> str:
+        if self.fingerprint != once.fingerprint:
+            raise ConflictError(
+                "Idempotency-Key: this key was already used for a different request",
+                name="invalid_idempotent_request",
+            )
+        return self.answer
+
+
+#: The scope of notes on deleted emails that were not sent. No API key has this id.
+_UNSENT = "\nunsent"
+_RECALL = select(idempotency).where(
+    idempotency.c.scope == bindparam("scope"), idempotency.c.key == bindparam("key")
+)
+# Both databases spell it alike, and SQLAlchemy would rebuild its own form on every call.
+_CLAIM = text("""
+INSERT INTO mailsvc_idempotency (scope, key, fingerprint, answer, expires_at)
+VALUES (:scope, :key, :fingerprint, :answer, :expires_at)
+ON CONFLICT (scope, key) DO UPDATE
+SET fingerprint = excluded.fingerprint, answer = excluded.answer, expires_at = excluded.expires_at
+WHERE mailsvc_idempotency.expires_at <= :now
+""")
+
+
+def recall(conn: Connection, once: Once) -> Earlier | None:
+    row = conn.execute(_RECALL, {"scope": once.scope, "key": once.key}).first()
+    if row is None or (row.expires_at is not None and row.expires_at <= now(conn)):
+        return None
+    return Earlier(row.fingerprint, row.answer)
+
+
+def claim(conn: Connection, once: Once, answer: str) -> Earlier | None:
+    """Takes the key for `answer`, or returns what it already stands for."""
+    values = {
+        "scope": once.scope,
+        "key": once.key,
+        "fingerprint": once.fingerprint,
+        "answer": answer,
+        "expires_at": None if once.lasts is None else now(conn) + once.lasts,
+        "now": now(conn),
+    }
+    return None if conn.execute(_CLAIM, values).rowcount else recall(conn, once)
+
+
+def remember_unsent(conn: Connection, email_ids: Collection[str]) -> None:
+    """Call before deleting emails, so that a repeated request is never told that they went."""
+    unsent = select(emails.c.id, emails.c.status).where(
+        emails.c.id.in_(email_ids),
+        emails.c.status != Status.SENT,
+        # Keys last a day from their commit, which comes a little after the email is made.
+        emails.c.created_at > now(conn) - 2 * DAY,
+    )
+    for id, status in conn.execute(unsent).all():
+        claim(conn, Once(_UNSENT, id, ""), Status.CANCELED if status in UNFINISHED else status)
+
+
+def statuses_when_deleted(conn: Connection, email_ids: Collection[str]) -> dict[str, Status]:
+    """For emails that a key still in force stands for."""
+    found = {id: recall(conn, Once(_UNSENT, id, "")) for id in email_ids}
+    return {id: Status(note.answer) if note else Status.SENT for id, note in found.items()}
 
 
 def once_for(key: str | None, what: str, request: Any, caller: Caller, vault: Vault) -> Once | None:

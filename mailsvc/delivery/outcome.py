@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from mailsvc.delivery.queries import Email, Recipient
 from mailsvc.delivery.status import naming
 from mailsvc.model.emails import HANDED_OVER, RecipientStatus
 from mailsvc.providers.contract import Fault, Result
 from mailsvc.queue.handler import Dead, Done, Outcome, Retry, Wait
-from mailsvc.queue.settling import backoff
-from mailsvc.store.emails import Email, Recipient
+from mailsvc.queue.runner import backoff
 
 MOST_UNCONFIRMED = 3
 

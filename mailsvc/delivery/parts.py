@@ -1,26 +1,22 @@
 """The parts of delivery, put together."""
 
-from mailsvc.delivery.attempt import Courier
+from mailsvc.config.core import Core
+from mailsvc.delivery.accept import KIND, Intake, Sending
+from mailsvc.delivery.attempt import Courier, Starter
 from mailsvc.delivery.dkim_keys import DkimKeys
 from mailsvc.delivery.emails import Emails
-from mailsvc.delivery.handler import EmailHandler
-from mailsvc.delivery.intake import KIND, Intake
-from mailsvc.delivery.news import News
+from mailsvc.delivery.feedback import News
+from mailsvc.delivery.job import EmailHandler
+from mailsvc.delivery.message_builder import Wiring
 from mailsvc.delivery.prepare import Preparer
-from mailsvc.delivery.screen import Screen
-from mailsvc.delivery.sending import Sending
-from mailsvc.delivery.starting import Starter
 from mailsvc.delivery.status import Lifecycle
-from mailsvc.delivery.suppressions import Suppressions
-from mailsvc.delivery.trial import Trial
-from mailsvc.delivery.wire import Wiring
-from mailsvc.providers.declared import declared_providers
-from mailsvc.providers.lineup import Lineup
-from mailsvc.providers.manage import Providers
+from mailsvc.delivery.suppressions import Screen, Suppressions
+from mailsvc.delivery.test_mail import Trial
+from mailsvc.providers.admin import Providers
+from mailsvc.providers.registry import Lineup, declared_providers
 from mailsvc.queue.runner import Runner
-from mailsvc.settings.core import Core
+from mailsvc.templating.admin import Templates
 from mailsvc.templating.library import Library
-from mailsvc.templating.stored import Templates
 
 
 class Delivery:

@@ -2,33 +2,37 @@
 
 import asyncio
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import msgspec
 
-from mailsvc.compose.addresses import address_key, parse_address, parse_addresses
-from mailsvc.compose.attachments import read_attachment
-from mailsvc.compose.fields import check_headers, clean_subject, new_message_id
-from mailsvc.compose.plain_text import text_from_html
-from mailsvc.compose.relayed import Relayed
-from mailsvc.delivery.content import pack
-from mailsvc.delivery.options import HEADER_PREFIX, Options, read_options
-from mailsvc.model import limits
-from mailsvc.model.clock import Clock
-from mailsvc.model.errors import InvalidRequestError, NotFoundError
+from mailsvc.config.live import Settings
+from mailsvc.config.secrets import Vault
+from mailsvc.delivery.contents import pack
+from mailsvc.delivery.queries import Addresses, Email, Recipient
+from mailsvc.mime.addresses import address_key, parse_address, parse_addresses
+from mailsvc.mime.attachments import read_attachment
+from mailsvc.mime.plain_text import text_from_html
+from mailsvc.mime.read.relayed import Relayed
+from mailsvc.mime.write.fields import check_headers, clean_subject, new_message_id
+from mailsvc.model import limits, values
+from mailsvc.model.clock import DAY, Clock
+from mailsvc.model.emails import Priority
+from mailsvc.model.errors import InvalidRequestError, NotFoundError, quoted
 from mailsvc.model.ids import new_id
 from mailsvc.model.message import Address, Attachment, Message
 from mailsvc.model.requests import AttachmentRequest, SendRequest, Tag
 from mailsvc.model.text import clean
-from mailsvc.model.times import parse_instant
-from mailsvc.providers.roster import Roster, Route
-from mailsvc.settings.live import Settings
-from mailsvc.settings.secrets import Vault
-from mailsvc.store.emails import Addresses, Email, Recipient
+from mailsvc.model.times import parse_duration, parse_instant
+from mailsvc.providers.selector import Roster, Route
 from mailsvc.templating.library import Library
 from mailsvc.templating.source import Rendered
 
+HEADER_PREFIX = "x-mailsvc-"
+DEFAULT_EXPIRY = 5 * DAY
+_PRIORITY = values.one_of(*(priority.label for priority in Priority))
 #: Deriving text costs far more for each byte than anything else here.
 _LONG_HTML = 16 * 1024
 _NOTHING_RENDERED = Rendered()
@@ -37,6 +41,58 @@ _NOT_CONTENT = frozenset(
     {"from", "to", "cc", "bcc", "reply_to", "tags", "providers", "session_id"}
     | {"priority", "sensitive", "scheduled_at", "expires_in", "body", "the body is not valid JSON"}
 )
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    priority: Priority = Priority.NORMAL
+    expires_in: int = DEFAULT_EXPIRY
+    sensitive: bool = False
+    session_id: str | None = None
+    providers: tuple[str, ...] = ()
+
+
+def read_priority(value: Any, field: str) -> Priority:
+    return Priority[_PRIORITY(value, field).upper()]
+
+
+def _label(value: Any, field: str) -> str:
+    label = values.text(value, field)
+    if not 0 < len(label) <= limits.LABEL_CHARACTERS:
+        raise InvalidRequestError(f"{field}: must have 1 to {limits.LABEL_CHARACTERS} characters")
+    return label
+
+
+_READERS: dict[str, values.Reader] = {
+    "priority": read_priority,
+    "expires_in": parse_duration,
+    "sensitive": values.boolean,
+    "session_id": _label,
+    "providers": lambda value, field: tuple(sorted(set(values.words(value, field)))),
+}
+_DEFAULTS = Options()
+
+
+def read_options(headers: Mapping[str, str], request: object, template: object) -> Options:
+    """A field of `request` wins over its `X-Mailsvc-*` header, and that over the template."""
+    in_headers = {}
+    for header, value in headers.items():
+        name = header.strip().lower().removeprefix(HEADER_PREFIX).replace("-", "_")
+        if name not in _READERS:
+            raise InvalidRequestError(
+                f"headers: unknown header {quoted(header)}; the X-Mailsvc- headers are "
+                "Priority, Expires-In, Sensitive, Session-Id and Providers"
+            )
+        in_headers[name] = _READERS[name](value, f"headers.{header}")
+    found = {}
+    for name, read in _READERS.items():
+        if (given := getattr(request, name, None)) is not None:
+            found[name] = read(given, name)
+        elif name in in_headers:
+            found[name] = in_headers[name]
+        elif (given := getattr(template, name, None)) is not None:
+            found[name] = read(given, name)
+    return Options(**found) if found else _DEFAULTS
 
 
 @dataclass(frozen=True, slots=True)

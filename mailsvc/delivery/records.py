@@ -1,12 +1,17 @@
-"""An email's rows as callers read them."""
+"""An email's rows as callers read them, with the reason that a queued one is not going."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+from sqlalchemy import Connection
 
-from mailsvc.compose.addresses import display
-from mailsvc.delivery.content import Content
-from mailsvc.delivery.waiting import Obstacle
+from mailsvc.config.queries import read_paused
+from mailsvc.delivery.accept import route_of
+from mailsvc.delivery.contents import Content
+from mailsvc.delivery.queries import Email, Recipient
+from mailsvc.delivery.search import Timeline
+from mailsvc.mime.addresses import display
 from mailsvc.model.clock import optional_datetime, to_datetime
 from mailsvc.model.emails import (
     AttachmentRecord,
@@ -22,8 +27,35 @@ from mailsvc.model.emails import (
 from mailsvc.model.message import Message
 from mailsvc.model.requests import Tag
 from mailsvc.model.times import format_duration
-from mailsvc.store.email_search import Timeline
-from mailsvc.store.emails import Email, Recipient
+from mailsvc.providers.queries import read_health
+from mailsvc.providers.selector import Roster
+
+
+@dataclass(frozen=True, slots=True)
+class Obstacle:
+    reason: str
+    #: No provider may carry the email, so it waits until an operator acts.
+    is_stranded: bool = False
+
+
+def stranded(roster: Roster, email: Email) -> Obstacle | None:
+    reason = roster.why_stranded(route_of(email)) if email.status == Status.QUEUED else None
+    return Obstacle(reason, is_stranded=True) if reason else None
+
+
+def obstacle_to(conn: Connection, roster: Roster, email: Email) -> Obstacle | None:
+    if email.status != Status.QUEUED:
+        return None
+    if obstacle := stranded(roster, email):
+        return obstacle
+    if email.priority in read_paused(conn):
+        return Obstacle(f"the queue is paused for {Priority(email.priority).label} priority")
+    health = read_health(conn)
+    found = [health.get(station.name) for station in roster.eligible(route_of(email))]
+    away = [row for row in found if row and row.state in ("down", "held")]
+    if len(away) < len(found):
+        return None
+    return Obstacle("; ".join(f"{row.provider} is {row.state}: {row.error}" for row in away))
 
 
 def summary(

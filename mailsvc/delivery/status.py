@@ -14,9 +14,9 @@ from typing import TypeAlias
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
+from mailsvc.delivery import contents, queries
+from mailsvc.delivery.queries import Email, Recipient
 from mailsvc.model.emails import HANDED_OVER, UNFINISHED, RecipientStatus, Status
-from mailsvc.store import contents, emails
-from mailsvc.store.emails import Email, Recipient
 from mailsvc.store.transaction import now
 
 _ENDS = {Status.SENT, Status.FAILED, Status.CANCELED, Status.SUPPRESSED}
@@ -68,7 +68,7 @@ class Lifecycle:
             elif after.last_event == "delivery_delayed" != before.last_event:
                 implied.append(Event(after.last_event, after, detail=after.error))
         if changes:
-            emails.save_states(conn, [after for _, after in changes])
+            queries.save_states(conn, [after for _, after in changes])
         self.announce(conn, [*implied, *events])
 
     def announce(self, conn: Connection, events: Sequence[Event]) -> None:
@@ -85,7 +85,7 @@ class Lifecycle:
             for event in events
             if event.type in _ON_THE_TIMELINE
         ]
-        emails.insert_events(conn, noted)
+        queries.insert_events(conn, noted)
         ended = (event.email for event in events if event.email.status not in UNFINISHED)
         contents.erase_contents(conn, {email.id for email in ended if email.sensitive})
         for observer in self.observers:
@@ -140,6 +140,6 @@ def closing(
 
 
 def save_changed(conn: Connection, before: Sequence[Recipient], after: Sequence[Recipient]) -> None:
-    emails.save_recipients(
+    queries.save_recipients(
         conn, [new for old, new in zip(before, after, strict=True) if new != old]
     )

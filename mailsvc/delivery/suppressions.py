@@ -1,24 +1,38 @@
-"""The suppression list, as operators manage it."""
+"""Who may not be mailed: the suppression list, and ALLOW_RECIPIENTS on a staging copy."""
 
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress as ignoring
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
+import msgspec
 from msgspec import Meta, Struct
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, delete, or_, select
 
-from mailsvc.compose.addresses import address_key, parse_address
+from mailsvc.delivery.queries import Recipient
+from mailsvc.mime.addresses import address_key, ascii_domain, parse_address
 from mailsvc.model.clock import to_datetime
-from mailsvc.model.errors import InvalidRequestError, NotFoundError, quoted
+from mailsvc.model.emails import RecipientStatus
+from mailsvc.model.errors import ConfigError, InvalidRequestError, NotFoundError, quoted
+from mailsvc.model.ids import new_id
 from mailsvc.model.paging import Deleted, Page, Paging
 from mailsvc.model.parsing import Shape, parse
 from mailsvc.model.text import one_line
 from mailsvc.store.database import Database
-from mailsvc.store.dialect import contains
+from mailsvc.store.dialect import AnyOf, contains, insert_or
 from mailsvc.store.paging import read_page
-from mailsvc.store.shapes import AnyRow
-from mailsvc.store.suppressions import delete_suppression, find_suppression, suppress
+from mailsvc.store.prepared import Prepared
+from mailsvc.store.tables.base import AnyRow
 from mailsvc.store.tables.sending import suppressions
+from mailsvc.store.transaction import now
+
+NOT_ALLOWED = "not in ALLOW_RECIPIENTS"
+_FIELD = "MAILSVC_ALLOW_RECIPIENTS"
+_AMONG = Prepared(
+    select(suppressions.c.address_key, suppressions.c.origin, suppressions.c.reason).where(
+        AnyOf(suppressions.c.address_key, bindparam("keys"))
+    )
+)
 
 
 class SuppressionRequest(Shape, frozen=True):
@@ -100,3 +114,74 @@ def _shown(row: AnyRow) -> Suppression:
         source_id=row.source_id,
         created_at=to_datetime(row.created_at),
     )
+
+
+class Screen:
+    def __init__(self, allowed: Sequence[str] | None) -> None:
+        self._allowed = None if allowed is None else frozenset(map(_entry, allowed))
+
+    def allows(self, key: str) -> bool:
+        allowed = self._allowed
+        return allowed is None or key in allowed or key.rpartition("@")[2] in allowed
+
+    def barred(self, conn: Connection, recipients: Iterable[Recipient]) -> dict[str, str]:
+        """The reason for each address key that is pending and may not be mailed."""
+        keys = {r.address_key for r in recipients if r.status == RecipientStatus.PENDING}
+        return suppressed_among(conn, keys) | {k: NOT_ALLOWED for k in keys if not self.allows(k)}
+
+
+def screened(recipients: list[Recipient], barred: dict[str, str]) -> list[Recipient]:
+    if not barred:
+        return recipients
+    return [
+        msgspec.structs.replace(
+            r, status=RecipientStatus.SUPPRESSED.value, reply=barred[r.address_key]
+        )
+        if r.status == RecipientStatus.PENDING and r.address_key in barred
+        else r
+        for r in recipients
+    ]
+
+
+def _entry(written: str) -> str:
+    domain = written.removeprefix("*").removeprefix("@")
+    try:
+        if "@" in domain:
+            return address_key(parse_address(written, _FIELD).mailbox)
+        return ascii_domain(domain, _FIELD)
+    except InvalidRequestError as error:
+        raise ConfigError(error.message) from None
+
+
+def suppressed_among(conn: Connection, keys: Collection[str]) -> dict[str, str]:
+    """The reason for each of the address keys that is suppressed."""
+    return {
+        key: f"on the suppression list ({origin})" + (f": {reason}" if reason else "")
+        for key, origin, reason in (_AMONG.rows(conn, keys=list(keys)) if keys else ())
+    }
+
+
+def suppress(
+    conn: Connection, address: str, origin: str, reason: str | None, source_id: str | None = None
+) -> None:
+    """An address that is already suppressed keeps its first reason."""
+    statement = insert_or(conn, suppressions).values(
+        id=new_id(now(conn)),
+        address=address,
+        address_key=address_key(address),
+        origin=origin,
+        reason=reason,
+        source_id=source_id,
+        created_at=now(conn),
+    )
+    conn.execute(statement.on_conflict_do_nothing())
+
+
+def find_suppression(conn: Connection, id_or_key: str) -> AnyRow | None:
+    columns = suppressions.c
+    either = or_(columns.id == id_or_key, columns.address_key == id_or_key)
+    return conn.execute(select(suppressions).where(either)).first()
+
+
+def delete_suppression(conn: Connection, id: str) -> None:
+    conn.execute(delete(suppressions).where(suppressions.c.id == id))

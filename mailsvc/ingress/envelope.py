@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass, field
 
-from mailsvc.compose.addresses import parse_address
 from mailsvc.ingress.replies import RefusedError, too_large
+from mailsvc.mime.addresses import parse_address
 from mailsvc.model import limits
 from mailsvc.model.errors import InvalidRequestError, quoted
 

@@ -11,9 +11,9 @@ from typing import cast
 from mailsvc.ingress.policy import Peer, Policy, peer_of
 from mailsvc.ingress.session import STOPPING, Session, Shared
 from mailsvc.model import limits
-from mailsvc.model.budget import ByteBudget
 from mailsvc.model.clock import SECOND
 from mailsvc.model.errors import ConfigError
+from mailsvc.model.limits import ByteBudget
 from mailsvc.model.logs import log
 from mailsvc.service.mail_service import MailService
 

@@ -14,10 +14,10 @@ from mailsvc.ingress.policy import Peer, Policy
 from mailsvc.ingress.replies import RefusedError, reply_for, too_large
 from mailsvc.ingress.submission import accepted, draft_of, submit, trace
 from mailsvc.model import limits
-from mailsvc.model.budget import ByteBudget
 from mailsvc.model.callers import LOCAL, Caller, Permission
 from mailsvc.model.clock import DAY, MINUTE, SECOND
 from mailsvc.model.errors import AccessError, MailError
+from mailsvc.model.limits import ByteBudget
 from mailsvc.model.logs import log
 from mailsvc.service.mail_service import MailService
 

@@ -4,12 +4,12 @@ import asyncio
 import re
 from email.utils import formatdate
 
-from mailsvc.compose.relayed import prepare_relayed
 from mailsvc.delivery.prepare import Draft
 from mailsvc.ingress.data import DataReader
 from mailsvc.ingress.envelope import Envelope
 from mailsvc.ingress.policy import Peer
 from mailsvc.ingress.replies import RefusedError
+from mailsvc.mime.read.relayed import prepare_relayed
 from mailsvc.model.clock import SECOND
 from mailsvc.model.errors import DeliveryError
 from mailsvc.model.ids import new_id

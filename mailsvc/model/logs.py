@@ -1,12 +1,16 @@
-"""Structured log lines: a fixed phrase and named fields, in which users' text stays text."""
+"""Structured log lines, in which users' text stays text; and muting libraries that log secrets."""
 
 import json
 import logging
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 logger = logging.getLogger("mailsvc")
 _PLAIN = re.compile(r"[\w@.:/+-]+", re.ASCII)
+_muted = ContextVar("mailsvc_muted", default=False)
 
 
 class Line:
@@ -29,3 +33,19 @@ def log(level: int, event: str, /, *, trace: bool = False, **fields: Any) -> Non
 def _shown(value: Any) -> str:
     text = str(value)
     return text if _PLAIN.fullmatch(text) else json.dumps(text)
+
+
+def _is_heard(record: logging.LogRecord) -> bool:
+    return not _muted.get()
+
+
+@contextmanager
+def muted(*loggers: str) -> Iterator[None]:
+    """Drops what these loggers say in this task or thread. The host application's use is kept."""
+    for name in loggers:
+        logging.getLogger(name).addFilter(_is_heard)
+    token = _muted.set(True)
+    try:
+        yield
+    finally:
+        _muted.reset(token)

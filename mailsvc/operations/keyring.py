@@ -7,17 +7,46 @@ import math
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
+from sqlalchemy import Connection, delete, insert, select, update
+
+from mailsvc.config.core import Core
 from mailsvc.model.callers import ADMIN, Caller, Permission
 from mailsvc.model.clock import MINUTE, SECOND
 from mailsvc.model.errors import AccessError, MailError, RateLimitError
+from mailsvc.model.paging import Page, Paging
 from mailsvc.providers.values import Rate
-from mailsvc.settings.core import Core
-from mailsvc.store import api_keys
-from mailsvc.store.shapes import AnyRow
+from mailsvc.store.paging import read_page
+from mailsvc.store.tables.base import AnyRow
+from mailsvc.store.tables.operations import api_keys
 
 #: A key's `last_used_at` is written at most this often by each process.
 _USE_NOTED_EVERY = 5 * MINUTE
+
+
+def read_keys(conn: Connection) -> list[AnyRow]:
+    return list(conn.execute(select(api_keys)))
+
+
+def page_keys(conn: Connection, paging: Paging) -> Page[AnyRow]:
+    return read_page(conn, select(api_keys), api_keys.c.id, paging)
+
+
+def find_key(conn: Connection, id: str) -> AnyRow | None:
+    return conn.execute(select(api_keys).where(api_keys.c.id == id)).first()
+
+
+def insert_key(conn: Connection, columns: dict[str, Any]) -> None:
+    conn.execute(insert(api_keys).values(columns))
+
+
+def update_key(conn: Connection, id: str, columns: dict[str, Any]) -> None:
+    conn.execute(update(api_keys).where(api_keys.c.id == id).values(columns))
+
+
+def delete_key(conn: Connection, id: str) -> None:
+    conn.execute(delete(api_keys).where(api_keys.c.id == id))
 
 
 def digest_of(token: str) -> str:
@@ -59,7 +88,7 @@ class Keyring:
         self._allowances: dict[str | None, _Allowance] = {}
         self._next_note: dict[str | None, int] = {}
         self._noting: set[asyncio.Task[None]] = set()
-        core.mirror.keep(api_keys.read_keys, self._use)
+        core.mirror.keep(read_keys, self._use)
 
     def authenticate(self, token: str) -> Caller:
         """Raises `AccessError` unless the token is good. It waits for nothing."""
@@ -128,7 +157,7 @@ class Keyring:
         async def note() -> None:
             with suppress(MailError):
                 used = {"last_used_at": now}
-                await self._core.database.write(api_keys.update_key, bearer.key_id or "", used)
+                await self._core.database.write(update_key, bearer.key_id or "", used)
 
         self._next_note[bearer.key_id] = self._core.clock.monotonic() + _USE_NOTED_EVERY
         task = asyncio.create_task(note())

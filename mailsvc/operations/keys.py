@@ -7,6 +7,8 @@ from typing import Annotated, Any, Literal
 from msgspec import UNSET, Meta, Struct, UnsetType
 from sqlalchemy import Connection
 
+from mailsvc.config.audit import record_change
+from mailsvc.config.secrets import new_key
 from mailsvc.model import values
 from mailsvc.model.callers import LOCAL, Caller, Permission
 from mailsvc.model.clock import optional_datetime, to_datetime
@@ -17,12 +19,17 @@ from mailsvc.model.parsing import Shape, parse
 from mailsvc.model.requests import as_written
 from mailsvc.model.text import clean
 from mailsvc.model.times import format_duration, parse_duration
-from mailsvc.operations.keyring import Keyring, digest_of
+from mailsvc.operations.keyring import (
+    Keyring,
+    delete_key,
+    digest_of,
+    find_key,
+    insert_key,
+    page_keys,
+    update_key,
+)
 from mailsvc.providers.values import Rate
-from mailsvc.settings.secrets import new_key
-from mailsvc.store import api_keys
-from mailsvc.store.audit import record_change
-from mailsvc.store.shapes import AnyRow
+from mailsvc.store.tables.base import AnyRow
 from mailsvc.store.transaction import now
 
 _Name = Annotated[str, Meta(min_length=1, max_length=100)]
@@ -88,7 +95,7 @@ class Keys(Keyring):
 
         def save(conn: Connection) -> None:
             about = {"id": id, "name": name, "permission": permission, "rate": rate}
-            api_keys.insert_key(conn, about | _hashed(token) | {"created_at": now(conn)})
+            insert_key(conn, about | _hashed(token) | {"created_at": now(conn)})
             detail = ", ".join(filter(None, (id, permission, rate)))
             record_change(conn, caller, "key.created", name, detail)
 
@@ -110,7 +117,7 @@ class Keys(Keyring):
         def save(conn: Connection) -> AnyRow:
             key = _find(conn, id)
             if columns:
-                api_keys.update_key(conn, key.id, columns)
+                update_key(conn, key.id, columns)
                 changed = (f"{name}: {value or 'none'}" for name, value in columns.items())
                 record_change(conn, caller, "key.changed", key.name, ", ".join((key.id, *changed)))
             return _find(conn, id)
@@ -127,7 +134,7 @@ class Keys(Keyring):
                 "former_digest": key.digest if grace else None,
                 "grace_until": now(conn) + grace if grace else None,
             }
-            api_keys.update_key(conn, key.id, _hashed(token) | former)
+            update_key(conn, key.id, _hashed(token) | former)
             detail = f"{key.id}, grace: {format_duration(grace) if grace else 'none'}"
             record_change(conn, caller, "key.rotated", key.name, detail)
             return str(key.id)
@@ -139,7 +146,7 @@ class Keys(Keyring):
 
         def remove(conn: Connection) -> str:
             key = _find(conn, id)
-            api_keys.delete_key(conn, key.id)
+            delete_key(conn, key.id)
             record_change(conn, caller, "key.revoked", key.name, key.id)
             return str(key.id)
 
@@ -147,7 +154,7 @@ class Keys(Keyring):
 
     async def list(self, **paging: Any) -> Page[ApiKey]:
         """Newest first. Takes the fields of `Paging`."""
-        page = await self._core.database.read(api_keys.page_keys, parse(paging, Paging))
+        page = await self._core.database.read(page_keys, parse(paging, Paging))
         return page.map(self._shown)
 
     def _shown(self, row: AnyRow) -> ApiKey:
@@ -165,7 +172,7 @@ class Keys(Keyring):
 
 
 def _find(conn: Connection, id: str) -> AnyRow:
-    if key := api_keys.find_key(conn, clean(id).lower()):
+    if key := find_key(conn, clean(id).lower()):
         return key
     if id.startswith("ms_"):
         raise NotFoundError("that is a key's token; name the key by its id")

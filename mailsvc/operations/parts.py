@@ -1,15 +1,15 @@
 """The parts of operations, put together."""
 
+from mailsvc.config.audit import Audit
+from mailsvc.config.core import Core
 from mailsvc.delivery.parts import Delivery
-from mailsvc.operations.audit import Audit
-from mailsvc.operations.backup import Backups
-from mailsvc.operations.erasure import EraseInRouter, Erasures
+from mailsvc.operations.backup.create import Backups
+from mailsvc.operations.erasure.job import EraseInRouter, Erasures
 from mailsvc.operations.keys import Keys
-from mailsvc.operations.metrics import Metrics
-from mailsvc.operations.retention import PruneRouter, Retention
-from mailsvc.operations.schedule import Schedule
+from mailsvc.operations.retention.rules import PruneRouter, Retention
+from mailsvc.operations.retention.schedule import Schedule
+from mailsvc.operations.stats.metrics import Metrics
 from mailsvc.queue.runner import Runner
-from mailsvc.settings.core import Core
 
 
 class Operations:

@@ -4,11 +4,10 @@ Call `check_url` when a URL is saved. To deliver, `await client.post(url, body,
 signed_headers(...))` on the service's one `GuardedClient`, and act on the `Reply`'s `Outcome`.
 """
 
-from mailsvc.outbound.addresses import Network
 from mailsvc.outbound.client import GuardedClient
+from mailsvc.outbound.guard import Network, check_url
 from mailsvc.outbound.reply import Outcome, Reply
 from mailsvc.outbound.signing import new_secret, signed_headers
-from mailsvc.outbound.urls import check_url
 
 __all__ = [
     "GuardedClient",

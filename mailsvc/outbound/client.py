@@ -1,20 +1,63 @@
 """Sends HTTP requests to URLs that users supplied, within the address rule and a time limit."""
 
 import asyncio
+import socket
 import ssl
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from ipaddress import ip_address
+from itertools import zip_longest
 from weakref import WeakValueDictionary
 
 from mailsvc.model.clock import SECOND, Clock
 from mailsvc.model.errors import InvalidRequestError
 from mailsvc.model.times import format_duration
-from mailsvc.outbound.addresses import Address, Network, explain_refusal, why_refused
+from mailsvc.outbound.guard import (
+    Address,
+    Network,
+    Target,
+    explain_refusal,
+    literal_address,
+    parse_url,
+    why_refused,
+)
 from mailsvc.outbound.reply import Outcome, Reply
-from mailsvc.outbound.resolving import Resolve, Resolver, system_resolve
 from mailsvc.outbound.threads import in_own_thread
-from mailsvc.outbound.urls import Target, parse_url
 
+#: A blocking look-up from a name to its addresses. Raises OSError when there are none.
+Resolve = Callable[[str], Sequence[str]]
 CONNECTIONS_PER_URL = 8
+
+
+def system_resolve(host: str) -> list[str]:
+    return [str(info[4][0]) for info in socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)]
+
+
+class Resolver:
+    """Callers that want the same name at the same time share one look-up. Nothing is cached."""
+
+    def __init__(self, resolve: Resolve) -> None:
+        self._resolve = resolve
+        self._running: dict[str, asyncio.Future[list[Address]]] = {}
+
+    async def addresses(self, host: str) -> list[Address]:
+        """In the order to try them; empty if the name does not resolve."""
+        if (address := literal_address(host)) is not None:
+            return [address]
+        if host not in self._running:
+            self._running[host] = in_own_thread(partial(self._look_up, host))
+            self._running[host].add_done_callback(lambda _: self._running.pop(host))
+        return await asyncio.shield(self._running[host])
+
+    def _look_up(self, host: str) -> list[Address]:
+        try:
+            found = [ip_address(text) for text in dict.fromkeys(self._resolve(host))]
+        except (OSError, ValueError):
+            return []
+        # RFC 8305 §4: alternate the families, so that a broken one doesn't use up the time.
+        first = [address for address in found if address.version == found[0].version]
+        other = [address for address in found if address.version != found[0].version]
+        return [address for pair in zip_longest(first, other) for address in pair if address]
 
 
 class GuardedClient:

@@ -8,11 +8,10 @@ from typing import Any
 import httpx
 
 from mailsvc.model.clock import Clock
+from mailsvc.model.logs import muted
 from mailsvc.model.tls import with_uniform_checks
-from mailsvc.outbound.addresses import Address
-from mailsvc.outbound.muting import muted
+from mailsvc.outbound.guard import Address, Target
 from mailsvc.outbound.reply import Outcome, Reply, reply_for_status
-from mailsvc.outbound.urls import Target
 
 CONNECT_SECONDS = 5
 REPLY_BYTES = 1024 * 1024

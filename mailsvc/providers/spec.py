@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mailsvc.compose.addresses import ascii_domain
+from mailsvc.mime.addresses import ascii_domain
 from mailsvc.model.clock import SECOND, Clock
 from mailsvc.model.errors import InvalidRequestError, quoted
 from mailsvc.model.times import format_duration

@@ -8,8 +8,8 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 import msgspec
 from sqlalchemy import Connection
 
-from mailsvc.store.jobs import Job
-from mailsvc.store.survey import Head
+from mailsvc.queue.queries.jobs import Job
+from mailsvc.queue.queries.lane_heads import Head
 
 T = TypeVar("T")
 

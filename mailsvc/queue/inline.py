@@ -7,12 +7,11 @@ from typing import Any
 from sqlalchemy import Connection
 
 from mailsvc.model.clock import SECOND
-from mailsvc.queue.claiming import room_for, start_jobs
 from mailsvc.queue.handler import Outcome, Retry, Room, Wait
-from mailsvc.queue.runner import Runner
-from mailsvc.queue.settling import Ending, backoff
-from mailsvc.store import jobs
-from mailsvc.store.jobs import Job
+from mailsvc.queue.queries import jobs
+from mailsvc.queue.queries.jobs import Job
+from mailsvc.queue.runner import Ending, Runner, backoff
+from mailsvc.queue.worker import room_for, start_jobs
 from mailsvc.store.transaction import on_rollback
 
 TRIES = 3

@@ -13,12 +13,12 @@ from typing import Any
 from msgspec import Struct
 from sqlalchemy import Connection
 
+from mailsvc.config.core import Core
 from mailsvc.delivery.parts import Delivery
 from mailsvc.model.deliveries import DeliveryStatus
 from mailsvc.outbound import GuardedClient, Outcome, Reply
 from mailsvc.router.decision import Severity
 from mailsvc.router.topic import Topic
-from mailsvc.settings.core import Core
 
 __all__ = [
     "Channel",

@@ -9,8 +9,14 @@ from zoneinfo import ZoneInfo
 
 from msgspec import Struct
 
-from mailsvc.router.preferences import Preference, Rule, Unsubscribe, is_unsubscribed, resolve
-from mailsvc.router.schedule import Schedule
+from mailsvc.router.digests.schedule import Schedule
+from mailsvc.router.recipients.preferences import (
+    Preference,
+    Rule,
+    Unsubscribe,
+    is_unsubscribed,
+    resolve,
+)
 
 Severity = Literal["info", "warning", "critical"]
 Action = Literal["send", "digest", "defer", "skip"]

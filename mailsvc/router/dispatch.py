@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from mailsvc.config.core import Core
 from mailsvc.model.deliveries import DeliveryStatus
 from mailsvc.model.errors import InvalidRequestError, MailError, NotFoundError
 from mailsvc.queue.handler import (
@@ -17,16 +18,15 @@ from mailsvc.queue.handler import (
     Wait,
     read_payload,
 )
-from mailsvc.router.bundle import Bundle, judge, settle_rest
+from mailsvc.queue.queries.jobs import Job
 from mailsvc.router.channel import Message, StoredChannel
+from mailsvc.router.digests.bundle import Bundle, judge, settle_rest
 from mailsvc.router.items import item_in
 from mailsvc.router.jobs import BundlePayload, kind_of
-from mailsvc.router.people import Person
 from mailsvc.router.planning import Planner
-from mailsvc.settings.core import Core
-from mailsvc.store import bundles, recipients
-from mailsvc.store.bundles import Strand, Window
-from mailsvc.store.jobs import Job
+from mailsvc.router.queries import bundles, recipients
+from mailsvc.router.queries.bundles import Strand, Window
+from mailsvc.router.recipients.recipient import Person
 from mailsvc.store.transaction import now
 
 DIGEST_ITEMS = 50

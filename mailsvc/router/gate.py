@@ -7,21 +7,22 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection
 
-from mailsvc.compose.addresses import address_key
-from mailsvc.delivery.starting import Withdraw
+from mailsvc.delivery.attempt import Withdraw
+from mailsvc.delivery.queries import Email
 from mailsvc.delivery.status import Event
+from mailsvc.mime.addresses import address_key
 from mailsvc.model.deliveries import DeliveryStatus
 from mailsvc.model.emails import Priority
 from mailsvc.model.ids import new_id
 from mailsvc.model.times import parse_instant
 from mailsvc.queue.handler import Wait
+from mailsvc.queue.queries import jobs
 from mailsvc.router.channel import Message
 from mailsvc.router.decision import NO_RECIPIENT, Decision, Severity
 from mailsvc.router.jobs import bundle_job
-from mailsvc.router.people import EMAIL, Person
 from mailsvc.router.planning import Planner
-from mailsvc.store import bundles, deliveries, jobs
-from mailsvc.store.emails import Email
+from mailsvc.router.queries import bundles, deliveries
+from mailsvc.router.recipients.recipient import EMAIL, Person
 from mailsvc.store.transaction import now
 
 #: The recipient's id, the severity, and the topics.

@@ -9,12 +9,12 @@ from mailsvc.model.clock import optional_datetime
 from mailsvc.model.errors import InvalidRequestError
 from mailsvc.model.parsing import parse
 from mailsvc.router.items import item_in
-from mailsvc.router.people import People
+from mailsvc.router.queries import inbox
+from mailsvc.router.recipients.recipient import People
 from mailsvc.router.records import InboxItem, InboxPage, MarkedRead
 from mailsvc.router.requests import InboxFilter, MarkReadRequest
-from mailsvc.store import inbox
 from mailsvc.store.database import Database
-from mailsvc.store.shapes import AnyRow
+from mailsvc.store.tables.base import AnyRow
 
 
 class Inbox:

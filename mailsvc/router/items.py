@@ -6,8 +6,8 @@ import msgspec
 
 from mailsvc.model.clock import to_datetime
 from mailsvc.router.channel import Item
-from mailsvc.store.notifications import Notification
-from mailsvc.store.shapes import AnyRow
+from mailsvc.router.queries.notifications import Notification
+from mailsvc.store.tables.base import AnyRow
 
 
 def item_of(notification: Notification) -> Item:

@@ -4,9 +4,9 @@ from msgspec import Struct
 from sqlalchemy import Connection
 
 from mailsvc.model.emails import Priority
-from mailsvc.store.jobs import NewJob, publish
-from mailsvc.store.notifications import Notification
-from mailsvc.store.waiting import any_waiting
+from mailsvc.queue.queries.jobs import NewJob, publish
+from mailsvc.router.queries.notifications import Notification
+from mailsvc.router.queries.waiting import any_waiting
 
 ROUTE = "notification.route"
 REPLAN = "router.replan"

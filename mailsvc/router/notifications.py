@@ -1,13 +1,17 @@
 """Accepting notifications, previewing them, and reading what became of them."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
+from mailsvc.config.core import Core
+from mailsvc.delivery import idempotency
 from mailsvc.delivery.idempotency import once_for
+from mailsvc.delivery.queries import number_sessions
 from mailsvc.model import values
 from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.clock import DAY, optional_datetime, to_datetime
@@ -18,13 +22,15 @@ from mailsvc.model.parsing import decode_json, parse
 from mailsvc.model.requests import as_written
 from mailsvc.model.text import clean
 from mailsvc.model.times import format_duration, parse_duration, parse_instant
+from mailsvc.queue.queries import jobs
 from mailsvc.router import requests
-from mailsvc.router.audience import read_audience
 from mailsvc.router.jobs import route_job
-from mailsvc.router.names import check_channels, check_topic_name
-from mailsvc.router.people import Change
+from mailsvc.router.names import check_channels, check_name, check_topic_name
 from mailsvc.router.planning import Plan, Planner, audience_page
-from mailsvc.router.recipients import Recipients
+from mailsvc.router.queries import bundles, deliveries, notifications
+from mailsvc.router.queries.notifications import Notification
+from mailsvc.router.recipients.admin import ADDRESS_FIELDS, Recipients
+from mailsvc.router.recipients.recipient import Change
 from mailsvc.router.records import (
     Accepted,
     DeliveryRecord,
@@ -35,20 +41,73 @@ from mailsvc.router.records import (
 )
 from mailsvc.router.replanning import Replanner
 from mailsvc.router.requests import (
+    GROUPS,
     DeliveryFilter,
+    GroupEntry,
     NotificationFilter,
     NotificationRequest,
     PreviewRequest,
 )
-from mailsvc.settings.core import Core
-from mailsvc.store import bundles, deliveries, emails, idempotency, jobs, notifications
-from mailsvc.store.notifications import Notification
-from mailsvc.store.shapes import AnyRow
+from mailsvc.store.tables.base import AnyRow
 from mailsvc.store.transaction import now
 
 PREVIEW_RECIPIENTS = 1000
 #: Saving more recipients than this is done off the event loop.
 _MANY_CHANGES = 50
+
+
+@dataclass(frozen=True, slots=True)
+class Audience:
+    ids: set[str] = field(default_factory=set)
+    groups: set[str] = field(default_factory=set)
+    changes: list[Change] = field(default_factory=list)
+    #: By recipient and channel, why the address given was refused.
+    bad_addresses: dict[str, dict[str, str]] = field(default_factory=dict)
+
+
+async def read_audience(recipients: Recipients, to: Any) -> Audience:
+    audience, entries = Audience(), [to] if isinstance(to, str | dict) else to
+    for number, entry in enumerate(entries):
+        place = f"to[{number}]"
+        if isinstance(entry, str):
+            audience.ids.add(check_name(entry, place))
+        elif isinstance(entry, dict) and "group" in entry:
+            group = parse(entry, GroupEntry, within=place).group
+            audience.groups.add(check_name(group, f"{place}.group"))
+        elif isinstance(entry, dict) and "id" in entry:
+            audience.ids.add(id := check_name(entry["id"], f"{place}.id"))
+            if given := {name: value for name, value in entry.items() if name != "id"}:
+                try:
+                    change = await recipients.check(id, given, place)
+                except InvalidRequestError:
+                    if len(entries) == 1:
+                        raise
+                    # People mistype their own addresses, which must not hold up everyone else.
+                    audience.bad_addresses[id] = await _take_bad(recipients, id, given, place)
+                    change = await recipients.check(id, given, place)
+                audience.changes.append(change)
+        else:
+            raise InvalidRequestError(
+                f'{place}: give a recipient\'s id, {{"group": …}} or {{"id": …, "email": …}}'
+            )
+    if len(audience.groups) > GROUPS:
+        raise InvalidRequestError(f"to: at most {GROUPS} groups are allowed")
+    return audience
+
+
+async def _take_bad(
+    recipients: Recipients, id: str, given: dict[str, Any], place: str
+) -> dict[str, str]:
+    """Takes the addresses that are refused out of `given`, and says why, by channel."""
+    causes = {}
+    for channel, name in ADDRESS_FIELDS.items():
+        if name in given:
+            try:
+                await recipients.check(id, {name: given[name]}, place)
+            except InvalidRequestError as error:
+                causes[channel] = error.message
+                del given[name]
+    return causes
 
 
 class Notifications:
@@ -82,7 +141,7 @@ class Notifications:
                 return earlier
             self._replanner.replan(conn, self._planner.people.save(conn, changes))
             label = notification.session_id
-            number = emails.number_sessions(conn, [label])[label] if label else None
+            number = number_sessions(conn, [label])[label] if label else None
             stored = replace(notification, owner=caller.key_id, session_db_id=number)
             notifications.insert_notification(conn, stored)
             jobs.publish(conn, [route_job(stored)])

@@ -5,25 +5,25 @@ from functools import partial
 
 from sqlalchemy import Connection
 
+from mailsvc.config.core import Core
 from mailsvc.delivery.parts import Delivery
 from mailsvc.outbound import GuardedClient
 from mailsvc.queue.runner import Runner
 from mailsvc.router.channel import Context, RemoteChannel, StoredChannel
+from mailsvc.router.channels.installed import load_channels
 from mailsvc.router.dispatch import StoredHandler
 from mailsvc.router.gate import ask_gate, follow_emails
 from mailsvc.router.inbox import Inbox
-from mailsvc.router.installed import load_channels
 from mailsvc.router.notifications import Notifications
-from mailsvc.router.people import People
 from mailsvc.router.planning import Planner
-from mailsvc.router.recipients import Recipients
+from mailsvc.router.queries import removal
+from mailsvc.router.recipients.admin import Recipients
+from mailsvc.router.recipients.recipient import People
+from mailsvc.router.recipients.subscriptions import Subscriptions
 from mailsvc.router.remote import RemoteHandler
 from mailsvc.router.replanning import Replanner
 from mailsvc.router.routing import RoutingHandler
-from mailsvc.router.subscriptions import Subscriptions
 from mailsvc.router.topics import Topics
-from mailsvc.settings.core import Core
-from mailsvc.store import router_removal
 
 
 class Router:
@@ -54,11 +54,11 @@ class Router:
 
     def prune(self, conn: Connection, before: int, most: int) -> int:
         """Deletes up to about `most` rows of finished work older than `before`; counts them."""
-        return router_removal.prune(conn, before, most)
+        return removal.prune(conn, before, most)
 
     def erase(self, conn: Connection, recipient_id: str | None, address: str | None) -> set[str]:
         """Deletes all on that recipient, or on those with that address. Returns their addresses."""
-        return router_removal.erase(conn, recipient_id, address)
+        return removal.erase(conn, recipient_id, address)
 
     async def close(self) -> None:
         closing = (channel.close() for channel in self.channels.values())

@@ -7,20 +7,19 @@ from typing import NamedTuple, cast
 
 from sqlalchemy import Connection
 
-from mailsvc.compose.addresses import address_key
-from mailsvc.delivery.screen import NOT_ALLOWED, Screen
+from mailsvc.config.core import Core
+from mailsvc.delivery.suppressions import NOT_ALLOWED, Screen, suppressed_among
+from mailsvc.mime.addresses import address_key
 from mailsvc.router.channel import Channel, RemoteChannel
 from mailsvc.router.decision import Decision, Severity, decide
 from mailsvc.router.jobs import ReplanPayload, replan_later
-from mailsvc.router.people import EMAIL, People, Person
+from mailsvc.router.queries import recipients
+from mailsvc.router.queries.bundles import Strand, Window
+from mailsvc.router.queries.notifications import Notification, already_heard
+from mailsvc.router.queries.waiting import hold_version
+from mailsvc.router.recipients.recipient import EMAIL, People, Person
 from mailsvc.router.topic import Topic
 from mailsvc.router.topics import Topics
-from mailsvc.settings.core import Core
-from mailsvc.store import recipients
-from mailsvc.store.bundles import Strand, Window
-from mailsvc.store.notifications import Notification, already_heard
-from mailsvc.store.suppressions import suppressed_among
-from mailsvc.store.waiting import hold_version
 
 _THEIR_ADDRESS = "the recipient's email address is "
 

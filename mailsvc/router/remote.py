@@ -10,6 +10,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from mailsvc import outbound
+from mailsvc.config.core import Core
 from mailsvc.model.clock import SECOND
 from mailsvc.model.deliveries import DeliveryStatus
 from mailsvc.model.emails import Priority
@@ -25,15 +26,15 @@ from mailsvc.queue.handler import (
     Wait,
     read_payload,
 )
-from mailsvc.router import crowding
-from mailsvc.router.bundle import Bundle, record_held
+from mailsvc.queue.queries import jobs
+from mailsvc.queue.queries.jobs import Job
+from mailsvc.router import endpoint_limits
 from mailsvc.router.channel import Message, RemoteChannel, Reply
+from mailsvc.router.digests.bundle import Bundle, record_held
 from mailsvc.router.dispatch import BundleHandler
 from mailsvc.router.jobs import BundlePayload, bundle_job
 from mailsvc.router.planning import Planner
-from mailsvc.settings.core import Core
-from mailsvc.store import bundles, jobs
-from mailsvc.store.jobs import Job
+from mailsvc.router.queries import bundles
 from mailsvc.store.transaction import now
 
 #: The built-in channels give up sooner; this is for a plug-in that never would.
@@ -47,16 +48,20 @@ class RemoteHandler(BundleHandler):
         super().__init__(name, core, planner)
         self._channel = channel
         self._vault = core.vault
-        self._crowding = crowding.Crowding()
+        self._crowding = endpoint_limits.Crowding()
 
     def lane_slots(self, lane: str) -> int:
-        return crowding.MAIN_LANE_SLOTS if lane == crowding.MAIN_LANE else crowding.SIDE_LANE_SLOTS
+        return (
+            endpoint_limits.MAIN_LANE_SLOTS
+            if lane == endpoint_limits.MAIN_LANE
+            else endpoint_limits.SIDE_LANE_SLOTS
+        )
 
     def start(self, conn: Connection, jobs: Sequence[Job]) -> Sequence[Bundle | Outcome]:
         works = list(super().start(conn, jobs))
         starting: Counter[str] = Counter()
         for place, (job, work) in enumerate(zip(jobs, works, strict=True)):
-            if job.lane != crowding.MAIN_LANE or not isinstance(work, Bundle) or work.window:
+            if job.lane != endpoint_limits.MAIN_LANE or not isinstance(work, Bundle) or work.window:
                 continue
             if lane := self._crowding.side_lane([*self._pending(job, work).values()], starting):
                 bundles.move_job(conn, job.id, lane)

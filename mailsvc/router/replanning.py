@@ -14,34 +14,27 @@ import msgspec
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
+from mailsvc.config.core import Core
+from mailsvc.config.queries import read_saved, save
+from mailsvc.delivery.queries import Email, load_emails, load_recipients
 from mailsvc.delivery.status import Lifecycle, closing, ended, save_changed
 from mailsvc.model.clock import SECOND
 from mailsvc.model.deliveries import DeliveryStatus
 from mailsvc.model.emails import Priority, RecipientStatus
 from mailsvc.model.ids import instant_of, new_id
 from mailsvc.queue.handler import Commit, Done, Handler, Outcome, Wait, read_payload
+from mailsvc.queue.queries import job_control, jobs
+from mailsvc.queue.queries.jobs import Job
 from mailsvc.router import gate
-from mailsvc.router.bundle import judge, next_close, open_window, skip
 from mailsvc.router.decision import Decision
+from mailsvc.router.digests.bundle import judge, next_close, open_window, skip
 from mailsvc.router.jobs import REPLAN, BundlePayload, ReplanPayload, bundle_job, replan_later
-from mailsvc.router.people import Person
 from mailsvc.router.planning import Planner
-from mailsvc.settings.core import Core
-from mailsvc.store import (
-    bundles,
-    deliveries,
-    emails,
-    job_control,
-    jobs,
-    recipients,
-    settings,
-    waiting,
-)
-from mailsvc.store.bundles import Strand, Window
-from mailsvc.store.emails import Email
-from mailsvc.store.jobs import Job
+from mailsvc.router.queries import bundles, deliveries, recipients, waiting
+from mailsvc.router.queries.bundles import Strand, Window
+from mailsvc.router.queries.waiting import PendingJob, Waiting
+from mailsvc.router.recipients.recipient import Person
 from mailsvc.store.transaction import now
-from mailsvc.store.waiting import PendingJob, Waiting
 
 #: A page's transaction holds up every other write, so pages are small.
 PAGE_DELIVERIES = 32
@@ -106,8 +99,8 @@ def _page(conn: Connection, scope: ReplanPayload) -> list[Waiting]:
 
 
 def _use_zone(conn: Connection, zone: str) -> None:
-    if zone != settings.read_saved(conn).get(_PLANNED_ZONE, "UTC"):
-        settings.save(conn, _PLANNED_ZONE, zone)
+    if zone != read_saved(conn).get(_PLANNED_ZONE, "UTC"):
+        save(conn, _PLANNED_ZONE, zone)
         replan_later(conn, ReplanPayload())
 
 
@@ -162,7 +155,7 @@ class _Pass:
                 person = people.get(each.recipient_id)
                 self._replan_bundle(id, each.channel, strands[id], person, held[id])
         self._settle_windows(held)
-        for email in emails.load_emails(conn, [id for id in mailed if id in held]).values():
+        for email in load_emails(conn, [id for id in mailed if id in held]).values():
             self._replan_email(email, people.get(mailed[email.id]), held[email.id])
         waiting.move_jobs(conn, self._due, now(conn))
         if self._spent:
@@ -246,7 +239,7 @@ class _Pass:
             self._due[job] = decision.deliver_at
             return
         self._spent.append(job.id)
-        before = emails.load_recipients(conn, [email.id])[email.id]
+        before = load_recipients(conn, [email.id])[email.id]
         after = closing(before, RecipientStatus.CANCELED, decision.reason)
         save_changed(conn, before, after)
         self.lifecycle.change(conn, [(email, ended(email, after, now(conn), decision.reason))])

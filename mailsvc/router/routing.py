@@ -27,16 +27,17 @@ from mailsvc.queue.handler import (
     Wait,
     read_payload,
 )
-from mailsvc.router.bundle import open_window
+from mailsvc.queue.queries import jobs
+from mailsvc.queue.queries.jobs import Job, NewJob
 from mailsvc.router.channel import Message, Stored, StoredChannel
+from mailsvc.router.digests.bundle import open_window
 from mailsvc.router.items import item_of
 from mailsvc.router.jobs import FAN_OUT, ROUTE, RoutePayload, bundle_job, priority_of
-from mailsvc.router.people import Person
 from mailsvc.router.planning import AudiencePage, Plan, Planner, audience_page
-from mailsvc.store import bundles, deliveries, jobs, notifications, recipients
+from mailsvc.router.queries import bundles, deliveries, notifications, recipients
+from mailsvc.router.queries.notifications import Notification
+from mailsvc.router.recipients.recipient import Person
 from mailsvc.store.database import Database
-from mailsvc.store.jobs import Job, NewJob
-from mailsvc.store.notifications import Notification
 from mailsvc.store.transaction import now
 
 #: A page's transaction holds up every other write, `high` mail included, so pages are small.

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct, field
 from mailsvc.model.parsing import Shape
 from mailsvc.model.requests import Label
 from mailsvc.router.decision import Notice, Severity
-from mailsvc.router.schedule import Schedule, parse_schedule
+from mailsvc.router.digests.schedule import Schedule, parse_schedule
 
 DEFAULT_CHANNELS = ("email", "inbox")
 

@@ -6,21 +6,21 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection
 
-from mailsvc.compose.addresses import display, parse_address, parse_addresses
+from mailsvc.config.audit import record_change
+from mailsvc.config.cache import Mirror
 from mailsvc.delivery.parts import Delivery
+from mailsvc.mime.addresses import display, parse_address, parse_addresses
 from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.errors import InvalidRequestError, NotFoundError, quoted
 from mailsvc.model.paging import Deleted, Page, Paging
 from mailsvc.model.parsing import parse
 from mailsvc.model.requests import as_written
 from mailsvc.model.text import clean
+from mailsvc.router.digests.schedule import Schedule, parse_schedule
 from mailsvc.router.jobs import ReplanPayload, replan_later
 from mailsvc.router.names import check_channels, check_topic_name
-from mailsvc.router.schedule import Schedule, parse_schedule
+from mailsvc.router.queries import recipients
 from mailsvc.router.topic import DEFAULT_CHANNELS, Topic, TopicRequest
-from mailsvc.settings.mirror import Mirror
-from mailsvc.store import recipients
-from mailsvc.store.audit import record_change
 
 
 class Topics:

@@ -9,10 +9,11 @@ from typing import Any, Self, Unpack
 
 from sqlalchemy import Connection
 
+from mailsvc.config.boot import load_config
+from mailsvc.config.core import Core
+from mailsvc.config.queries import read_version
 from mailsvc.delivery.parts import Delivery
-from mailsvc.events.webhooks import Webhooks
 from mailsvc.model.clock import SECOND, Clock
-from mailsvc.model.config import load_config
 from mailsvc.model.emails import BatchResult, SendResult, TestMailResult
 from mailsvc.model.errors import MailError
 from mailsvc.model.parsing import convert, parse
@@ -24,8 +25,7 @@ from mailsvc.queue.worker import Worker
 from mailsvc.router.parts import Router
 from mailsvc.router.records import Accepted
 from mailsvc.service.queue import Queue
-from mailsvc.settings.core import Core
-from mailsvc.store import settings
+from mailsvc.webhooks.admin import Webhooks
 
 
 class MailService:
@@ -181,7 +181,7 @@ class MailService:
 
     async def ping(self) -> None:
         """Raises `UnavailableError` unless the database answers."""
-        await self.core.database.read(settings.read_version)
+        await self.core.database.read(read_version)
 
     async def _give_up_paces(self) -> None:
         def give_up(conn: Connection) -> None:

@@ -12,14 +12,14 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from mailsvc.compose.addresses import address_key, parse_address
-from mailsvc.delivery.sending import FOR_EVER
+from mailsvc.delivery import idempotency
+from mailsvc.delivery.accept import FOR_EVER
+from mailsvc.delivery.idempotency import Once
+from mailsvc.mime.addresses import address_key, parse_address
 from mailsvc.model.errors import InvalidRequestError, UnavailableError
 from mailsvc.model.requests import SendRequest
 from mailsvc.model.text import clean
 from mailsvc.service.mail_service import MailService
-from mailsvc.store import idempotency
-from mailsvc.store.idempotency import Once
 from mailsvc.templating.catalog import unknown_template
 from mailsvc.templating.source import Rendered
 

@@ -7,16 +7,25 @@ from typing import Any
 from msgspec.structs import replace
 from sqlalchemy import Connection, false, or_, text
 
+from mailsvc.config.audit import record_change
+from mailsvc.config.cache import Mirror
+from mailsvc.config.queries import read_paused, save_paused
+from mailsvc.delivery import search
+from mailsvc.delivery.accept import KIND
 from mailsvc.delivery.emails import Emails
-from mailsvc.delivery.intake import KIND
-from mailsvc.delivery.options import read_priority
+from mailsvc.delivery.prepare import read_priority
 from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.clock import optional_datetime
 from mailsvc.model.emails import Priority
 from mailsvc.model.errors import InvalidRequestError, quoted
 from mailsvc.model.paging import Page, Paging
 from mailsvc.model.parsing import parse
-from mailsvc.model.queue import (
+from mailsvc.model.requests import EmailFilter, as_written
+from mailsvc.model.text import clean
+from mailsvc.providers.selector import Roster, Route
+from mailsvc.queue.queries import job_control, queue_state
+from mailsvc.queue.queries.jobs import Job
+from mailsvc.queue.records import (
     DeadLetter,
     DeadLetterChoice,
     JobState,
@@ -29,17 +38,10 @@ from mailsvc.model.queue import (
     SessionCanceled,
     Stranded,
 )
-from mailsvc.model.requests import EmailFilter, as_written
-from mailsvc.model.text import clean
-from mailsvc.providers.roster import Roster, Route
 from mailsvc.queue.runner import Runner
 from mailsvc.queue.worker import tidy
-from mailsvc.settings.mirror import Mirror
-from mailsvc.store import email_search, job_control, queue_state, settings
-from mailsvc.store.audit import record_change
-from mailsvc.store.jobs import Job
 from mailsvc.store.paging import read_page
-from mailsvc.store.shapes import AnyRow, Query
+from mailsvc.store.tables.base import AnyRow, Query
 from mailsvc.store.tables.emails import emails
 from mailsvc.store.tables.queue import FAILED, jobs
 
@@ -58,7 +60,7 @@ class Queue:
 
     async def state(self) -> QueueState:
         found, paused = await self._database.read(
-            lambda conn: (queue_state.read_snapshot(conn), settings.read_paused(conn))
+            lambda conn: (queue_state.read_snapshot(conn), read_paused(conn))
         )
         totals = QueueTotals(
             messages=[self._open_state(row) for row in found.open_jobs],
@@ -180,8 +182,8 @@ class Queue:
         named = [read_priority(priority, "priority")] if priority else list(Priority)
 
         def save(conn: Connection) -> frozenset[int]:
-            paused = combine(settings.read_paused(conn), named)
-            settings.save_paused(conn, paused)
+            paused = combine(read_paused(conn), named)
+            save_paused(conn, paused)
             record_change(conn, caller, action, named[0].label if priority else "all")
             return paused
 
@@ -218,7 +220,7 @@ def _narrowed(conn: Connection, query: Query, wanted: EmailFilter, *, in_subject
     if not any(getattr(wanted, name) for name in _FILTERS):
         return query
     query = query.join(emails, emails.c.id == jobs.c.email_id)
-    return email_search.narrowed(conn, query, wanted, in_subject=in_subject)[0]
+    return search.narrowed(conn, query, wanted, in_subject=in_subject)[0]
 
 
 def _named(ids: list[int | str]) -> Any:

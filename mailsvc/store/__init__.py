@@ -1,1 +1,1 @@
-"""The tables, the database and its writer."""
+"""The database engine, its writer and the tables. Queries live beside their feature."""

@@ -1,16 +1,18 @@
 """The database. A query is a plain function of a `Connection`; this decides how it is run."""
 
 import asyncio
+import os
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, TypeVarTuple
 
-from sqlalchemy import URL, Connection, make_url
+from sqlalchemy import URL, Connection, delete, insert, make_url
 from sqlalchemy.exc import ArgumentError
 
 from mailsvc.model.clock import SECOND, Clock
 from mailsvc.model.errors import ConfigError, UnavailableError
-from mailsvc.store import contents, schema
+from mailsvc.store import schema
 from mailsvc.store.backend import Backend
+from mailsvc.store.tables.emails import blobs
 from mailsvc.store.transaction import Signal, StoreError, Transaction
 from mailsvc.store.writer import Write, Writer
 
@@ -110,7 +112,7 @@ class Database:
     async def _probe(self) -> None:
         failures = self.writer.failures
         size = 1 if failures == self._failures_probed else _PROBE_BYTES_AFTER_FAILURE
-        await self.write_heavy(contents.try_storing, size)
+        await self.write_heavy(try_storing, size)
         self._failures_probed, self._probe_at = failures, self.clock.monotonic() + _PROBE_EVERY
 
     def _require_open(self) -> None:
@@ -133,12 +135,12 @@ def _backend_for(written: str | URL) -> Backend:
     except (ArgumentError, ValueError):
         url = URL.create("unreadable")
     if url.get_backend_name() == "sqlite" and not url.host:
-        from mailsvc.store.sqlite import Sqlite
+        from mailsvc.store.sqlite.backend import Sqlite
 
         return Sqlite(url.database)
     if url.get_backend_name() in ("postgresql", "postgres"):
         try:
-            from mailsvc.store.postgres import Postgres
+            from mailsvc.store.postgres.backend import Postgres
         except ModuleNotFoundError:
             raise ConfigError(
                 "PostgreSQL needs its driver: install mailsvc with its `postgres` extra"
@@ -148,3 +150,10 @@ def _backend_for(written: str | URL) -> Backend:
         "MAILSVC_DATABASE_URL must look like sqlite:///path/to/file.db or "
         "postgresql://user:password@host/database"
     )
+
+
+def try_storing(conn: Connection, size: int) -> None:
+    """Makes the commit write `size` bytes to disk, and leaves nothing behind."""
+    digest = f"probe {os.urandom(8).hex()}"
+    conn.execute(insert(blobs).values(digest=digest, data=os.urandom(size)))
+    conn.execute(delete(blobs).where(blobs.c.digest == digest))

@@ -6,7 +6,7 @@ from sqlalchemy import ColumnElement, Connection
 
 from mailsvc.model.errors import InvalidRequestError, quoted
 from mailsvc.model.paging import Page, Paging
-from mailsvc.store.shapes import AnyRow, Query
+from mailsvc.store.tables.base import AnyRow, Query
 
 
 def read_page(

@@ -13,7 +13,7 @@ from sqlalchemy import ClauseElement, Connection
 from sqlalchemy.sql.compiler import SQLCompiler
 
 from mailsvc.store.dialect import is_postgres
-from mailsvc.store.shapes import AnyRow
+from mailsvc.store.tables.base import AnyRow
 
 
 class _Form(NamedTuple):

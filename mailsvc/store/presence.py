@@ -7,7 +7,7 @@ from pathlib import Path
 from mailsvc.model.errors import ConfigError
 from mailsvc.store import schema
 from mailsvc.store.database import Database
-from mailsvc.store.sqlite import Sqlite
+from mailsvc.store.sqlite.backend import Sqlite
 from mailsvc.store.transaction import StoreError
 
 

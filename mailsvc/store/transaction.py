@@ -8,10 +8,11 @@ from typing import cast
 from sqlalchemy import Connection
 
 from mailsvc.model.clock import Clock
-from mailsvc.model.errors import UnavailableError
+from mailsvc.model.errors import MailError, UnavailableError
 from mailsvc.store.dialect import is_postgres
 
 _KEY = "mailsvc"
+DAMAGED = "the email's content is damaged in the database; `mailsvc doctor` says more"
 
 
 class StoreError(UnavailableError):
@@ -81,3 +82,13 @@ def after_commit(conn: Connection, action: Callable[[], object]) -> None:
 
 def on_rollback(conn: Connection, action: Callable[[], object]) -> None:
     current(conn).rolled_back.append(action)
+
+
+class DamagedError(MailError):
+    """Unlike a `StoreError`, it concerns one email, and waiting will not help.
+
+    The transaction cannot go on: SQLite refuses to write after it, and PostgreSQL to do anything.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(DAMAGED)

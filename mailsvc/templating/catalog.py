@@ -1,17 +1,21 @@
-"""Every known template, and the rules that choose among origins and locales."""
+"""Every known template, the built-in ones too, and the rules that choose an origin and a locale."""
 
+import tomllib
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import Any, Literal
 
 from msgspec import Struct, structs
 
 from mailsvc.model.errors import InvalidRequestError, NotFoundError, quoted
+from mailsvc.model.shipped import shipped
 from mailsvc.templating.locales import fallbacks
 from mailsvc.templating.source import Part, TemplateSource, label
 
 Origin = Literal["api", "file", "built-in"]
 _ORDER: tuple[Origin, ...] = ("api", "file", "built-in")
 _ENDINGS: dict[str, Part] = {"html": "html", "txt": "text", "subject": "subject"}
+_DEFAULT_LOCALE = "en"
 
 
 class Entry(Struct, frozen=True):
@@ -94,3 +98,45 @@ class Catalog:
 
 def unknown_template(name: str) -> NotFoundError:
     return NotFoundError(f"there is no template named {quoted(name)}")
+
+
+@cache
+def builtin_entries() -> tuple[Entry, ...]:
+    folder = shipped("templates") / "mail"
+    sources = [
+        TemplateSource(
+            path.stem,
+            html=path.read_text("utf-8"),
+            text=path.with_suffix(".txt").read_text("utf-8"),
+        )
+        for path in sorted(folder.glob("*.html"))
+    ]
+    for path in sorted((folder / "locales").glob("*.toml")):
+        for name, wording in tomllib.loads(path.read_text("utf-8")).items():
+            options = _settings()[name]
+            sources.append(
+                TemplateSource(
+                    name,
+                    "" if path.stem == _DEFAULT_LOCALE else path.stem,
+                    wording["subject"],
+                    # One body serves both parts: the layout and the macros have a form for each.
+                    html=wording["body"],
+                    text=wording["body"],
+                    required=tuple(options["required"]),
+                    sensitive=options.get("sensitive"),
+                    priority=options.get("priority"),
+                    expires_in=options.get("expires_in"),
+                )
+            )
+    return tuple(Entry("built-in", source) for source in sources)
+
+
+def builtin_example(name: str) -> dict[str, Any]:
+    """Sample variables for a built-in template; none for any other name."""
+    example: dict[str, Any] = _settings().get(name, {}).get("example", {})
+    return example
+
+
+@cache
+def _settings() -> dict[str, Any]:
+    return tomllib.loads((shipped("templates") / "mail" / "settings.toml").read_text("utf-8"))

@@ -7,7 +7,7 @@ from typing import Any
 from jinja2 import TemplateSyntaxError, nodes
 
 from mailsvc.templating.catalog import Catalog
-from mailsvc.templating.sandbox import PROVIDED, Sandbox
+from mailsvc.templating.render.sandbox import PROVIDED, Sandbox
 from mailsvc.templating.source import PARTS, TemplateSource
 
 #: Keys from the top down; `None` stands for the items of a list.

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 
 from jinja2 import Environment, nodes
 
-from mailsvc.templating.dates import pattern_mistake
+from mailsvc.templating.render.dates import pattern_mistake
 from mailsvc.templating.source import Part
 
 

@@ -7,12 +7,18 @@ from typing import Any
 from mailsvc.model import limits
 from mailsvc.model.brand import Brand
 from mailsvc.model.errors import InvalidRequestError
-from mailsvc.templating.builtin import builtin_entries, builtin_example
-from mailsvc.templating.catalog import Catalog, Entry, unknown_template
+from mailsvc.templating.catalog import (
+    Catalog,
+    Entry,
+    builtin_entries,
+    builtin_example,
+    unknown_template,
+)
 from mailsvc.templating.directory import Directory
 from mailsvc.templating.locales import normalize_locale, time_zone
-from mailsvc.templating.pool import Pool
-from mailsvc.templating.protocol import Check, Render
+from mailsvc.templating.render.pool import Pool
+from mailsvc.templating.render.protocol import Check, Render
+from mailsvc.templating.render.variables import plain_variables
 from mailsvc.templating.source import (
     PARTS,
     Rendered,
@@ -21,7 +27,6 @@ from mailsvc.templating.source import (
     check_options,
     label,
 )
-from mailsvc.templating.variables import plain_variables
 
 
 class Library:

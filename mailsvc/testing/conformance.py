@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 from uuid import uuid4
 
-from mailsvc.compose.mime import compose, needs_smtputf8
+from mailsvc.mime.write.message import compose, needs_smtputf8
 from mailsvc.model.clock import Clock
 from mailsvc.model.message import Address, Attachment, Message
 from mailsvc.providers.contract import Fault, Outgoing, Provider, Result

@@ -2,7 +2,7 @@
 
 from litestar import Litestar
 
-from mailsvc.model.budget import ByteBudget
+from mailsvc.model.limits import ByteBudget
 from mailsvc.service.mail_service import MailService
 from mailsvc.web import docs, preferences
 from mailsvc.web.admin import routes as admin

@@ -7,8 +7,8 @@ from typing import Any
 from litestar import Request
 
 from mailsvc.model import limits
-from mailsvc.model.budget import ByteBudget
 from mailsvc.model.errors import InvalidRequestError
+from mailsvc.model.limits import ByteBudget
 
 #: Of large requests being handled at once. Each takes about four times its size in memory.
 BYTES_IN_HAND = 80 * 1024 * 1024

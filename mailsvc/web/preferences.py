@@ -14,11 +14,11 @@ from litestar.handlers import HTTPRouteHandler
 from litestar.response.base import ASGIResponse
 from litestar.types import ControllerRouterHandler
 
+from mailsvc.model.brand import palette
 from mailsvc.model.errors import InvalidRequestError, MailError, NotFoundError
 from mailsvc.model.shipped import shipped
-from mailsvc.router.subscriptions import Overview
+from mailsvc.router.recipients.subscriptions import Overview
 from mailsvc.service.mail_service import MailService
-from mailsvc.templating.palette import palette
 from mailsvc.web.bodies import header
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from mailsvc.cli.serve import serve
-from mailsvc.model.config import NAMES
+from mailsvc.config.boot import NAMES
 from tests.adoption.examples.blocks import service_from
 
 ROOT = Path(__file__).parents[2]

@@ -14,8 +14,8 @@ from sqlalchemy import Boolean, Integer, LargeBinary, text
 from mailsvc.cli.main import main
 from mailsvc.model.clock import HOUR
 from mailsvc.model.errors import ConfigError, ConflictError, MailError, UnavailableError
-from mailsvc.store import copy_rows
-from mailsvc.store.copying import copy_database, unseal
+from mailsvc.operations.copy_db import copy_rows
+from mailsvc.operations.copy_db.move import copy_database, unseal
 from tests.support.mail import drained, hello, send_many, sql
 from tests.support.processes import environment
 from tests.support.smtp import Hold

@@ -5,7 +5,7 @@ import re
 import dkim
 import pytest
 
-from mailsvc.compose.dkim import generate_key, load_signer
+from mailsvc.mime.dkim import generate_key, load_signer
 from tests.support import commands
 from tests.support.waiting import eventually, reaches
 

@@ -10,8 +10,8 @@ import pytest
 from sqlalchemy import make_url, text
 from sqlalchemy.util import await_
 
+from mailsvc.config.queries import announce_change, save
 from mailsvc.model.errors import ConfigError, UnavailableError
-from mailsvc.store import settings as cluster
 from mailsvc.store.database import Database
 from tests.support.mail import hello, sql
 from tests.support.waiting import eventually, reaches
@@ -165,8 +165,8 @@ async def test_a_node_frozen_in_a_transaction_loses_its_locks(
     def lock_and_freeze(conn):
         if frozen.is_set():
             return
-        cluster.announce_change(conn)
-        cluster.save(conn, "retries", 1)
+        announce_change(conn)
+        save(conn, "retries", 1)
         if within_a_statement:
             await_(conn.connection.driver_connection.prepare("SELECT 1"))
         frozen.set()
@@ -213,7 +213,7 @@ async def test_a_session_cut_while_it_is_being_set_up_is_a_503(start, monkeypatc
     mail = await start(worker=False)
     await mail.core.database.backend._reads.dispose()
     with monkeypatch.context() as patch:
-        patch.setattr("mailsvc.store.postgres_session._set_up", cut)
+        patch.setattr("mailsvc.store.postgres.connections._set_up", cut)
         with pytest.raises(UnavailableError):
             await mail.ping()
     await mail.ping()

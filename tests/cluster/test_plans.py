@@ -3,9 +3,10 @@
 import pytest
 from sqlalchemy import text
 
-from mailsvc.store import jobs, settings
+from mailsvc.config.queries import join_cluster
+from mailsvc.queue.queries import jobs
+from mailsvc.queue.queries.lane_heads import survey
 from mailsvc.store.database import Database
-from mailsvc.store.survey import survey
 
 pytestmark = pytest.mark.only_on("postgresql")
 
@@ -71,7 +72,7 @@ async def test_a_round_reads_few_rows_after_a_burst(
     database = Database(database_url, clock)
     await database.open()
     try:
-        await database.write(settings.join_cluster, "check")
+        await database.write(join_cluster, "check")
         # From its sixth run on, a prepared statement may keep one plan.
         for _ in range(0 if replanned else 8):
             await database.write(steps)

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from mailsvc.model.clock import DAY
-from mailsvc.store.contents import DAMAGED
+from mailsvc.store.transaction import DAMAGED
 from tests.support.damage import LONG_TEXT, damage, zero_page
 from tests.support.mail import drained, hello, send_many, sql
 from tests.support.waiting import reaches

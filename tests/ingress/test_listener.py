@@ -5,11 +5,11 @@ import socket
 
 import pytest
 
+from mailsvc.config.boot import load_config
 from mailsvc.ingress import listener
 from mailsvc.ingress.policy import Policy, peer_of
 from mailsvc.ingress.session import IDLE, LOGIN_REPLIES, LOGIN_TIME
 from mailsvc.model import limits
-from mailsvc.model.config import load_config
 from mailsvc.model.errors import ConfigError
 from tests.support.smtp import Hold, authority
 from tests.support.smtp_client import MESSAGE

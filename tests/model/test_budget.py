@@ -2,7 +2,7 @@
 
 import asyncio
 
-from mailsvc.model.budget import ByteBudget
+from mailsvc.model.limits import ByteBudget
 
 
 async def turns():

@@ -7,10 +7,10 @@ import subprocess
 
 import pytest
 
+from mailsvc.config.boot import load_config
 from mailsvc.model.clock import DAY, to_datetime
-from mailsvc.model.config import load_config
 from mailsvc.model.errors import MailError
-from mailsvc.operations.restore import restore
+from mailsvc.operations.backup.restore import restore
 from tests.support.mail import count_rows, drained, hello, send_many, sql
 from tests.support.processes import ADMIN_KEY, SECRET_KEY
 from tests.support.waiting import at_rest

@@ -8,9 +8,9 @@ from sqlalchemy import event
 
 from mailsvc.model.clock import DAY, HOUR, to_datetime
 from mailsvc.model.errors import ConflictError
-from mailsvc.operations import retention
-from mailsvc.operations.retention import Pruned, Retention
-from mailsvc.store import pruning
+from mailsvc.operations.retention import rules as retention
+from mailsvc.operations.retention.queries import delete_emails_if_ended, erase_contents_if_ended
+from mailsvc.operations.retention.rules import Pruned, Retention
 from tests.support.mail import count_rows, drained, hello, send_many, sql
 from tests.support.waiting import reaches
 
@@ -102,7 +102,7 @@ async def test_mail_replayed_after_it_was_chosen_keeps_its_content(mail, smtp, c
     await mail.queue.pause()
     await mail.emails.retry(id)
 
-    for query in (pruning.erase_contents_if_ended, pruning.delete_emails_if_ended):
+    for query in (erase_contents_if_ended, delete_emails_if_ended):
         assert await mail.core.database.write(query, [id], clock.now()) == (0, 0)
 
     await mail.queue.resume()

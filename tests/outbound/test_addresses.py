@@ -6,8 +6,7 @@ import pytest
 
 from mailsvc.model.errors import InvalidRequestError
 from mailsvc.outbound import check_url
-from mailsvc.outbound.addresses import why_refused
-from mailsvc.outbound.urls import parse_url
+from mailsvc.outbound.guard import parse_url, why_refused
 
 REFUSED = {
     "unspecified": "0.0.0.0 0.1.2.3 ::",

@@ -209,7 +209,7 @@ async def test_no_log_or_reply_shows_the_url(endpoint, caplog):
 
 def test_importing_loads_no_http_library():
     code = (
-        "import sys, mailsvc.outbound, mailsvc.router.apprise_guard;"
+        "import sys, mailsvc.outbound, mailsvc.router.channels.apprise_guard;"
         "mailsvc.outbound.GuardedClient();"
         "sys.exit(bool({'httpx', 'apprise', 'requests'} & set(sys.modules)))"
     )

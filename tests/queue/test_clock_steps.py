@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from mailsvc.model.clock import HOUR, MINUTE, SECOND, to_datetime
-from mailsvc.store import jobs
+from mailsvc.queue.queries import jobs
 from tests.support.mail import HELLO, finished, send_many, sql
 from tests.support.waiting import at_rest, eventually, reaches
 

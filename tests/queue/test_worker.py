@@ -8,9 +8,9 @@ from mailsvc import InvalidRequestError, MailService
 from mailsvc.model.clock import DAY, MINUTE, SECOND
 from mailsvc.model.emails import Priority
 from mailsvc.queue.handler import Commit, Done, Handler, Retry, Wait, read_payload
-from mailsvc.queue.settling import backoff
-from mailsvc.store import jobs
-from mailsvc.store.jobs import NewJob
+from mailsvc.queue.queries import jobs
+from mailsvc.queue.queries.jobs import NewJob
+from mailsvc.queue.runner import backoff
 from tests.support.mail import HELLO, database_away, drained, sql, statements_of
 from tests.support.waiting import at_rest, eventually, reaches
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from mailsvc.templating.pool import Pool
-from mailsvc.templating.protocol import Render
-from mailsvc.templating.renderer import Renderer
+from mailsvc.templating.render.pool import Pool
+from mailsvc.templating.render.protocol import Render
+from mailsvc.templating.render.renderer import Renderer
 from mailsvc.templating.source import Rendered
 
 

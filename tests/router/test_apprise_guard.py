@@ -10,7 +10,7 @@ import requests
 
 from mailsvc.model.errors import InvalidRequestError
 from mailsvc.outbound import GuardedClient, Outcome
-from mailsvc.router.apprise_guard import (
+from mailsvc.router.channels.apprise_guard import (
     FIXED_HOST,
     LOCAL_MACHINE,
     _load,

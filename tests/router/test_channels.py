@@ -7,7 +7,7 @@ import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from mailsvc.model.clock import MINUTE, SECOND, Clock
-from mailsvc.router import crowding
+from mailsvc.router import endpoint_limits
 from tests.support.endpoint import Answer, Endpoint
 from tests.support.mail import count_rows, sql
 from tests.support.routing import NIGHT, add, at, delivery, move_to, notify, settled
@@ -91,7 +91,7 @@ async def test_a_refused_webhook_digest_is_a_dead_letter_and_replays_unchanged(
 
 
 async def test_an_endpoint_that_hangs_delays_no_other(mail, endpoint):
-    many = crowding.MAIN_LANE_SLOTS + 2
+    many = endpoint_limits.MAIN_LANE_SLOTS + 2
     with Endpoint() as hanging:
         hanging.hang()
         stuck = [{"id": f"r{n}", "webhook_url": f"{hanging.url}/{n}"} for n in range(many)]
@@ -106,7 +106,7 @@ async def test_an_endpoint_that_hangs_delays_no_other(mail, endpoint):
 
 
 def test_a_busy_url_leaves_room_for_its_neighbours_and_lanes_are_bounded():
-    crowd, starting = crowding.Crowding(), Counter()
+    crowd, starting = endpoint_limits.Crowding(), Counter()
     lanes = [crowd.side_lane([f"https://a.test/{n // 5}"], starting) for n in range(10)]
     assert [lane is not None for lane in lanes] == ([False] * 4 + [True]) * 2
     urls = [f"https://{n // 5}.test/" for n in range(10_000)]

@@ -10,9 +10,9 @@ import pytest
 from mailsvc.model.clock import DAY, HOUR, MINUTE
 from mailsvc.model.times import parse_instant
 from mailsvc.router.decision import Listener, Notice, decide
-from mailsvc.router.preferences import Unsubscribe, parse_rules
-from mailsvc.router.quiet_hours import DAYS
-from mailsvc.router.schedule import parse_schedule
+from mailsvc.router.digests.schedule import parse_schedule
+from mailsvc.router.recipients.preferences import Unsubscribe, parse_rules
+from mailsvc.router.recipients.quiet_hours import DAYS
 
 NIGHT = {"start": "22:00", "end": "07:00"}
 MIDNIGHT = parse_instant("2027-01-05T00:00-05:00", "at")

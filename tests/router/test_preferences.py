@@ -5,7 +5,8 @@ from itertools import permutations
 import pytest
 
 from mailsvc.model.errors import InvalidRequestError
-from mailsvc.router.preferences import (
+from mailsvc.router.digests.schedule import parse_schedule
+from mailsvc.router.recipients.preferences import (
     Preference,
     dump_rules,
     load_rules,
@@ -13,7 +14,6 @@ from mailsvc.router.preferences import (
     resolve,
     rules_to_json,
 )
-from mailsvc.router.schedule import parse_schedule
 
 NIGHT = {"start": "22:00", "end": "07:00", "days": ["fri", "sat"]}
 WEEKLY = parse_schedule("weekly", "digest")

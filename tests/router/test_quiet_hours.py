@@ -6,7 +6,7 @@ import pytest
 
 from mailsvc.model.errors import InvalidRequestError
 from mailsvc.model.times import parse_instant
-from mailsvc.router.quiet_hours import parse_quiet_hours
+from mailsvc.router.recipients.quiet_hours import parse_quiet_hours
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from cronsim import CronSim
 from mailsvc.model.clock import MINUTE, to_instant
 from mailsvc.model.errors import InvalidRequestError
 from mailsvc.model.times import parse_instant
-from mailsvc.router.schedule import parse_schedule
+from mailsvc.router.digests.schedule import parse_schedule
 
 
 def cron(text):

@@ -4,7 +4,7 @@ import pytest
 
 from mailsvc.model.clock import DAY, HOUR, MINUTE, to_datetime, to_instant
 from mailsvc.model.deliveries import DeliveryStatus
-from mailsvc.store import deliveries
+from mailsvc.router.queries import deliveries
 from tests.support.endpoint import Endpoint
 from tests.support.mail import count_rows, sql
 from tests.support.routing import NIGHT, add, at, delivery, move_to, notify, settled

@@ -5,8 +5,8 @@ from sqlalchemy import event
 
 from mailsvc.model.clock import DAY
 from mailsvc.model.requests import EmailFilter
-from mailsvc.store import email_search, job_control, jobs
-from mailsvc.store.survey import survey
+from mailsvc.queue.queries import job_control, jobs
+from mailsvc.queue.queries.lane_heads import survey
 from tests.support.mail import HELLO, sql
 
 pytestmark = pytest.mark.only_on("sqlite")
@@ -87,7 +87,7 @@ async def test_hot_queries_do_the_same_work_behind_100_000_jobs(start, clock):
 )
 async def test_a_filtered_list_is_read_in_order_from_an_index(mail, wanted):
     def search(conn):
-        return email_search.search(conn, EmailFilter(**wanted), None, in_subject=True)
+        return search.search(conn, EmailFilter(**wanted), None, in_subject=True)
 
     _, plan = await measure(mail, search)
     assert not [line for line in plan if line.startswith("SCAN") or "TEMP B-TREE" in line], plan

@@ -5,9 +5,8 @@ import re
 
 import pytest
 
-from mailsvc.model.brand import Brand
+from mailsvc.model.brand import DARK_CARD, LIGHT_CARD, Brand, contrast, palette
 from mailsvc.model.errors import InvalidRequestError
-from mailsvc.templating.palette import DARK_CARD, LIGHT_CARD, contrast, palette
 from mailsvc.templating.source import TemplateSource
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")

@@ -3,7 +3,7 @@
 import pytest
 
 from mailsvc.model.errors import InvalidRequestError
-from mailsvc.templating.builtin import builtin_entries
+from mailsvc.templating.catalog import builtin_entries
 from mailsvc.templating.library import Library
 from mailsvc.templating.source import TemplateSource as Source
 

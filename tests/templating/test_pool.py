@@ -12,8 +12,8 @@ import pytest
 from mailsvc.model.brand import Brand
 from mailsvc.model.errors import InvalidRequestError, UnavailableError
 from mailsvc.templating.catalog import Catalog
-from mailsvc.templating.pool import Pool
-from mailsvc.templating.protocol import Render
+from mailsvc.templating.render.pool import Pool
+from mailsvc.templating.render.protocol import Render
 from mailsvc.templating.source import TemplateSource
 
 LOOPS = "{% for a in range(n) %}{% for b in range(n) %}{% endfor %}{% endfor %}done"
@@ -28,7 +28,7 @@ def render_processes():
     found = []
     for child in psutil.Process().children():
         with suppress(psutil.Error):
-            if "mailsvc.templating.process" in child.cmdline():
+            if "mailsvc.templating.render.process" in child.cmdline():
                 found.append(child)
     return found
 

@@ -9,20 +9,56 @@ import asyncio
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from mailsvc.providers.smtp.errors import (
-    ConversationError,
-    GarbageError,
-    LostError,
-    SilenceError,
-    UnconfirmedError,
-)
-
 #: RFC 5321 §4.5.3.2.6: giving up on the final dot's reply too soon repeats the message.
 FINAL_REPLY_SECONDS = 600.0
 IDLE_SECONDS = 20.0
 _QUIT_SECONDS = 1.0
 _LONGEST_REPLY = 32 * 1024
 _CHUNK = 128 * 1024
+
+
+class ConversationError(Exception):
+    """Its message stands in for the server's reply."""
+
+
+class LostError(ConversationError):
+    """The connection closed."""
+
+
+class SilenceError(ConversationError):
+    """The server did not answer in time."""
+
+
+class GarbageError(ConversationError):
+    """What came is not an SMTP reply, or has no end."""
+
+
+class UnconfirmedError(ConversationError):
+    """The whole message went out, and no reply that could be read came back."""
+
+
+class ImplicitTlsError(ConversationError):
+    """The server expects TLS from the first byte."""
+
+
+class NoTlsError(ConversationError):
+    """The server expects plain SMTP at first."""
+
+
+class NoStartTlsError(ConversationError):
+    """The server does not offer STARTTLS."""
+
+
+class NoAuthError(ConversationError):
+    """The server offers no way to sign in that fits the settings."""
+
+
+class NoSmtpUtf8Error(ConversationError):
+    """An address is not ASCII, and the server does not offer SMTPUTF8."""
+
+
+class No8BitError(ConversationError):
+    """The message has 8-bit data, and the server does not offer 8BITMIME."""
 
 
 class Reply(NamedTuple):

@@ -13,8 +13,17 @@ from mailsvc.model.tls import client_context
 from mailsvc.providers.contract import Result, Setup, Stage
 from mailsvc.providers.oauth2 import TokenError, Tokens
 from mailsvc.providers.redaction import redact
-from mailsvc.providers.smtp import errors
-from mailsvc.providers.smtp.connection import Connection
+from mailsvc.providers.smtp.connection import (
+    Connection,
+    ConversationError,
+    GarbageError,
+    ImplicitTlsError,
+    LostError,
+    NoAuthError,
+    NoStartTlsError,
+    NoTlsError,
+    SilenceError,
+)
 from mailsvc.providers.smtp.faults import judge_error, judge_reply
 from mailsvc.providers.smtp.settings import Server, is_full_name
 
@@ -77,7 +86,7 @@ class Dialer:
             if server.tls == "starttls":
                 stage = Stage.TLS
                 if not client.supports_extension("starttls"):
-                    raise errors.NoStartTlsError("The server does not offer STARTTLS")
+                    raise NoStartTlsError("The server does not offer STARTTLS")
                 await client.starttls()
                 stage = Stage.CONNECT
                 transport = _transport_of(client)
@@ -94,7 +103,7 @@ class Dialer:
                 secrets=secrets,
                 timeout=server.timeout,
             )
-        except (aiosmtplib.SMTPException, errors.ConversationError, OSError) as error:
+        except (aiosmtplib.SMTPException, ConversationError, OSError) as error:
             return None, self._judge(stage, error, secrets)
         finally:
             if connection is None:
@@ -110,7 +119,7 @@ class Dialer:
         try:
             await asyncio.wait([connecting, probe], return_when=asyncio.FIRST_COMPLETED)
             if not connecting.done() and probe.result():
-                raise errors.ImplicitTlsError(
+                raise ImplicitTlsError(
                     "The server sent no greeting: it speaks implicit TLS on this port"
                 )
             await asyncio.wait([connecting])
@@ -153,7 +162,7 @@ class Dialer:
         if isinstance(error, aiosmtplib.SMTPResponseException):
             if 200 <= error.code <= 599:
                 return judge_reply(stage, error.code, error.message, secrets)
-            return judge_error(stage, errors.GarbageError(error.message), secrets)
+            return judge_error(stage, GarbageError(error.message), secrets)
         cause = error.__cause__ if isinstance(error, aiosmtplib.SMTPConnectError) else error
         where = f"{server.host} port {server.port}"
         if isinstance(cause, socket.gaierror):
@@ -164,15 +173,15 @@ class Dialer:
         elif isinstance(cause, ssl.SSLError):
             stage, error = Stage.TLS, cause
             if server.tls == "tls" and getattr(cause, "reason", None) in _NOT_TLS:
-                error = errors.NoTlsError(f"{where} does not speak implicit TLS")
+                error = NoTlsError(f"{where} does not speak implicit TLS")
             elif isinstance(cause, ssl.SSLCertVerificationError):
                 self._trust = None  # So that a corrected `ca_file` is read again.
-        elif isinstance(error, errors.ImplicitTlsError):
+        elif isinstance(error, ImplicitTlsError):
             stage = Stage.TLS
         elif isinstance(error, TimeoutError):
-            error = errors.SilenceError(f"{where} did not answer within {server.timeout:g}s")
+            error = SilenceError(f"{where} did not answer within {server.timeout:g}s")
         elif isinstance(cause, ConnectionRefusedError):
-            error = errors.LostError(f"Connection refused by {where}")
+            error = LostError(f"Connection refused by {where}")
         return judge_error(stage, error, secrets)
 
 
@@ -200,14 +209,14 @@ async def _sign_in(
     if password and "cram-md5" in offered:
         return await client.auth_crammd5(username, password)
     if not offered:
-        raise errors.NoAuthError("The server does not offer AUTH")
+        raise NoAuthError("The server does not offer AUTH")
     wanted = "XOAUTH2" if token else "PLAIN, LOGIN or CRAM-MD5"
-    raise errors.NoAuthError(f"The server offers AUTH {' '.join(offered).upper()}, not {wanted}")
+    raise NoAuthError(f"The server offers AUTH {' '.join(offered).upper()}, not {wanted}")
 
 
 def _transport_of(client: aiosmtplib.SMTP) -> asyncio.Transport:
     if client.transport is None or not client.is_connected:
-        raise errors.LostError("The server closed the connection")
+        raise LostError("The server closed the connection")
     return cast(asyncio.Transport, client.transport)
 
 

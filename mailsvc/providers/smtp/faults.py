@@ -9,7 +9,17 @@ from dataclasses import dataclass
 from mailsvc.providers.contract import Fault, Result, Stage
 from mailsvc.providers.oauth2 import TokenError
 from mailsvc.providers.redaction import redact
-from mailsvc.providers.smtp import errors
+from mailsvc.providers.smtp.connection import (
+    GarbageError,
+    ImplicitTlsError,
+    No8BitError,
+    NoAuthError,
+    NoSmtpUtf8Error,
+    NoStartTlsError,
+    NoTlsError,
+    SilenceError,
+    UnconfirmedError,
+)
 
 _ENHANCED = re.compile(r"#?([245]\.[0-9]{1,3}\.[0-9]{1,3})(?![.0-9])")  # RFC 3463 §2
 #: Replies quote addresses and links, whose words (`suspended@…`) say nothing of the cause.
@@ -61,15 +71,15 @@ _SENDER_WORDS = (
 TABLE = (
     # No reply at all.
     Row(Fault.UNCONFIRMED, "The server may have taken the message. A repeat has the same "
-        "Message-ID.", error=errors.UnconfirmedError),
+        "Message-ID.", error=UnconfirmedError),
     Row(Fault.PROVIDER, "Check the spelling of `host`, and this machine's DNS.",
         error=socket.gaierror),
     Row(Fault.PROVIDER, "Set `tls` to tls (smtps:// in a URL), or `port` to the server's STARTTLS "
-        "port, usually 587.", error=errors.ImplicitTlsError),
+        "port, usually 587.", error=ImplicitTlsError),
     Row(Fault.PROVIDER, "Set `tls` to starttls (smtp:// in a URL), or `port` to the server's "
-        "implicit TLS port, usually 465.", error=errors.NoTlsError),
+        "implicit TLS port, usually 465.", error=NoTlsError),
     Row(Fault.PROVIDER, "Use a `port` that offers STARTTLS, usually 587. On a network that you "
-        "trust, set `tls` to none (tls=none in a URL).", error=errors.NoStartTlsError),
+        "trust, set `tls` to none (tls=none in a URL).", error=NoStartTlsError),
     Row(Fault.PROVIDER, "Set `host` to a name that is on the server's certificate.",
         words="mismatch", error=ssl.SSLCertVerificationError),
     Row(Fault.PROVIDER, "Renew the certificate of `host`, or correct this machine's clock.",
@@ -79,19 +89,19 @@ TABLE = (
     Row(Fault.PROVIDER, "Check `oauth2.tenant` or `oauth2.token_url`, `oauth2.client_id`, "
         "`oauth2.client_secret`, `oauth2.scope` and `oauth2.refresh_token`.", error=TokenError),
     Row(Fault.PROVIDER, "Check `port` and `tls`: most servers offer a sign-in only over TLS. If "
-        "this one needs none, leave out `username`.", error=errors.NoAuthError),
+        "this one needs none, leave out `username`.", error=NoAuthError),
     Row(Fault.SENDER, "Use an ASCII `from` address, or a provider that offers SMTPUTF8.", _MAIL,
-        error=errors.NoSmtpUtf8Error),
+        error=NoSmtpUtf8Error),
     Row(Fault.RECIPIENT_FOR_GOOD, "Name a provider that offers SMTPUTF8 in `providers`.",
-        error=errors.NoSmtpUtf8Error),
+        error=NoSmtpUtf8Error),
     Row(Fault.MESSAGE_FOR_GOOD, "Encode the message in 7 bits, or name a provider that offers "
-        "8BITMIME in `providers`.", error=errors.No8BitError),
+        "8BITMIME in `providers`.", error=No8BitError),
     Row(Fault.PROVIDER, "Check that `host` and `port` are those of an SMTP server, and `tls`.",
-        error=errors.GarbageError),
+        error=GarbageError),
     Row(Fault.PROVIDER, "Check `tls` and `port`; the server must speak TLS 1.2 or later.", _TLS,
         error=Exception),
     Row(Fault.PROVIDER, "Check `host`, `port` and any firewall; for a slow server, raise "
-        "`timeout`.", error=errors.SilenceError),
+        "`timeout`.", error=SilenceError),
     Row(Fault.PROVIDER, _ADDRESS, _CONNECT, error=Exception),
     Row(Fault.PROVIDER, "The server at `host` hung up. If it keeps on, lower `connections` or set "
         "`pipelining` to false.", error=Exception),

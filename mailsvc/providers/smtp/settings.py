@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mailsvc.compose.addresses import ascii_domain
+from mailsvc.mime.addresses import ascii_domain
 from mailsvc.model.errors import InvalidRequestError
 from mailsvc.providers import oauth2
 from mailsvc.providers.contract import Setting

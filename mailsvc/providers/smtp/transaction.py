@@ -2,8 +2,16 @@
 
 from mailsvc.providers.contract import Outgoing, Result, Stage
 from mailsvc.providers.redaction import redact
-from mailsvc.providers.smtp import errors
-from mailsvc.providers.smtp.connection import Connection, Reply
+from mailsvc.providers.smtp.connection import (
+    Connection,
+    ConversationError,
+    LostError,
+    No8BitError,
+    NoSmtpUtf8Error,
+    Reply,
+    SilenceError,
+    UnconfirmedError,
+)
 from mailsvc.providers.smtp.faults import asks_to_reconnect, judge_error, judge_reply
 
 _DATA = b"DATA\r\n"
@@ -29,10 +37,10 @@ class Transaction:
         """A result for each recipient. A refusal of one stands whatever happens to the others."""
         try:
             result = await self._offer()
-        except errors.ConversationError as error:
+        except ConversationError as error:
             # Silence after a first reply is a slow server, and another wait would only double it.
-            unheard = isinstance(error, errors.SilenceError) and self._stage is Stage.SENDER
-            if self._pooled and (unheard or isinstance(error, errors.LostError)):
+            unheard = isinstance(error, SilenceError) and self._stage is Stage.SENDER
+            if self._pooled and (unheard or isinstance(error, LostError)):
                 raise SpentConnectionError from error
             result = judge_error(self._stage, error, self._connection.secrets)
         if self._ahead and any(reply.code in (354, 421) for reply in self._ahead):
@@ -85,7 +93,7 @@ class Transaction:
             return Result(f"{reply.code} {redact(reply.text, connection.secrets)}".rstrip())
         if reply.code // 100 not in (4, 5):
             connection.abort()
-            raise errors.UnconfirmedError(f"{reply.code} {reply.text}")
+            raise UnconfirmedError(f"{reply.code} {reply.text}")
         return self._refusal(reply)
 
     def _fit_to_server(self) -> tuple[tuple[str, ...], bytes, bytes]:
@@ -109,7 +117,7 @@ class Transaction:
                 options += " BODY=8BITMIME"
             elif not options:
                 self._stage = Stage.DATA
-                raise errors.No8BitError(
+                raise No8BitError(
                     "The message has 8-bit data, and the server does not offer 8BITMIME"
                 )
         if "size" in extensions:  # RFC 1870 §6: it can refuse before the upload.
@@ -124,7 +132,7 @@ class Transaction:
     async def _reply_to(self, command: bytes) -> Reply:
         replies = await self._connection.ask([command]) if self._ahead is None else self._ahead
         if not replies:
-            raise self._connection.failure or errors.LostError()
+            raise self._connection.failure or LostError()
         return replies.pop()
 
     def _refusal(self, reply: Reply) -> Result:
@@ -146,5 +154,5 @@ def _command(line: str) -> bytes:
     return f"{line}\r\n".encode()
 
 
-def _needs_smtputf8(address: str) -> errors.NoSmtpUtf8Error:
-    return errors.NoSmtpUtf8Error(f"{address} needs SMTPUTF8, which the server does not offer")
+def _needs_smtputf8(address: str) -> NoSmtpUtf8Error:
+    return NoSmtpUtf8Error(f"{address} needs SMTPUTF8, which the server does not offer")

@@ -3,8 +3,12 @@
 import asyncio
 
 from mailsvc.model.text import one_line
-from mailsvc.router.apprise_guard import check_apprise_url, send_chat, why_chat_is_not_set_up
 from mailsvc.router.channel import Context, Item, Message, RemoteChannel, Reply
+from mailsvc.router.channels.apprise_guard import (
+    check_apprise_url,
+    send_chat,
+    why_chat_is_not_set_up,
+)
 from mailsvc.router.decision import SEVERITY_RANK
 from mailsvc.router.topic import Topic
 

@@ -7,16 +7,16 @@ from typing import Any
 from msgspec.structs import asdict, replace
 from sqlalchemy import Connection
 
-from mailsvc.compose.addresses import display, parse_address, tidy_name
 from mailsvc.delivery.prepare import Draft
+from mailsvc.mime.addresses import display, parse_address, tidy_name
 from mailsvc.model.errors import MailError
 from mailsvc.model.message import Address
 from mailsvc.model.requests import PriorityName, SendRequest, Tag, TemplateUse
-from mailsvc.providers.roster import NO_PROVIDER, Route
+from mailsvc.providers.selector import NO_PROVIDER, Route
 from mailsvc.router.channel import Context, Message, Stored, StoredChannel
 from mailsvc.router.gate import gate_for
-from mailsvc.router.links import make_token
-from mailsvc.router.preferences import ANY
+from mailsvc.router.recipients.links import make_token
+from mailsvc.router.recipients.preferences import ANY
 from mailsvc.router.topic import Topic
 
 _NO_SENDER = "there is no sender; set MAILSVC_FROM, or give the topic a from"

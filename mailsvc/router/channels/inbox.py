@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy import Connection
 
 from mailsvc.router.channel import Message, Stored, StoredChannel
-from mailsvc.store import inbox
+from mailsvc.router.queries import inbox
 
 
 class InboxChannel(StoredChannel):

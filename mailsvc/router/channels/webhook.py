@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
+from mailsvc.config.secrets import Vault
 from mailsvc.outbound import check_url, signed_headers
 from mailsvc.router.channel import Message, RemoteChannel, Reply
-from mailsvc.settings.secrets import Vault
 
 
 def signing_secret(vault: Vault, url: str) -> str:

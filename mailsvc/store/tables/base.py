@@ -1,12 +1,14 @@
 """What all tables share. Names start `mailsvc_`, so an application's database can hold them."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
-from sqlalchemy import BigInteger, CheckConstraint, Index, Integer, Table, Text, text
+from sqlalchemy import BigInteger, CheckConstraint, Index, Integer, Row, Select, Table, Text, text
 from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
+AnyRow: TypeAlias = Row[*tuple[Any, ...]]
+Query: TypeAlias = Select[*tuple[Any, ...]]
 #: Compared by bytes, so that ids sort alike on both databases.
 KEY = Text().with_variant(Text(collation="C"), "postgresql")
 #: SQLite numbers a primary key by itself only when it is spelled INTEGER.

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, count
 
-from mailsvc.operations.overview import Bucket, Overview
+from mailsvc.operations.stats.overview import Bucket, Overview
 from mailsvc.web.admin.wording import absolute
 
 _LINES = 4

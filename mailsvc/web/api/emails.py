@@ -2,7 +2,7 @@
 
 from litestar.response.base import ASGIResponse
 
-from mailsvc.delivery.news import BounceResult
+from mailsvc.delivery.feedback import BounceResult
 from mailsvc.model import values
 from mailsvc.model.emails import (
     BatchResult,

@@ -2,9 +2,9 @@
 
 from litestar.response.base import ASGIResponse
 
+from mailsvc.config.audit import AuditEntry, AuditFilter
 from mailsvc.model.paging import Deleted, Page, Paging
-from mailsvc.operations.audit import AuditEntry, AuditFilter
-from mailsvc.operations.erasure import Erasure, ErasureRequest
+from mailsvc.operations.erasure.job import Erasure, ErasureRequest
 from mailsvc.operations.keys import ApiKey, IssuedKey, KeyChange, KeyRequest, Rotation
 from mailsvc.web.api.route import Access, Call, Routes
 

@@ -2,7 +2,8 @@
 
 from mailsvc.model.paging import Page
 from mailsvc.model.parsing import Shape
-from mailsvc.model.queue import (
+from mailsvc.model.requests import EmailFilter, Label, PriorityName
+from mailsvc.queue.records import (
     DeadLetter,
     DeadLetterChoice,
     Paused,
@@ -12,7 +13,6 @@ from mailsvc.model.queue import (
     Replayed,
     SessionCanceled,
 )
-from mailsvc.model.requests import EmailFilter, Label, PriorityName
 from mailsvc.web.api.route import Access, Call, Routes
 
 routes = Routes("Queue")

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from litestar.response.base import ASGIResponse
 from msgspec import Meta, Struct
 
-from mailsvc.compose.addresses import parse_address
+from mailsvc.mime.addresses import parse_address
 from mailsvc.model.errors import ConflictError, InvalidRequestError, NotFoundError, quoted
 from mailsvc.model.paging import Deleted, Page, Paging, Reference
 from mailsvc.model.parsing import Shape, parse

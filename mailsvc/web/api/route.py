@@ -11,9 +11,9 @@ from litestar import Request
 from litestar.handlers import HTTPRouteHandler
 from litestar.response.base import ASGIResponse
 
-from mailsvc.model.budget import ByteBudget
 from mailsvc.model.callers import Caller, Permission
 from mailsvc.model.errors import AccessError, InvalidRequestError
+from mailsvc.model.limits import ByteBudget
 from mailsvc.model.parsing import decode_json, parse
 from mailsvc.model.text import clean, clean_all
 from mailsvc.service.mail_service import MailService

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from mailsvc.config.live import SettingState
 from mailsvc.model.paging import Deleted, Page
-from mailsvc.settings.live import SettingState
 from mailsvc.web.api.route import Access, Call, Routes
 
 routes = Routes("Settings")

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from mailsvc.model.paging import Deleted, Page
 from mailsvc.model.parsing import Shape
-from mailsvc.templating.stored import Template, TemplateRequest, TemplateSummary
+from mailsvc.templating.admin import Template, TemplateRequest, TemplateSummary
 from mailsvc.web.api.route import Access, Call, Routes
 
 routes = Routes("Templates")

@@ -1,14 +1,14 @@
 """The endpoints that are told what happens to mail."""
 
-from mailsvc.events.shapes import (
+from mailsvc.model.paging import Deleted, Page, Paging, Reference
+from mailsvc.web.api.route import Access, Call, Routes
+from mailsvc.webhooks.admin import (
     Webhook,
     WebhookChange,
     WebhookHealth,
     WebhookRequest,
     WebhookSecret,
 )
-from mailsvc.model.paging import Deleted, Page, Paging, Reference
-from mailsvc.web.api.route import Access, Call, Routes
 
 routes = Routes("Webhooks")
 

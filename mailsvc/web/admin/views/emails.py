@@ -6,7 +6,7 @@ from typing import Any
 
 from litestar.response.base import ASGIResponse
 
-from mailsvc.compose.reading import read_message
+from mailsvc.mime.read.message import read_message
 from mailsvc.model.emails import EmailRecord, Status
 from mailsvc.model.errors import NotFoundError
 from mailsvc.web.admin import policies, preview

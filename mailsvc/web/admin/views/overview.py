@@ -2,7 +2,7 @@
 
 from litestar.response.base import ASGIResponse
 
-from mailsvc.operations.overview import SPANS
+from mailsvc.operations.stats.overview import SPANS
 from mailsvc.web.admin.chart import lay_out
 from mailsvc.web.admin.page import Pages
 from mailsvc.web.admin.visit import Visit

@@ -6,8 +6,8 @@ from typing import Any
 from litestar.response.base import ASGIResponse
 
 from mailsvc.model.errors import ConflictError, InvalidRequestError, NotFoundError, quoted
-from mailsvc.operations.erasure import Erasure
-from mailsvc.router.quiet_hours import DAYS
+from mailsvc.operations.erasure.job import Erasure
+from mailsvc.router.recipients.quiet_hours import DAYS
 from mailsvc.web.admin.forms import Form
 from mailsvc.web.admin.page import Pages, url_of
 from mailsvc.web.admin.schedules import read_digest

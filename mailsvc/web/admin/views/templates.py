@@ -10,8 +10,8 @@ from mailsvc.model.emails import SendResult
 from mailsvc.model.errors import ConflictError, MailError, quoted
 from mailsvc.model.parsing import convert
 from mailsvc.model.requests import SendRequest
+from mailsvc.templating.admin import Template
 from mailsvc.templating.source import PARTS, Rendered
-from mailsvc.templating.stored import Template
 from mailsvc.web.admin import preview
 from mailsvc.web.admin.page import Pages, url_of
 from mailsvc.web.admin.visit import Visit

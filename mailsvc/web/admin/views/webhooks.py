@@ -4,10 +4,10 @@ from typing import Any
 
 from litestar.response.base import ASGIResponse
 
-from mailsvc.events.shapes import EVENT_TYPES, WebhookSecret
 from mailsvc.model.errors import InvalidRequestError
 from mailsvc.web.admin.page import Pages, url_of
 from mailsvc.web.admin.visit import Visit
+from mailsvc.webhooks.admin import EVENT_TYPES, WebhookSecret
 
 pages = Pages()
 _WEBHOOK = "/webhooks/{id}"

@@ -1,1 +1,0 @@
-"""Addresses, headers, MIME and DKIM, as pure functions."""

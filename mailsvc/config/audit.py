@@ -1,0 +1,71 @@
+"""The audit log: who changed what, and when. An entry is written with the change itself."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import Struct
+from sqlalchemy import Connection, insert, select
+
+from mailsvc.model.callers import Caller
+from mailsvc.model.clock import to_datetime
+from mailsvc.model.ids import new_id
+from mailsvc.model.paging import Page, Paging
+from mailsvc.model.parsing import parse
+from mailsvc.store.database import Database
+from mailsvc.store.paging import read_page
+from mailsvc.store.tables.base import AnyRow
+from mailsvc.store.tables.settings import audit
+from mailsvc.store.transaction import now
+
+
+def record_change(
+    conn: Connection, caller: Caller, action: str, subject: str, detail: str | None = None
+) -> None:
+    """`action` is like `provider.saved`. `detail` must hold no secret."""
+    conn.execute(
+        insert(audit).values(
+            id=new_id(now(conn)),
+            created_at=now(conn),
+            actor=caller.name,
+            key_id=caller.key_id,
+            action=action,
+            subject=subject,
+            detail=detail,
+        )
+    )
+
+
+class AuditFilter(Paging, frozen=True):
+    #: Such as `key.revoked`, or `key` for all that is done to keys.
+    action: str | None = None
+
+
+class AuditEntry(Struct, frozen=True, kw_only=True):
+    object: Literal["audit_entry"] = "audit_entry"
+    id: str
+    created_at: datetime
+    #: The API key's name at the time, `admin key`, or `local` for the command line and library.
+    actor: str
+    key_id: str | None
+    action: str
+    subject: str
+    detail: str | None
+
+
+class Audit:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def list(self, **filters: Any) -> Page[AuditEntry]:
+        """Newest first. Takes the fields of `AuditFilter`."""
+        wanted, query = parse(filters, AuditFilter), select(audit)
+        if wanted.action:
+            query = query.where(
+                (audit.c.action + ".").startswith(f"{wanted.action}.", autoescape=True)
+            )
+        return (await self._database.read(read_page, query, audit.c.id, wanted)).map(_entry)
+
+
+def _entry(row: AnyRow) -> AuditEntry:
+    fields: dict[str, Any] = {**row._asdict(), "created_at": to_datetime(row.created_at)}
+    return AuditEntry(**fields)

@@ -1,0 +1,195 @@
+"""Settings that change with no restart. A saved value overrides its boot value; no other does."""
+
+import logging
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection
+
+from mailsvc.config import queries
+from mailsvc.config.audit import record_change
+from mailsvc.config.boot import Declared, Source
+from mailsvc.config.cache import Mirror
+from mailsvc.mime.addresses import display, parse_address
+from mailsvc.model import values
+from mailsvc.model.brand import DEFAULT_COLOR, Brand
+from mailsvc.model.callers import LOCAL, Caller
+from mailsvc.model.errors import ConfigError, InvalidRequestError, NotFoundError, quoted
+from mailsvc.model.logs import log
+from mailsvc.model.requests import as_written
+from mailsvc.model.times import parse_duration, parse_timezone
+
+NOT_DURABLE = "queued delivery needs a durable database, and this one is in memory"
+
+
+def _sender(value: Any, field: str) -> str | None:
+    written = "" if value is None else values.text(value, field)
+    return display(parse_address(written, field)) if written else None
+
+
+def _timezone(value: Any, field: str) -> str:
+    return parse_timezone(values.text(value, field), field).key
+
+
+def _name(value: Any, field: str) -> str:
+    name = "" if value is None else values.text(value, field)
+    if len(name) > 100:
+        raise InvalidRequestError(f"{field}: at most 100 characters are allowed")
+    return name
+
+
+def _logo(value: Any, field: str) -> str:
+    return "" if value in (None, "") else values.web_url(value, field)
+
+
+def _color(value: Any, field: str) -> str:
+    color = values.text(value, field).lower()
+    if not re.fullmatch(r"#[0-9a-f]{6}", color):
+        values.refuse(field, value, f"a colour such as {DEFAULT_COLOR}")
+    return color
+
+
+#: Each setting's reader and default.
+_SETTINGS: dict[str, tuple[values.Reader, Any]] = {
+    "queue_delivery": (values.boolean, True),
+    "retries": (values.count, 300),
+    "from": (_sender, None),
+    "timezone": (_timezone, "UTC"),
+    "brand_name": (_name, ""),
+    "brand_logo_url": (_logo, ""),
+    "brand_color": (_color, DEFAULT_COLOR),
+    "keep_jobs": (values.duration, "7d"),
+    "keep_content": (values.duration, "30d"),
+    "keep_emails": (values.duration, "90d"),
+}
+
+
+class SettingState(msgspec.Struct, frozen=True, omit_defaults=True):
+    value: Any
+    source: Source
+    effective: Any
+    #: Why `effective` is not `value`.
+    reason: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Current:
+    """The values in force."""
+
+    queue_delivery: bool
+    retries: int
+    sender: str | None
+    timezone: str
+    brand: Brand
+    #: Milliseconds.
+    keep_jobs: int
+    keep_content: int
+    keep_emails: int
+
+
+class Settings:
+    def __init__(self, mirror: Mirror, declared: Mapping[str, Declared], *, durable: bool) -> None:
+        self._mirror = mirror
+        self._durable = durable
+        #: Each is given the new values, in the transaction that saves or resets them.
+        self.observers: list[Callable[[Connection, Mapping[str, Any]], None]] = []
+        self._boot = {name: _at_boot(name, declared.get(name)) for name in _SETTINGS}
+        queued = self._boot["queue_delivery"]
+        if not durable and queued.value and queued.source != "default":
+            raise ConfigError(
+                f"{declared['queue_delivery'].label}: {NOT_DURABLE}; "
+                "use a SQLite file or PostgreSQL, or turn it off"
+            )
+        self._use(({}, frozenset()))
+        mirror.keep(lambda conn: (queries.read_saved(conn), queries.read_paused(conn)), self._use)
+
+    @property
+    def version(self) -> int:
+        return self._mirror.version
+
+    @property
+    def retries(self) -> int:
+        return self.current.retries
+
+    async def refresh(self) -> None:
+        await self._mirror.refresh()
+
+    def get(self) -> dict[str, SettingState]:
+        return dict(self._states)
+
+    async def update(
+        self, changes: Mapping[str, Any] | None = None, /, *, caller: Caller = LOCAL, **named: Any
+    ) -> dict[str, SettingState]:
+        """Saves all of the changes or none."""
+        checked = {}
+        for name, value in {**(changes or {}), **as_written(named)}.items():
+            if name not in _SETTINGS:
+                raise InvalidRequestError(_unknown(name))
+            checked[name] = _SETTINGS[name][0](value, name)
+
+        def save(conn: Connection) -> None:
+            for name, value in checked.items():
+                queries.save(conn, name, value)
+                shown = msgspec.json.encode(value).decode()
+                record_change(conn, caller, "setting.saved", name, shown)
+            self._announce(conn, checked)
+
+        await self._mirror.change(save)
+        if checked.get("queue_delivery") and not self._durable:
+            log(logging.ERROR, f"{NOT_DURABLE}; delivery stays inline")
+        return self.get()
+
+    async def reset(self, name: str, *, caller: Caller = LOCAL) -> dict[str, SettingState]:
+        """Goes back to the boot value."""
+        if name not in _SETTINGS:
+            raise NotFoundError(_unknown(name))
+
+        def forget(conn: Connection) -> None:
+            queries.forget(conn, name)
+            record_change(conn, caller, "setting.reset", name)
+            self._announce(conn, {name: self._boot[name].value})
+
+        await self._mirror.change(forget)
+        return self.get()
+
+    def _announce(self, conn: Connection, changed: Mapping[str, Any]) -> None:
+        for observer in self.observers:
+            observer(conn, changed)
+
+    def _use(self, stored: tuple[dict[str, Any], frozenset[int]]) -> None:
+        saved, self.paused = stored
+        states = self._boot | {
+            name: SettingState(value, "saved", value)
+            for name, value in saved.items()
+            if name in _SETTINGS
+        }
+        if not self._durable and (queued := states["queue_delivery"]).value:
+            states["queue_delivery"] = SettingState(True, queued.source, False, NOT_DURABLE)
+        self._states = states
+        now = {name: state.effective for name, state in states.items()}
+        self.current = Current(
+            now["queue_delivery"],
+            now["retries"],
+            now["from"],
+            now["timezone"],
+            Brand(now["brand_name"], now["brand_logo_url"], now["brand_color"]),
+            *(parse_duration(now[n], n) for n in ("keep_jobs", "keep_content", "keep_emails")),
+        )
+
+
+def _at_boot(name: str, declared: Declared | None) -> SettingState:
+    read, default = _SETTINGS[name]
+    if declared is None:
+        return SettingState(default, "default", default)
+    try:
+        value = read(declared.value, declared.label)
+    except InvalidRequestError as error:
+        raise ConfigError(error.message) from None
+    return SettingState(value, declared.source, value)
+
+
+def _unknown(name: str) -> str:
+    return f"{quoted(name)} is not a live setting; those are {', '.join(_SETTINGS)}"

@@ -1,0 +1,87 @@
+"""From a stored email to the bytes that a provider gets. The same email gives the same bytes."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar, TypeVarTuple
+
+from msgspec.structs import replace
+
+from mailsvc.config.secrets import Vault
+from mailsvc.delivery import contents
+from mailsvc.delivery.contents import Content, message_of, unpack
+from mailsvc.delivery.dkim_keys import DkimKeys
+from mailsvc.delivery.queries import Email
+from mailsvc.mime.read.relayed import read_message
+from mailsvc.mime.write.message import compose, needs_smtputf8
+from mailsvc.model import limits
+from mailsvc.model.message import Message
+from mailsvc.store.database import Database
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
+
+
+@dataclass(frozen=True, slots=True)
+class Wire:
+    #: Of a relayed message, only its main headers.
+    message: Message
+    is_relayed: bool
+    #: Signed, if the sender's domain has a key.
+    data: bytes
+    ascii_data: bytes | None
+    signature: bytes | None
+
+
+def is_large(email: Email) -> bool:
+    return email.size >= limits.LARGE_BYTES
+
+
+async def off_loop_if_large(email: Email, work: Callable[[*Args], T], *args: *Args) -> T:
+    return await asyncio.to_thread(work, *args) if is_large(email) else work(*args)
+
+
+class Wiring:
+    def __init__(self, database: Database, vault: Vault, dkim: DkimKeys) -> None:
+        self._database = database
+        self._vault = vault
+        self._dkim = dkim
+
+    async def content(self, email: Email, packed: bytes | None = None) -> Content | None:
+        """None once it has been erased. `packed` saves a read."""
+        if packed is None:
+            packed = (await self._database.read(contents.load_contents, [email.id])).get(email.id)
+        if packed is None:
+            return None
+        return await off_loop_if_large(email, unpack, email, packed, self._vault)
+
+    async def message(self, email: Email, content: Content) -> Message:
+        """With bodies and attachments, however it came."""
+        if content.raw is not None:
+            message = await asyncio.to_thread(read_message, content.raw)
+            return replace(message, smtputf8=content.smtputf8)
+        return await self._stored_message(email, content)
+
+    async def wire(self, email: Email, content: Content, *, sign: bool = True) -> Wire:
+        message = await self._stored_message(email, content)
+        signer = self._dkim.signer_for(message.sender.domain) if sign else None
+        if signer is None:
+            return await off_loop_if_large(email, _wire, message, content.raw, None)
+        # RSA lets go of the interpreter's lock, so in a thread it can use another core.
+        return await asyncio.to_thread(_wire, message, content.raw, signer.sign)
+
+    async def _stored_message(self, email: Email, content: Content) -> Message:
+        digests = content.digests
+        blobs = await self._database.read(contents.load_blobs, digests) if digests else {}
+        return message_of(email, content, blobs)
+
+
+def _wire(message: Message, raw: bytes | None, sign: Callable[[bytes], bytes] | None) -> Wire:
+    data = compose(message) if raw is None else raw
+    plain = compose(message, ascii_only=True) if raw is None and needs_smtputf8(message) else None
+    if sign is None:
+        return Wire(message, raw is not None, data, plain, None)
+    signature = sign(data)
+    return Wire(
+        message, raw is not None, signature + data, plain and sign(plain) + plain, signature
+    )

@@ -1,0 +1,156 @@
+"""Finding emails, and reading one's timeline."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from sqlalchemy import ColumnElement, Connection, false, func, or_, select, text
+
+from mailsvc.delivery.queries import EMAIL_COLUMNS, Addresses, Email, email_of
+from mailsvc.mime.addresses import address_key, parse_address
+from mailsvc.model.errors import InvalidRequestError
+from mailsvc.model.ids import first_id
+from mailsvc.model.message import Address
+from mailsvc.model.paging import Page
+from mailsvc.model.requests import EmailFilter
+from mailsvc.model.times import parse_instant
+from mailsvc.store.dialect import contains
+from mailsvc.store.paging import read_page
+from mailsvc.store.tables.base import AnyRow, Query
+from mailsvc.store.tables.emails import attempts, email_events, email_recipients, emails, tags
+from mailsvc.store.tables.queue import PENDING, jobs, sessions
+
+_WITH_SESSION = select(*EMAIL_COLUMNS, sessions.c.label).outerjoin(
+    sessions, sessions.c.id == emails.c.session_db_id
+)
+_ADDRESS_KEYS = (*Addresses.__struct_fields__, *Address.__struct_fields__)
+
+
+@dataclass(frozen=True, slots=True)
+class Timeline:
+    attempts: list[AnyRow]
+    events: list[AnyRow]
+    tags: list[AnyRow]
+    next_attempt_at: int | None
+
+
+def find_email(conn: Connection, id: str) -> tuple[Email, str | None] | None:
+    """The email and its session's label."""
+    row = conn.execute(_WITH_SESSION.where(emails.c.id == id)).first()
+    return None if row is None else (email_of(row), row.label)
+
+
+def find_by_message_id(conn: Connection, message_id: str) -> list[str]:
+    """Newest first. A caller may give several emails the same Message-ID."""
+    query = select(emails.c.id).where(emails.c.message_id == message_id)
+    return sorted(conn.scalars(query.limit(100)), reverse=True)
+
+
+def search(
+    conn: Connection, wanted: EmailFilter, owner: str | None, *, in_subject: bool
+) -> Page[tuple[Email, str | None]]:
+    query, key = narrowed(conn, _WITH_SESSION, wanted, in_subject=in_subject)
+    if owner is not None:
+        query = query.where(emails.c.owner == owner)
+    return read_page(conn, query, key, wanted).map(lambda row: (email_of(row), row.label))
+
+
+def narrowed(
+    conn: Connection, query: Query, wanted: EmailFilter, *, in_subject: bool = True
+) -> tuple[Query, ColumnElement[Any]]:
+    """Applies the filters. Also gives the copy of the email's id that an index has in order."""
+    key: ColumnElement[Any] = emails.c.id
+    if wanted.tag:
+        query, key = _with_tag(query, wanted.tag), tags.c.email_id
+    if wanted.to:
+        key = email_recipients.c.email_id
+        query = query.join(email_recipients, key == emails.c.id).where(
+            email_recipients.c.address_key == _key_of(wanted.to)
+        )
+    if wanted.status:
+        query = query.where(emails.c.status == wanted.status)
+    if wanted.provider:
+        query = query.where(emails.c.provider == wanted.provider)
+    if wanted.session_id:
+        number = conn.scalar(select(sessions.c.id).where(sessions.c.label == wanted.session_id))
+        query = query.where(emails.c.session_db_id == (number or 0))
+    if wanted.since:
+        query = query.where(key >= first_id(_instant(wanted.since, "since")))
+    if wanted.until:
+        query = query.where(key < first_id(_instant(wanted.until, "until") + 1))
+    if words := (wanted.q or "").strip():
+        query = query.where(_mentions(conn, words, in_subject=in_subject))
+    return query, key
+
+
+def _with_tag(query: Query, written: str) -> Query:
+    name, separator, value = written.partition(":" if ":" in written else "=")
+    query = query.join(tags, tags.c.email_id == emails.c.id)
+    if separator:
+        return query.where(tags.c.value == value, tags.c.name == name)
+    # An email may have several tags of one name, and only the first may match.
+    other = tags.alias()
+    earlier = select(other.c.position).where(
+        other.c.email_id == tags.c.email_id,
+        other.c.name == name,
+        other.c.position < tags.c.position,
+    )
+    return query.where(tags.c.name == name, ~earlier.exists())
+
+
+def _key_of(written: str) -> str:
+    try:
+        return address_key(parse_address(written, "to").mailbox)
+    except InvalidRequestError:
+        return address_key(written.strip())
+
+
+def _instant(written: str, field: str) -> int:
+    # An offset's `+` becomes a space when it is not escaped in a URL.
+    day, _, time = written.partition("T")
+    return parse_instant(f"{day}T{time.replace(' ', '+')}" if time else written, field)
+
+
+def _mentions(conn: Connection, words: str, *, in_subject: bool) -> ColumnElement[bool]:
+    exact = or_(emails.c.id == words.lower(), emails.c.message_id == f"<{words.strip('<>')}>")
+    if conn.scalar(select(emails.c.id).where(exact).limit(1)):
+        return exact
+    in_addresses = _in_addresses(conn, words)
+    return (
+        or_(in_addresses, contains(conn, emails.c.subject, words)) if in_subject else in_addresses
+    )
+
+
+def _in_addresses(conn: Connection, words: str) -> ColumnElement[bool]:
+    """The addresses are stored as JSON, whose own keys and punctuation must not match."""
+    if not words.strip("{}[]:,"):
+        return false()
+    addresses: ColumnElement[str] = emails.c.addresses
+    for key in _ADDRESS_KEYS:
+        if words.lower() in key:
+            addresses = func.replace(addresses, f'"{key}":', "")
+    return contains(conn, addresses, msgspec.json.encode(words).decode()[1:-1])
+
+
+def read_timeline(conn: Connection, id: str) -> Timeline:
+    def rows(table: Any, order: str) -> list[AnyRow]:
+        return list(conn.execute(select(table).where(table.c.email_id == id).order_by(order)))
+
+    waiting = select(jobs.c.due_at).where(
+        jobs.c.email_id == id, text(f"status <> 'processed' AND {PENDING}")
+    )
+    return Timeline(
+        rows(attempts, "number"),
+        rows(email_events, "id"),
+        rows(tags, "position"),
+        conn.scalar(waiting),
+    )
+
+
+def last_signature(conn: Connection, id: str) -> tuple[bool, bytes | None]:
+    """Whether the email has been offered to a provider, and the DKIM header that went with it."""
+    query = select(attempts.c.signature).where(
+        attempts.c.email_id == id, attempts.c.outcome.in_(("sent", "partial"))
+    )
+    row = conn.execute(query.order_by(attempts.c.number.desc()).limit(1)).first()
+    return row is not None, row[0] if row else None

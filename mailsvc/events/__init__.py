@@ -1,1 +1,0 @@
-"""Webhooks that tell an application what happened to its mail."""

@@ -1,0 +1,1 @@
+"""Reads bounces and complaints: which message, which recipient, and what happened."""

@@ -1,0 +1,1 @@
+"""Reads mail that another program wrote."""

@@ -1,0 +1,1 @@
+"""Turns a checked message into the bytes that go on the wire."""

@@ -1,0 +1,125 @@
+"""Backups. One is a folder laid out like a data folder: the database, paused, and the keys."""
+
+import asyncio
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from sqlalchemy import URL, make_url
+
+from mailsvc.config.boot import Config
+from mailsvc.config.core import DATABASE_FILE
+from mailsvc.config.secrets import ADMIN_KEY_FILE, SECRET_KEY_FILE
+from mailsvc.model.clock import Clock
+from mailsvc.model.errors import ConflictError, MailError, NotFoundError
+from mailsvc.store.database import Database
+from mailsvc.store.postgres import backup as postgres
+from mailsvc.store.sqlite import backup as sqlite
+
+DUMP_FILE = "mailsvc.sql"
+
+
+@dataclass(frozen=True, slots=True)
+class Backup:
+    folder: Path
+    #: The names of the files in it.
+    files: list[str]
+    size: int
+
+
+class Backups:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+
+    async def create(self, folder: str | Path, *, keys: bool = True) -> Backup:
+        """Writes a backup into a new or empty folder, while mail goes on."""
+        return await asyncio.to_thread(back_up, self._config, Path(folder), keys=keys)
+
+
+def back_up(config: Config, folder: Path, *, keys: bool = True) -> Backup:
+    """It needs no running service, and changes nothing in the database, not even its schema."""
+    source = database_of(config)
+    with explained(f"cannot back up to {folder}"):
+        if isinstance(source, Path) and not source.is_file():
+            raise NotFoundError(
+                f"there is no database at {source}; check MAILSVC_DATA_DIR or MAILSVC_DATABASE_URL"
+            )
+        secrets = _keys(config) if keys else {}
+        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+            raise ConflictError(f"{folder} already exists; name a new or empty folder")
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        name = DATABASE_FILE if isinstance(source, Path) else DUMP_FILE
+        draft = folder / f"{name}.partial"
+        try:
+            for file, key in secrets.items():
+                write_key(folder / file, key)
+            if isinstance(source, Path):
+                sqlite.copy_paused(source, draft)
+            else:
+                postgres.dump_paused(source, draft)
+            # It gets its name last, so that a backup cut short is never taken for a whole one.
+            publish(draft, folder / name)
+        except BaseException:
+            for file in (draft.name, *secrets):
+                (folder / file).unlink(missing_ok=True)
+            raise
+        return Backup(folder, [name, *secrets], (folder / name).stat().st_size)
+
+
+def database_of(config: Config) -> Path | URL:
+    """SQLite's file, or PostgreSQL's URL."""
+    if config.database_url is None:
+        return config.data_dir / DATABASE_FILE
+    if not Database(config.database_url, Clock()).backend.durable:
+        raise ConflictError("an in-memory database can be neither backed up nor restored")
+    url = make_url(config.database_url)
+    return Path(url.database or "") if url.get_backend_name() == "sqlite" else url
+
+
+def read_key(file: Path) -> str | None:
+    return file.read_text("utf-8").strip() if file.is_file() else None
+
+
+def write_key(file: Path, key: str) -> None:
+    with os.fdopen(os.open(file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as out:
+        out.write(f"{key}\n".encode())
+        out.flush()
+        os.fsync(out.fileno())
+
+
+def publish(draft: Path, final: Path) -> None:
+    """Renames a file once it is on disk."""
+    with draft.open("rb+") as file:
+        os.fsync(file.fileno())
+    draft.replace(final)
+    if os.name == "posix":
+        folder = os.open(final.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+@contextmanager
+def explained(task: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        place = f" ({error.filename})" if error.filename else ""
+        raise MailError(f"{task}: {error.strerror or error}{place}") from None
+    except (sqlite3.Error, UnicodeError) as error:
+        raise MailError(f"{task}: {error}") from None
+
+
+def _keys(config: Config) -> dict[str, str]:
+    given = {SECRET_KEY_FILE: config.secret_key, ADMIN_KEY_FILE: config.admin_key}
+    keys = {n: key for n, own in given.items() if (key := own or read_key(config.data_dir / n))}
+    if SECRET_KEY_FILE not in keys:
+        raise NotFoundError(
+            f"the secret key is neither in MAILSVC_SECRET_KEY nor in {config.data_dir}, and a "
+            "backup can't be used without it; set it, or pass --no-keys if you keep it elsewhere"
+        )
+    return keys

@@ -1,0 +1,1 @@
+"""`mailsvc copy-db`: moving a service from SQLite to PostgreSQL."""

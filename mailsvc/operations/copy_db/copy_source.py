@@ -1,0 +1,66 @@
+"""The SQLite side of a copy: holding its queue, and sealing it so that only the copy sends."""
+
+from collections.abc import Callable
+
+from sqlalchemy import Connection, func, select, text
+
+from mailsvc.config.queries import announce_change, read_paused, save_paused
+from mailsvc.model.emails import Priority
+from mailsvc.store import schema
+from mailsvc.store.tables.queue import PROCESSING, jobs
+from mailsvc.store.tables.settings import cluster
+from mailsvc.store.transaction import after_commit, now
+
+_SEAL = "mailsvc_sealed_"
+_REFUSAL = (
+    "mailsvc copy-db has sealed it. Point MAILSVC_DATABASE_URL at the copy; "
+    "or, to give the copy up, run mailsvc copy-db --unseal"
+)
+
+
+def set_paused(
+    conn: Connection, priorities: frozenset[int] = frozenset(Priority)
+) -> frozenset[int]:
+    """Returns what was paused before."""
+    announce_change(conn)
+    before = read_paused(conn)
+    save_paused(conn, priorities)
+    return before
+
+
+def is_in_use(conn: Connection) -> bool:
+    return conn.scalar(select(cluster.c.id)) is not None
+
+
+def seal_if_quiet(conn: Connection, on_sealed: Callable[[], object]) -> int:
+    """Returns how many jobs are in flight. With none, every write is refused from now on.
+
+    A job whose lease has run out is not waited for: its worker can no longer start a message.
+    """
+    leased = select(func.count()).where(text(PROCESSING), jobs.c.lease_until > now(conn))
+    if in_flight := conn.execute(leased.select_from(jobs)).scalar_one():
+        return in_flight
+    # Someone may have resumed it since, and a sealed queue must not even try to claim.
+    set_paused(conn)
+    for table in schema.metadata().tables:
+        for change in ("INSERT", "UPDATE", "DELETE"):
+            # AFTER, so that a process may still start on it and read.
+            conn.exec_driver_sql(
+                f"CREATE TRIGGER {_SEAL}{table}_{change.lower()} AFTER {change} ON {table} "
+                f"BEGIN SELECT RAISE(ABORT, '{_REFUSAL}'); END"
+            )
+    after_commit(conn, on_sealed)
+    return 0
+
+
+def seals(conn: Connection) -> list[str]:
+    names = conn.scalars(text("SELECT name FROM sqlite_master WHERE type = 'trigger'"))
+    return [name for name in names if name.startswith(_SEAL)]
+
+
+def unseal(conn: Connection) -> bool:
+    """Returns whether it was sealed."""
+    found = seals(conn)
+    for name in found:
+        conn.exec_driver_sql(f"DROP TRIGGER {name}")
+    return bool(found)

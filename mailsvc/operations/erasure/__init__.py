@@ -1,0 +1,1 @@
+"""Erasure: deleting all that is held on one person."""

@@ -1,0 +1,244 @@
+"""Erases all that is held on one address or recipient, and nothing of anyone else's.
+
+Most of it is done before the answer. A job sees to the rest: mail that had not ended, or all of
+it if the process dies part way. The job holds who it is encrypted, and only until it is done.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Literal, TypeAlias
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+from sqlalchemy import Connection
+
+from mailsvc.config.audit import record_change
+from mailsvc.config.core import Core
+from mailsvc.mime.addresses import parse_address
+from mailsvc.model.callers import LOCAL, Caller
+from mailsvc.model.clock import HOUR, MINUTE, SECOND
+from mailsvc.model.errors import InvalidRequestError
+from mailsvc.model.ids import first_id, new_id
+from mailsvc.model.parsing import Shape, parse
+from mailsvc.model.requests import Label
+from mailsvc.operations.erasure import queries, scrubbing
+from mailsvc.operations.erasure.scrubbing import Mentions, Scope
+from mailsvc.queue.handler import Commit, Done, Handler, Outcome, Wait, read_payload
+from mailsvc.queue.queries import job_control
+from mailsvc.queue.queries.jobs import Job, NewJob
+from mailsvc.router.queries import recipients, removal
+from mailsvc.store.transaction import now
+
+#: Deletes the router's data on a recipient id or an address, and gives the addresses theirs alone.
+EraseInRouter: TypeAlias = Callable[[Connection, str | None, str | None], set[str]]
+
+_BATCH = 50
+#: If the caller's process has not finished by then, a worker does it too.
+_TAKE_OVER_AFTER = 5 * MINUTE
+_LOOK_AGAIN_AFTER = 5 * SECOND
+
+
+class ErasureRequest(Shape, frozen=True):
+    address: str | None = None
+    recipient_id: Label | None = None
+    #: Left false, a suppressed address stays on the list, so that it is not mailed again.
+    remove_suppression: bool = False
+
+
+class Erasure(Struct, frozen=True, kw_only=True):
+    object: Literal["erasure"] = "erasure"
+    id: str
+    #: They were for this person alone.
+    emails_deleted: int
+    #: They were shared with others, whose records stay.
+    emails_redacted: int
+    #: Under way, or still owed to others. They are erased when they end.
+    emails_unfinished: int
+    #: None if the address was not suppressed.
+    suppression: Literal["kept", "removed"] | None
+    #: More than one if they shared the address that was erased.
+    recipients_deleted: int = 0
+    #: Addresses that are or may be someone else's too. Other people's mail to them stays.
+    addresses_kept: list[str] = []
+
+
+class _Recipients(Struct, frozen=True):
+    """Sealed in a job's payload: a stored format."""
+
+    ids: Sequence[str] = ()
+    #: All that they are known to have had.
+    addresses: Sequence[str] = ()
+    by_id: bool = False
+
+
+class _Order(Struct, frozen=True):
+    """A job's payload: a stored format."""
+
+    sealed_addresses: bytes
+    remove_suppression: bool
+    #: Mail accepted after this is left alone.
+    asked_at: int
+    #: The emails to wait for. With none, the whole erasure is still to do.
+    email_ids: Sequence[str] = ()
+    sealed_recipients: bytes | None = None
+
+
+class Erasures(Handler):
+    kind = "erasure.finish"
+    slots = 1
+
+    def __init__(self, core: Core, erase_in_router: EraseInRouter) -> None:
+        self._core = core
+        self._database = core.database
+        self._erase_in_router = erase_in_router
+
+    async def erase(self, *, caller: Caller = LOCAL, **fields: Any) -> Erasure:
+        """Takes the fields of `ErasureRequest`. It cannot be undone, and may be repeated."""
+        request = parse(fields, ErasureRequest)
+        if (request.address is None) == (request.recipient_id is None):
+            raise InvalidRequestError(
+                "address: give an address or a recipient_id, and not both",
+                name=None if request.recipient_id else "missing_required_field",
+            )
+        address = None
+        if request.address is not None:
+            address = parse_address(request.address, "address").mailbox
+        id = new_id(self._core.clock.now())
+
+        def begin(conn: Connection) -> tuple[_Order, int, int]:
+            ids = removal.recipient_ids(conn, request.recipient_id, address)
+            rows = recipients.load_recipients(conn, ids)
+            own = self._erase_in_router(conn, request.recipient_id, address) | {address}
+            known = [row.email for row in rows if row.email]
+            order = _Order(
+                self._seal(sorted(filter(None, own))),
+                request.remove_suppression,
+                now(conn),
+                sealed_recipients=self._seal(_Recipients(sorted(ids), known, address is None)),
+            )
+            record_change(conn, caller, "erasure.requested", id)
+            return order, self._publish(conn, order, _TAKE_OVER_AFTER), len(rows)
+
+        order, job_id, deleted = await self._database.write_heavy(begin)
+        order = await self._with_former_addresses(order)
+        counts = await self._erase_all(order, None)
+        await self._database.write(job_control.delete_jobs, [job_id])
+        fate: Literal["kept", "removed"] = "removed" if order.remove_suppression else "kept"
+        own, known = self._scope(order).own, self._recipients(order).addresses
+        kept = [each for each in known if counts["spared"] or not own.is_theirs(each)]
+        return Erasure(
+            id=id,
+            emails_deleted=counts["deleted"],
+            emails_redacted=counts["redacted"],
+            emails_unfinished=counts["unfinished"],
+            suppression=fate if counts["suppressions"] else None,
+            recipients_deleted=deleted,
+            addresses_kept=kept,
+        )
+
+    async def run(self, job: Job, work: None) -> Outcome | Commit:
+        order = read_payload(job, _Order)
+        if not order.email_ids:
+            order = await self._with_former_addresses(order)
+            await self._erase_all(order, first_id(order.asked_at + 1))
+            return Commit(partial(_forget, job))
+        scope = self._scope(order)
+        left = await self._database.write_heavy(scrubbing.scrub_emails, order.email_ids, scope)
+        if left.unfinished:
+            return Wait(await self._database.read(_next_look, left.unfinished))
+        # The last attempts may have left the address in replies and webhook events.
+        await self._erase_in_jobs(scope)
+        await self._database.write_heavy(_erase_elsewhere, scope.own, order.remove_suppression)
+        return Commit(partial(_forget, job))
+
+    async def _with_former_addresses(self, order: _Order) -> _Order:
+        """Read apart from the first transaction, since it goes through every email."""
+        them = self._recipients(order)
+        if not them.ids:
+            return order
+        mailed = await self._database.read(queries.addresses_routed_to, them.ids)
+        them = replace(them, addresses=sorted({*them.addresses, *mailed}))
+        return replace(order, sealed_recipients=self._seal(them))
+
+    async def _erase_all(self, order: _Order, below_id: str | None) -> Counter[str]:
+        scope, counts, after = self._scope(order), Counter[str](), ""
+        own = scope.own
+        if not scope.mailed_at.keys:
+            return counts
+        # Jobs first, or a bare send request could become an email that has been passed over.
+        await self._erase_in_jobs(scope)
+        while found := await self._database.read(
+            queries.emails_naming, own.keys, own.needles, scope.recipient_ids, after, _BATCH
+        ):
+            ids = [e.id for e in found if e.is_routed or scrubbing.names_them(e.addresses, own)]
+            if ids := [id for id in ids if below_id is None or id < below_id]:
+                counts += await self._database.write_heavy(self._erase_some, ids, order, scope)
+            after = found[-1].id
+        counts["suppressions"] = await self._database.write_heavy(
+            _erase_elsewhere, own, order.remove_suppression
+        )
+        return counts
+
+    async def _erase_in_jobs(self, scope: Scope) -> None:
+        after = 0
+        while ids := await self._database.read(
+            queries.jobs_naming, scope.mailed_at.needles, after, _BATCH
+        ):
+            await self._database.write_heavy(scrubbing.scrub_jobs, ids, scope)
+            after = ids[-1]
+
+    def _erase_some(
+        self, conn: Connection, ids: Sequence[str], order: _Order, scope: Scope
+    ) -> Counter[str]:
+        done = scrubbing.scrub_emails(conn, ids, scope)
+        if done.unfinished:
+            self._publish(conn, replace(order, email_ids=done.unfinished), _LOOK_AGAIN_AFTER)
+        return Counter(
+            deleted=len(done.deleted),
+            redacted=len(done.redacted),
+            unfinished=len(done.unfinished),
+            spared=done.spared,
+        )
+
+    def _publish(self, conn: Connection, order: _Order, wait: int) -> int:
+        job = NewJob(kind=self.kind, payload=order, due_at=now(conn) + wait)
+        return queries.publish_one(conn, job)
+
+    def _seal(self, value: object) -> bytes:
+        return self._core.vault.seal(msgspec.json.encode(value))
+
+    def _recipients(self, order: _Order) -> _Recipients:
+        if order.sealed_recipients is None:
+            return _Recipients()
+        plain = self._core.vault.unseal(order.sealed_recipients)
+        return msgspec.json.decode(plain, type=_Recipients)
+
+    def _scope(self, order: _Order) -> Scope:
+        own = msgspec.json.decode(self._core.vault.unseal(order.sealed_addresses))
+        them = self._recipients(order)
+        return Scope(Mentions(own), Mentions([*own, *them.addresses]), them.ids, them.by_id)
+
+
+def _erase_elsewhere(conn: Connection, mentions: Mentions, remove_suppression: bool) -> int:
+    """Counts their suppressions."""
+    change = queries.delete_suppressions if remove_suppression else queries.strip_suppressions
+    count = change(conn, mentions.keys)
+    queries.blank_elsewhere(conn, mentions.needles, mentions.blank)
+    return count
+
+
+def _next_look(conn: Connection, email_ids: Sequence[str]) -> int:
+    due = queries.next_due(conn, email_ids)
+    soonest = min(due) if len(due) == len(email_ids) else now(conn)
+    if soonest <= now(conn) and due:
+        # Overdue mail is waiting for a provider, perhaps for days.
+        return now(conn) + MINUTE
+    # Within the hour in any case, since scheduled mail may be canceled.
+    return min(max(soonest, now(conn)) + _LOOK_AGAIN_AFTER, now(conn) + HOUR)
+
+
+def _forget(job: Job, conn: Connection) -> Done:
+    queries.update_job(conn, job.id, payload="{}")
+    return Done()

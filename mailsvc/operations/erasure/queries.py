@@ -1,0 +1,194 @@
+"""Finding and removing what the tables hold on an address."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import msgspec
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Table,
+    and_,
+    delete,
+    false,
+    func,
+    insert,
+    or_,
+    select,
+    text,
+    update,
+)
+
+from mailsvc.operations.retention.queries import IS_DEAD
+from mailsvc.queue.queries.jobs import NewJob, job_row
+from mailsvc.store.dialect import Utf8, contains
+from mailsvc.store.tables.base import AnyRow
+from mailsvc.store.tables.emails import attempts, email_events, email_recipients, emails, tags
+from mailsvc.store.tables.notifications import deliveries
+from mailsvc.store.tables.queue import PENDING, jobs
+from mailsvc.store.tables.sending import provider_health, suppressions
+from mailsvc.store.tables.settings import audit
+from mailsvc.store.transaction import Signal, now, signal
+
+#: The free text on an email's record, by table.
+_ON_THE_RECORD = {
+    email_recipients: ("reply",),
+    attempts: ("reply", "failed_over"),
+    email_events: ("detail",),
+    tags: ("name", "value"),
+}
+_ELSEWHERE = {
+    provider_health: ("error",),
+    audit: ("subject", "detail"),
+    suppressions: ("reason",),
+    deliveries: ("error",),
+}
+
+
+def emails_naming(
+    conn: Connection,
+    keys: Collection[str],
+    needles: Collection[str],
+    recipient_ids: Collection[str],
+    after: str,
+    most: int,
+) -> Sequence[AnyRow]:
+    """The `id` and `addresses` of each that may, and whether it `is_routed` to the recipients.
+
+    Reply-To has no index, so it reads every row.
+    """
+    sent_to = select(email_recipients.c.email_id).where(email_recipients.c.address_key.in_(keys))
+    routed = _routed_to(recipient_ids)
+    naming = or_(_holding(conn, [emails.c.addresses], needles), emails.c.id.in_(sent_to), routed)
+    query = select(emails.c.id, emails.c.addresses, routed.label("is_routed"))
+    query = query.where(emails.c.id > after, naming)
+    return conn.execute(query.order_by(emails.c.id).limit(most)).all()
+
+
+def addresses_routed_to(conn: Connection, recipient_ids: Collection[str]) -> set[str]:
+    """Where the notifications of these erased recipients were mailed."""
+    theirs = select(emails.c.id).where(_routed_to(recipient_ids))
+    query = select(email_recipients.c.address).where(email_recipients.c.email_id.in_(theirs))
+    return set(conn.scalars(query.distinct()))
+
+
+def routing_of(
+    conn: Connection, email_ids: Collection[str], recipient_ids: Collection[str]
+) -> dict[str, bool | None]:
+    """For each email that exists: whether the router made it for these erased recipients.
+
+    None if the router did not make it.
+    """
+    query = select(emails.c.id, emails.c.gate, _routed_to(recipient_ids))
+    rows = conn.execute(query.where(emails.c.id.in_(email_ids))).all()
+    return {id: bool(is_theirs) if gate else None for id, gate, is_theirs in rows}
+
+
+def jobs_naming(conn: Connection, needles: Collection[str], after: int, most: int) -> Sequence[int]:
+    naming = _holding(conn, [jobs.c.payload, jobs.c.error], needles)
+    query = select(jobs.c.id).where(jobs.c.id > after, naming)
+    return conn.scalars(query.order_by(jobs.c.id).limit(most)).all()
+
+
+def lock_jobs(conn: Connection, ids: Collection[int]) -> Sequence[AnyRow]:
+    payload = Utf8(jobs.c.payload).label("payload")
+    query = select(jobs.c.id, jobs.c.kind, jobs.c.status, jobs.c.email_id, jobs.c.error, payload)
+    return conn.execute(query.where(jobs.c.id.in_(ids)).order_by(jobs.c.id).with_for_update()).all()
+
+
+def update_job(conn: Connection, id: int, **columns: Any) -> None:
+    conn.execute(update(jobs).where(jobs.c.id == id).values(columns))
+
+
+def take_job_back(conn: Connection, id: int) -> None:
+    """Ends a job's lease, so that what its worker made of the old payload is refused."""
+    update_job(conn, id, status="pending", lease_token=None, lease_until=None)
+    signal(conn, Signal.JOBS)
+
+
+def publish_one(conn: Connection, job: NewJob) -> int:
+    signal(conn, Signal.JOBS)
+    statement = insert(jobs).values(job_row(job, now(conn))).returning(jobs.c.id)
+    return int(conn.execute(statement).scalar_one())
+
+
+def next_due(conn: Connection, email_ids: Collection[str]) -> list[int]:
+    """When each of the emails that is waiting will next be tried."""
+    waiting = text(f"status <> 'processed' AND {PENDING}")
+    return list(conn.scalars(select(jobs.c.due_at).where(jobs.c.email_id.in_(email_ids), waiting)))
+
+
+def delete_dead_letters_of(conn: Connection, email_ids: Collection[str]) -> None:
+    conn.execute(delete(jobs).where(jobs.c.email_id.in_(email_ids), IS_DEAD))
+
+
+def update_email(conn: Connection, id: str, **columns: Any) -> None:
+    conn.execute(update(emails).where(emails.c.id == id).values(columns))
+
+
+def remove_recipients(conn: Connection, email_ids: Collection[str], keys: Collection[str]) -> None:
+    rows = email_recipients.c
+    theirs = (rows.email_id.in_(email_ids), rows.address_key.in_(keys))
+    conn.execute(delete(email_recipients).where(*theirs))
+
+
+def remove_events(
+    conn: Connection, email_ids: Collection[str], is_theirs: Callable[[str], bool]
+) -> None:
+    events = email_events.c
+    query = select(events.id, events.address).where(events.email_id.in_(email_ids))
+    if ids := [id for id, address in conn.execute(query).all() if address and is_theirs(address)]:
+        conn.execute(delete(email_events).where(events.id.in_(ids)))
+
+
+def blank_records(
+    conn: Connection, email_ids: Collection[str], blank: Callable[[str], str]
+) -> None:
+    for table, names in _ON_THE_RECORD.items():
+        _blank(conn, table, names, table.c.email_id.in_(email_ids), blank)
+
+
+def blank_elsewhere(
+    conn: Connection, needles: Collection[str], blank: Callable[[str], str]
+) -> None:
+    for table, names in _ELSEWHERE.items():
+        _blank(conn, table, names, _holding(conn, [table.c[n] for n in names], needles), blank)
+
+
+def strip_suppressions(conn: Connection, keys: Collection[str]) -> int:
+    theirs = update(suppressions).where(suppressions.c.address_key.in_(keys))
+    return conn.execute(theirs.values(reason=None, source_id=None)).rowcount
+
+
+def delete_suppressions(conn: Connection, keys: Collection[str]) -> int:
+    return conn.execute(delete(suppressions).where(suppressions.c.address_key.in_(keys))).rowcount
+
+
+def _routed_to(recipient_ids: Collection[str]) -> ColumnElement[bool]:
+    """An email's gate is a JSON list that starts with its recipient's id."""
+    starts = (f"[{msgspec.json.encode(id).decode()}," for id in recipient_ids)
+    # Not LIKE, which on SQLite would take `Ada` for `ada`.
+    named = or_(false(), *(func.substr(emails.c.gate, 1, len(s)) == s for s in starts))
+    # Their own deliveries are gone by now, so one that remains is a later holder's of the id.
+    delivery = select(deliveries.c.id).where(deliveries.c.email_id == emails.c.id)
+    return and_(named, ~delivery.exists())
+
+
+def _holding(
+    conn: Connection, columns: Sequence[ColumnElement[str]], needles: Collection[str]
+) -> ColumnElement[bool]:
+    return or_(false(), *(contains(conn, c, needle) for c in columns for needle in needles))
+
+
+def _blank(
+    conn: Connection,
+    table: Table,
+    names: Sequence[str],
+    which: ColumnElement[bool],
+    blank: Callable[[str], str],
+) -> None:
+    query = select(*table.primary_key, *(table.c[name] for name in names)).where(which)
+    for row in conn.execute(query).mappings().all():
+        if changes := {n: blank(row[n]) for n in names if row[n] and blank(row[n]) != row[n]}:
+            itself = (column == row[column.name] for column in table.primary_key)
+            conn.execute(update(table).where(*itself).values(changes))

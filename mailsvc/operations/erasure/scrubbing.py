@@ -1,0 +1,233 @@
+"""What an erasure does to each email and job that is about the person."""
+
+import json
+import re
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import msgspec
+from msgspec.structs import replace
+from sqlalchemy import Connection
+
+from mailsvc.delivery import contents
+from mailsvc.delivery.accept import KIND as EMAIL
+from mailsvc.delivery.queries import Addresses, Email, load_emails, load_recipients
+from mailsvc.mime.addresses import address_key, display, parse_addresses
+from mailsvc.model.emails import UNFINISHED
+from mailsvc.model.errors import InvalidRequestError
+from mailsvc.model.parsing import convert, decode_json
+from mailsvc.model.requests import SendRequest
+from mailsvc.operations.erasure import queries
+from mailsvc.operations.retention.queries import delete_emails, delete_unused_sessions
+from mailsvc.queue.queries import job_control
+from mailsvc.router.queries import deliveries
+from mailsvc.store.tables.base import AnyRow
+from mailsvc.webhooks.events import Notice
+from mailsvc.webhooks.queries import KIND
+
+ERASED = "[erased]"
+_FIELDS = ("to", "cc", "bcc", "reply_to")
+
+
+class Mentions:
+    def __init__(self, mailboxes: Collection[str]) -> None:
+        self.keys = frozenset(address_key(mailbox) for mailbox in mailboxes)
+        spellings = {s for mailbox in {*mailboxes, *self.keys} for s in _spellings(mailbox)}
+        #: Text that holds none of these, whatever the case, mentions none of the addresses.
+        self.needles = sorted(spellings)
+        self._lowered = {needle.lower() for needle in self.needles}
+        either = "|".join(map(re.escape, sorted(self.needles, key=len, reverse=True))) or "(?!)"
+        # Neither `nada@example.com` nor `ada@example.com.au` mentions `ada@example.com`.
+        before = r"(?:(?<![\w+-])(?<![\w+-][.'!#$%&*^~`])|(?<=\\[nrt]))"
+        # `?to=ada@example.com` does, but in angle brackets such signs are part of an address.
+        longer = rf"<[\w.+=/?|{{}}-]{{0,63}}[=/?|{{}}](?:{either})>"
+        self._pattern = re.compile(
+            rf"{longer}|{before}(?P<address>{either})(?![\w-]|\.\w)", re.IGNORECASE
+        )
+
+    def is_theirs(self, mailbox: str) -> bool:
+        return address_key(mailbox) in self.keys
+
+    def found_in(self, text: str | None) -> bool:
+        return any(map(self._is_mention, self._pattern.finditer(text or "")))
+
+    def blank(self, text: str) -> str:
+        return self._pattern.sub(lambda m: ERASED if self._is_mention(m) else m[0], text)
+
+    def _is_mention(self, match: re.Match[str]) -> bool:
+        # IGNORECASE alone takes a dotless i for an i.
+        return (match["address"] or "").lower() in self._lowered
+
+
+def _spellings(mailbox: str) -> set[str]:
+    """With the domain in ASCII or not, and as JSON may escape either."""
+    import idna
+
+    local, _, domain = mailbox.rpartition("@")
+    plain = {mailbox}
+    with suppress(UnicodeError):
+        plain.add(f"{local}@{idna.decode(domain)}")
+    return plain | {
+        json.dumps(written, ensure_ascii=escaped)[1:-1]
+        for written in plain
+        for escaped in (True, False)
+    }
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """What is the person's, and so what may be taken."""
+
+    #: The addresses that are theirs alone.
+    own: Mentions
+    #: Those, and the ones that they share or once had. Only their notifications go from these.
+    mailed_at: Mentions
+    recipient_ids: Collection[str]
+    #: True when a recipient is erased rather than an address: others' notifications then stay.
+    spares_others: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Scrubbed:
+    deleted: Sequence[str]
+    redacted: Sequence[str]
+    #: They no longer name the address, and must be scrubbed again once they have ended.
+    unfinished: Sequence[str]
+    #: How many went to their address as another recipient's notifications.
+    spared: int
+
+
+def names_them(stored: str, mentions: Mentions) -> bool:
+    """Whether an email's stored `addresses` name one of them, other than as its sender."""
+    addresses = msgspec.json.decode(stored, type=Addresses)
+    return _without(addresses, mentions) != addresses
+
+
+def scrub_emails(conn: Connection, ids: Collection[str], scope: Scope) -> Scrubbed:
+    """Deletes mail that was for them alone. Shared mail loses them, and its content once ended."""
+    mentions, recipients = scope.own, load_recipients(conn, ids)
+    routing = queries.routing_of(conn, ids, scope.recipient_ids)
+    routed = {id for id in ids if routing.get(id)}
+    alone = {id for id in ids if all(r.address_key in mentions.keys for r in recipients[id])}
+    spared = {id for id in alone if scope.spares_others and routing.get(id) is False}
+    ids, alone = set(ids) - spared, (alone - spared) | routed
+    # Jobs are locked before emails, as everywhere else.
+    withdrawn = job_control.withdraw_if_pending(conn, alone)
+    queries.delete_dead_letters_of(conn, ids)
+    found = load_emails(conn, ids, lock=True)
+    # An attempt under way can't be called back, and must find its row when it ends.
+    unfinished = {id for id, e in found.items() if e.status in UNFINISHED and id not in withdrawn}
+    deleted = (found.keys() & alone) - unfinished
+    # The deliveries of a recipient who once had the address are not erased with it.
+    deliveries.outlive_erased_emails(conn, [id for id in deleted if found[id].gate])
+    delete_emails(conn, deleted)
+    delete_unused_sessions(conn, {n for id in deleted if (n := found[id].session_db_id)})
+
+    kept = found.keys() - deleted
+    _redact(conn, [found[id] for id in kept - routed], mentions)
+    _redact(conn, [found[id] for id in kept & routed], scope.mailed_at)
+    contents.erase_contents(conn, kept - unfinished)
+    return Scrubbed(sorted(deleted), sorted(kept - unfinished), sorted(unfinished), len(spared))
+
+
+def scrub_jobs(conn: Connection, ids: Collection[int], scope: Scope) -> None:
+    jobs = queries.lock_jobs(conn, ids)
+    about = {job.id: _email_of(job) for job in jobs}
+    routing = queries.routing_of(conn, [*filter(None, about.values())], scope.recipient_ids)
+    for job in jobs:
+        email_id, mentions = about[job.id], scope.own
+        # A job whose email is gone is of no more use to anyone.
+        if email_id and routing.get(email_id, True):
+            mentions = scope.mailed_at
+        elif email_id and routing[email_id] is False and scope.spares_others:
+            continue
+        payload = job.payload.decode(errors="replace")
+        if not (mentions.found_in(payload) or mentions.found_in(job.error)):
+            continue
+        is_bare = job.kind == EMAIL and job.email_id is None
+        left = _bare_request(payload, mentions) if is_bare else _payload(job, payload, mentions)
+        if left is None:
+            job_control.delete_jobs(conn, [job.id])
+            continue
+        queries.update_job(
+            conn, job.id, payload=left, error=job.error and mentions.blank(job.error)
+        )
+        if is_bare and job.status == "processing" and left != payload:
+            queries.take_job_back(conn, job.id)
+
+
+def _redact(conn: Connection, kept: Sequence[Email], mentions: Mentions) -> None:
+    if not (ids := [email.id for email in kept]):
+        return
+    queries.remove_recipients(conn, ids, mentions.keys)
+    queries.remove_events(conn, ids, mentions.is_theirs)
+    queries.blank_records(conn, ids, mentions.blank)
+    for email in kept:
+        queries.update_email(
+            conn,
+            email.id,
+            addresses=msgspec.json.encode(_without(email.read_addresses(), mentions)).decode(),
+            error=email.error and mentions.blank(email.error),
+            subject=None,
+        )
+
+
+def _without(addresses: Addresses, mentions: Mentions) -> Addresses:
+    others = {
+        field: tuple(a for a in getattr(addresses, field) if not mentions.is_theirs(a.mailbox))
+        for field in _FIELDS
+    }
+    return replace(addresses, **others)
+
+
+def _bare_request(payload: str, mentions: Mentions) -> str | None:
+    """The request without them. None if it was for them alone."""
+    try:
+        written = decode_json(payload)
+        request = convert(written, SendRequest)
+        given = {f: parse_addresses(w, f) for f in _FIELDS if (w := getattr(request, f))}
+    except InvalidRequestError:
+        return mentions.blank(payload) if _is_for_others(payload, mentions) else None
+    others = {
+        field: [display(a) for a in addresses if not mentions.is_theirs(a.mailbox)]
+        for field, addresses in given.items()
+    }
+    if all(len(others[field]) == len(given[field]) for field in given):
+        return payload
+    if not any(others.get(field) for field in ("to", "cc", "bcc")):
+        return None
+    return msgspec.json.encode(written | others).decode()
+
+
+def _is_for_others(payload: str, mentions: Mentions) -> bool:
+    """Of an invalid request, which its sender may yet mend: whether its `to` leaves them out."""
+    try:
+        written = decode_json(payload)
+    except InvalidRequestError:
+        return False
+    to = written.get("to") if isinstance(written, dict) else None
+    return bool(to) and not mentions.found_in(str(to))
+
+
+def _notice(job: AnyRow) -> Notice | None:
+    try:
+        return msgspec.json.decode(job.payload, type=Notice)
+    except (msgspec.DecodeError, UnicodeError):
+        return None
+
+
+def _email_of(job: AnyRow) -> str | None:
+    notice = _notice(job) if job.kind == KIND else None
+    return notice.email_id if notice else job.email_id
+
+
+def _payload(job: AnyRow, payload: str, mentions: Mentions) -> str | None:
+    """Blanked, or None for a webhook event that is about them alone."""
+    if job.kind != KIND:
+        return mentions.blank(payload)
+    notice = _notice(job)
+    if notice is None or (notice.address and mentions.is_theirs(notice.address)):
+        return None
+    detail = notice.detail and mentions.blank(notice.detail)
+    return msgspec.json.encode(replace(notice, detail=detail)).decode()

@@ -1,0 +1,136 @@
+"""Deleting what is past its time. Each query walks an index from its old end, and stops."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, delete, select, text
+
+from mailsvc.delivery import contents as bodies
+from mailsvc.delivery.idempotency import remember_unsent
+from mailsvc.model.ids import first_id
+from mailsvc.store.tables.base import AnyRow, Model, Query
+from mailsvc.store.tables.emails import contents, emails
+from mailsvc.store.tables.queue import FAILED, PROCESSED, UNFINISHED, jobs, sessions
+from mailsvc.store.tables.sending import idempotency
+from mailsvc.store.tables.settings import audit
+from mailsvc.store.transaction import now
+
+#: The second half is repeated so that the partial index on `email_id` is used.
+IS_DEAD = text(f"{FAILED} AND status <> 'processed'")
+
+
+def delete_processed_jobs(conn: Connection, before: int, most: int) -> int:
+    old = select(jobs.c.id).where(text(PROCESSED), jobs.c.completed_at < before)
+    return _delete_some(conn, old.order_by(jobs.c.completed_at), most)
+
+
+def delete_expired_idempotency_keys(conn: Connection, most: int) -> int:
+    columns = idempotency.c
+    old = select(columns.scope, columns.key).where(columns.expires_at <= now(conn))
+    locked = old.order_by(columns.expires_at).limit(most).with_for_update(skip_locked=True)
+    by_scope: dict[str, list[str]] = {}
+    for scope, key in conn.execute(locked).all():
+        by_scope.setdefault(scope, []).append(key)
+    for scope, keys in by_scope.items():
+        conn.execute(delete(idempotency).where(columns.scope == scope, columns.key.in_(keys)))
+    return sum(map(len, by_scope.values()))
+
+
+def delete_audit_entries(conn: Connection, before: int, most: int) -> int:
+    old = select(audit.c.id).where(audit.c.id < first_id(before))
+    return _delete_some(conn, old.order_by(audit.c.id), most)
+
+
+def dead_letters_after(conn: Connection, after: int, most: int) -> Sequence[AnyRow]:
+    """The `id` and `created_at` of each, oldest first."""
+    query = select(jobs.c.id, jobs.c.created_at).where(text(FAILED), jobs.c.id > after)
+    return conn.execute(query.order_by(jobs.c.id).limit(most)).all()
+
+
+def delete_dead_letters(conn: Connection, which: ColumnElement[bool], before: int) -> int:
+    return conn.execute(delete(jobs).where(which, IS_DEAD, jobs.c.completed_at < before)).rowcount
+
+
+def ended_with_content(conn: Connection, before: int, after: str, most: int) -> Sequence[AnyRow]:
+    """The `id` and `size` of emails that ended before then and still have their content."""
+    key = contents.c.email_id
+    # As a join, the planner may start from the emails, most of which have no content left.
+    size = select(emails.c.size).where(emails.c.id == key, emails.c.finished_at < before)
+    query = select(key.label("id"), size.scalar_subquery().label("size"))
+    return _oldest(conn, query.where(size.scalar_subquery().is_not(None)), key, before, after, most)
+
+
+def ended_emails(conn: Connection, before: int, after: str, most: int) -> Sequence[AnyRow]:
+    query = select(emails.c.id).where(emails.c.finished_at < before)
+    return _oldest(conn, query, emails.c.id, before, after, most)
+
+
+def erase_contents_if_ended(conn: Connection, ids: Collection[str], before: int) -> tuple[int, int]:
+    """Counts the emails, and their dead letters, which can't be replayed without content."""
+    dead = delete_dead_letters(conn, jobs.c.email_id.in_(ids), before)
+    ended = [row.id for row in _lock_if_ended(conn, ids, before)]
+    bodies.erase_contents(conn, ended)
+    return len(ended), dead
+
+
+def delete_emails_if_ended(conn: Connection, ids: Collection[str], before: int) -> tuple[int, int]:
+    """Counts the emails, and the sessions that went with them."""
+    ended = _lock_if_ended(conn, ids, before)
+    delete_emails(conn, [row.id for row in ended])
+    return len(ended), delete_unused_sessions(conn, {row.session_db_id for row in ended} - {None})
+
+
+def delete_emails(conn: Connection, ids: Collection[str]) -> None:
+    """With their recipients, tags, attempts, events, and attachments that no other carries."""
+    if ids:
+        remember_unsent(conn, ids)
+        bodies.erase_contents(conn, ids)
+        conn.execute(delete(emails).where(emails.c.id.in_(ids)))
+
+
+def sessions_after(conn: Connection, after: int, most: int) -> Sequence[int]:
+    query = select(sessions.c.id).where(sessions.c.id > after).order_by(sessions.c.id)
+    return conn.scalars(query.limit(most)).all()
+
+
+def unused_sessions(conn: Connection, ids: Collection[int]) -> list[int]:
+    """Those that no row names, but for finished jobs."""
+    query = select(sessions.c.id).where(sessions.c.id.in_(ids))
+    for table in Model.metadata.tables.values():
+        if "session_db_id" in table.c:
+            use = select(table.c.session_db_id).where(table.c.session_db_id == sessions.c.id)
+            if table is jobs:
+                use = use.where(text(f"session_db_id IS NOT NULL AND {UNFINISHED}"))
+            query = query.where(~use.exists())
+    return list(conn.scalars(query))
+
+
+def delete_unused_sessions(conn: Connection, ids: Collection[int]) -> int:
+    if not (ids and (unused := unused_sessions(conn, ids))):
+        return 0
+    # Asked again under the lock, since a send may have taken one up meanwhile.
+    locking = select(sessions.c.id).where(sessions.c.id.in_(unused))
+    unused = unused_sessions(conn, conn.scalars(locking.with_for_update(skip_locked=True)).all())
+    return conn.execute(delete(sessions).where(sessions.c.id.in_(unused))).rowcount
+
+
+def _oldest(
+    conn: Connection, query: Query, key: ColumnElement[Any], before: int, after: str, most: int
+) -> Sequence[AnyRow]:
+    # An id starts with the time of accept, and nothing ends before it is accepted.
+    query = query.where(key > after, key < first_id(before))
+    return conn.execute(query.order_by(key).limit(most)).all()
+
+
+def _lock_if_ended(conn: Connection, ids: Collection[str], before: int) -> Sequence[AnyRow]:
+    """One that was replayed since it was chosen has no `finished_at`, and is left out."""
+    query = select(emails.c.id, emails.c.session_db_id).where(
+        emails.c.id.in_(ids), emails.c.finished_at < before
+    )
+    return conn.execute(query.with_for_update(skip_locked=True)).all()
+
+
+def _delete_some(conn: Connection, chosen: Query, most: int) -> int:
+    [key] = chosen.selected_columns
+    ids = conn.scalars(chosen.limit(most).with_for_update(skip_locked=True)).all()
+    return conn.execute(delete(key.table).where(key.in_(ids))).rowcount if ids else 0

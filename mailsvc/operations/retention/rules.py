@@ -1,0 +1,149 @@
+"""Deletes what is past its time, in batches so small that mail flows between them."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import TypeAlias, TypeVar, TypeVarTuple
+
+from sqlalchemy import Connection
+
+from mailsvc.config.core import Core
+from mailsvc.model.clock import DAY
+from mailsvc.operations.retention import queries
+from mailsvc.operations.stats import counters
+from mailsvc.store.tables.base import AnyRow
+from mailsvc.store.tables.queue import jobs
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
+#: Deletes up to about that many of the router's rows that are older than an instant; counts them.
+PruneRouter: TypeAlias = Callable[[Connection, int, int], int]
+
+_BATCH = 200
+#: Where commits are slow, batches grow to keep up: by this many rows for each second that the
+#: last one waited, which adds about half as much again to a wait that mail has anyway.
+_ROWS_A_SECOND_WAITED = 8000
+_MOST_GROWTH = 8
+#: Freeing a large body takes time in step with its size.
+_BATCH_BYTES = 4 * 1024 * 1024
+_KEEP_AUDIT = 365 * DAY
+#: The overview's longest span, and the day under way.
+_KEEP_TALLIES = 31 * DAY
+_LONGEST_REST = 0.02
+
+
+@dataclass(slots=True)
+class Pruned:
+    """How many of each a run deleted."""
+
+    jobs: int = 0
+    dead_letters: int = 0
+    contents: int = 0
+    emails: int = 0
+    router_rows: int = 0
+    idempotency_keys: int = 0
+    sessions: int = 0
+    tallies: int = 0
+    audit_entries: int = 0
+
+
+class Retention:
+    def __init__(self, core: Core, prune_router: PruneRouter) -> None:
+        self._core = core
+        self._database = core.database
+        self._prune_router = prune_router
+        self._waited = 0.0
+
+    async def run(self) -> Pruned:
+        """Does it all now, whoever's turn it is. Runs that overlap do no harm."""
+        keep, now, pruned = self._core.settings.current, self._core.clock.now(), Pruned()
+        # Ages count from when a thing ended, and no part outlives its email.
+        rows_before = now - keep.keep_emails
+        content_before = max(now - keep.keep_content, rows_before)
+        jobs_before = max(now - keep.keep_jobs, rows_before)
+        audit_before = min(now - _KEEP_AUDIT, rows_before)
+        pruned.jobs = await self._drain(queries.delete_processed_jobs, jobs_before)
+        await self._contents(content_before, pruned)
+        await self._dead_letters(content_before, pruned)
+        pruned.router_rows = await self._drain(self._prune_router, rows_before)
+        await self._emails(rows_before, pruned)
+        await self._sessions(pruned)
+        pruned.idempotency_keys = await self._drain(queries.delete_expired_idempotency_keys)
+        pruned.tallies = await self._drain(counters.fold_hours, now - _KEEP_TALLIES)
+        pruned.audit_entries = await self._drain(queries.delete_audit_entries, audit_before)
+        return pruned
+
+    @property
+    def _batch(self) -> int:
+        return min(max(int(self._waited * _ROWS_A_SECOND_WAITED), _BATCH), _BATCH * _MOST_GROWTH)
+
+    async def _contents(self, before: int, pruned: Pruned) -> None:
+        after = ""
+        while found := await self._database.read(
+            queries.ended_with_content, before, after, self._batch
+        ):
+            ids = _within_bytes(found)
+            heavy = found[0].size > _BATCH_BYTES
+            erased, dead = await self._write(
+                queries.erase_contents_if_ended, ids, before, heavy=heavy
+            )
+            pruned.contents += erased
+            pruned.dead_letters += dead
+            after = ids[-1]
+
+    async def _dead_letters(self, before: int, pruned: Pruned) -> None:
+        """Those with no email's content to go with: other kinds of job, and sensitive mail."""
+        after = 0
+        while found := await self._database.read(queries.dead_letters_after, after, self._batch):
+            if not (old := [row.id for row in found if row.created_at < before]):
+                return
+            which = jobs.c.id.in_(old)
+            pruned.dead_letters += await self._write(queries.delete_dead_letters, which, before)
+            after = found[-1].id
+
+    async def _emails(self, before: int, pruned: Pruned) -> None:
+        after = ""
+        while found := await self._database.read(queries.ended_emails, before, after, self._batch):
+            ids = [row.id for row in found]
+            emails, sessions = await self._write(queries.delete_emails_if_ended, ids, before)
+            pruned.emails += emails
+            pruned.sessions += sessions
+            after = ids[-1]
+
+    async def _sessions(self, pruned: Pruned) -> None:
+        """Those that had no email. They are numbered by age, so a batch all in use ends it."""
+        after = 0
+        while found := await self._database.read(queries.sessions_after, after, self._batch):
+            if not (unused := await self._database.read(queries.unused_sessions, found)):
+                return
+            pruned.sessions += await self._write(queries.delete_unused_sessions, unused)
+            after = found[-1]
+
+    async def _drain(self, query: Callable[[Connection, *Args, int], int], *args: *Args) -> int:
+        total = 0
+        while count := await self._write(query, *args, self._batch):
+            total += count
+        return total
+
+    async def _write(
+        self, query: Callable[[Connection, *Args], T], *args: *Args, heavy: bool = False
+    ) -> T:
+        def timed(conn: Connection) -> tuple[T, float]:
+            began = time.monotonic()
+            return query(conn, *args), time.monotonic() - began
+
+        started = time.monotonic()
+        write = self._database.write_heavy if heavy else self._database.write
+        result, worked = await write(timed)
+        self._waited = time.monotonic() - started - worked
+        # Leaves gaps in which another process can take SQLite's lock.
+        await asyncio.sleep(min(worked, _LONGEST_REST))
+        return result
+
+
+def _within_bytes(found: Sequence[AnyRow]) -> list[str]:
+    totals = accumulate(row.size for row in found)
+    fitting = [row.id for row, total in zip(found, totals, strict=True) if total <= _BATCH_BYTES]
+    return fitting or [found[0].id]

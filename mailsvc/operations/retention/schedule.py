@@ -1,0 +1,122 @@
+"""Runs retention every `maintenance_seconds`, in one of the processes that share a database."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from dataclasses import asdict
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from sqlalchemy import Connection, select, update
+
+from mailsvc.config.core import Core
+from mailsvc.model.clock import SECOND
+from mailsvc.model.errors import MailError
+from mailsvc.model.logs import log
+from mailsvc.operations.retention.rules import Retention
+from mailsvc.store.tables.settings import cluster
+from mailsvc.store.transaction import now
+
+#: A timer that fires a little early, or a clock a little off, must not skip a whole turn.
+_SLACK = 0.1
+
+
+class Schedule:
+    def __init__(self, core: Core, retention: Retention) -> None:
+        self._core = core
+        self._retention = retention
+        self._interval = round(core.config.maintenance_seconds * SECOND)
+        self._scheduler: Any = None
+        self._running: asyncio.Task[bool] | None = None
+        self._overdue: asyncio.TimerHandle | None = None
+
+    async def start(self) -> None:
+        from apscheduler.schedulers.asyncio import AsyncIOScheduler
+
+        # Counted from the last run anywhere, so that frequent restarts can't put it off for ever.
+        since = self._core.clock.now() - await self._core.database.read(last_turn)
+        wait = min(max(self._interval - since, 0), self._interval)
+        self._scheduler = AsyncIOScheduler(timezone=UTC)
+        self._scheduler.add_job(
+            self._tick,
+            "interval",
+            seconds=self._interval / SECOND,
+            next_run_time=datetime.now(UTC) + timedelta(milliseconds=wait),
+            misfire_grace_time=None,
+            coalesce=True,
+            max_instances=2,
+        )
+        self._scheduler.start()
+        self._expect_tick()
+
+    async def stop(self) -> None:
+        scheduler, self._scheduler = self._scheduler, None
+        if self._overdue:
+            self._overdue.cancel()
+        if scheduler:
+            scheduler.pause()
+            # Lets a tick that has been started end, since APScheduler logs one that it cancels.
+            await asyncio.sleep(0)
+            scheduler.shutdown(wait=False)
+        if self._running:
+            self._running.cancel()
+            await asyncio.wait([self._running])
+
+    async def maintain_if_due(self) -> bool:
+        """Whether it was this process's turn."""
+        database, gap = self._core.database, round(self._interval * (1 - _SLACK))
+        try:
+            if not await database.write(take_turn, gap):
+                return False
+            pruned = await self._run_or_give_back()
+            level = logging.INFO if any(pruned.values()) else logging.DEBUG
+            log(level, "retention ran", trace=False, **{name: n for name, n in pruned.items() if n})
+        except MailError as error:
+            log(logging.WARNING, "retention failed", error=error.message)
+        except Exception:
+            log(logging.ERROR, "retention failed", trace=True)
+        return True
+
+    async def _run_or_give_back(self) -> dict[str, int]:
+        try:
+            return asdict(await self._retention.run())
+        except asyncio.CancelledError:
+            with suppress(MailError):
+                await self._core.database.write(give_turn_back, self._interval)
+            raise
+
+    def _expect_tick(self) -> None:
+        """APScheduler goes by the wall clock, and would wait out any step back."""
+
+        def hasten() -> None:
+            for job in self._scheduler.get_jobs():
+                job.modify(next_run_time=datetime.now(UTC))
+
+        if self._overdue:
+            self._overdue.cancel()
+        if self._scheduler:
+            seconds = self._interval * (1 + _SLACK) / SECOND
+            self._overdue = asyncio.get_running_loop().call_later(seconds, hasten)
+
+    async def _tick(self) -> None:
+        self._expect_tick()
+        # A task of our own, which `stop` can wait for before the database closes.
+        if self._scheduler and (self._running is None or self._running.done()):
+            self._running = asyncio.create_task(self.maintain_if_due())
+
+
+def last_turn(conn: Connection) -> int:
+    return int(conn.execute(select(cluster.c.maintained_at)).scalar_one())
+
+
+def take_turn(conn: Connection, gap: int) -> bool:
+    """False if any process took one within `gap`. One far in the future is a clock's mistake."""
+    recent = cluster.c.maintained_at.between(now(conn) - gap + 1, now(conn) + gap)
+    return bool(
+        conn.execute(update(cluster).where(~recent).values(maintained_at=now(conn))).rowcount
+    )
+
+
+def give_turn_back(conn: Connection, interval: int) -> None:
+    """Makes maintenance due now, for a run that was cut short."""
+    conn.execute(update(cluster).values(maintained_at=now(conn) - interval))

@@ -1,0 +1,1 @@
+"""Counts of what happened to mail, for the console's overview and for Prometheus."""

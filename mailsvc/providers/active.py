@@ -1,0 +1,219 @@
+"""One provider at work in this process: its connections, breaker and pace."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from sqlalchemy import Connection
+
+from mailsvc.model.clock import DAY, Clock
+from mailsvc.model.emails import Priority
+from mailsvc.providers import calling, queries
+from mailsvc.providers.breaker import Breaker
+from mailsvc.providers.contract import Fault, Outgoing, Provider, Result, Stage
+from mailsvc.providers.kinds import find_kind
+from mailsvc.providers.pace import Pace, backdated
+from mailsvc.providers.spec import ProviderSpec
+from mailsvc.queue.handler import Room
+from mailsvc.store.transaction import (
+    Signal,
+    after_commit,
+    monotonic,
+    now,
+    on_rollback,
+    signal,
+    wall_offset,
+)
+
+_BEFORE_THE_MESSAGE = (Stage.DNS, Stage.CONNECT, Stage.TLS, Stage.AUTH)
+
+
+@dataclass(frozen=True, slots=True)
+class Process:
+    """What all stations in a process share."""
+
+    clock: Clock
+    #: Names this process in the lease on a provider with a rate.
+    holder: str
+    lease: int
+    #: Closes a provider in the background.
+    dispose: Callable[[Provider, str], None]
+
+
+@dataclass(slots=True)
+class _Instance:
+    """A provider as made from one version of its settings. Sends under way keep theirs."""
+
+    provider: Provider
+    spec: ProviderSpec
+    users: int = 0
+    retired: bool = False
+
+
+class Station:
+    def __init__(self, process: Process, spec: ProviderSpec, provider: Provider) -> None:
+        self.name = spec.name
+        self.process = process
+        self.breaker = Breaker()
+        self.pace: Pace | None = None
+        self.busy = 0
+        #: Attempts that have failed over to it and are waiting. They go before new claims.
+        self.awaited = 0
+        self.freed = asyncio.Event()
+        self._instance: _Instance | None = None
+        self._published: tuple[str, str | None] | None = None
+        self._holds_pace = False
+        self.install(spec, provider)
+
+    def install(self, spec: ProviderSpec, provider: Provider) -> None:
+        self.retire()
+        self.spec = spec
+        self.delivers = find_kind(spec.kind).delivers
+        self.instance = self._instance = _Instance(provider, spec)
+        self.breaker = Breaker()
+        self._published = None
+        if spec.rate != (self.pace and self.pace.rate):
+            self.pace = Pace(spec.rate) if spec.rate else None
+            self._holds_pace = False
+
+    def retire(self) -> None:
+        if self._instance:
+            self._instance.retired = True
+            self.let_go(self._instance, 0)
+            self._instance = None
+
+    def let_go(self, instance: _Instance, users: int) -> None:
+        instance.users -= users
+        if instance.retired and not instance.users:
+            self.process.dispose(instance.provider, self.name)
+
+    def room(self, conn: Connection, priority: int, *, is_waiter: bool = False) -> Room:
+        """With no slots and not `busy`, mail should go to the next provider instead."""
+        ready_at = self.breaker.ready_at()
+        if ready_at is None:
+            return Room(0)
+        if ready_at > monotonic(conn):
+            return Room(0, ready_at + wall_offset(conn))
+        free = self.spec.connections - self.busy - (0 if is_waiter else self.awaited)
+        if free <= 0:
+            return Room(0, busy=not self.breaker.is_open)
+        slots = 1 if self.breaker.is_open else free
+        if self.pace is None:
+            return Room(slots)
+        holder, lease_left, spent = queries.lock_pace(conn, self.name)
+        if holder != self.process.holder or not self._holds_pace:
+            lease_left, spent = self._correct_future_times(conn, holder, lease_left, spent)
+            if holder != self.process.holder and lease_left > 0:
+                self._holds_pace = False
+                theirs = Pace(self.pace.rate)
+                theirs.load(spent, wall_offset(conn))
+                if not (room := _paced(conn, theirs, priority)).busy and not room.slots:
+                    return room
+                return Room(0, now(conn) + lease_left, busy=True)
+            self.pace.load(spent, wall_offset(conn))
+        room = _paced(conn, self.pace, priority)
+        return Room(slots) if room.slots > slots else room
+
+    def take(self, conn: Connection, priority: int, count: int) -> list["Ticket"]:
+        """Takes slots that `room` has offered in this transaction."""
+        tickets = [Ticket(self, priority == Priority.BULK, monotonic(conn)) for _ in range(count)]
+        for ticket in tickets:
+            on_rollback(conn, ticket.release)
+        if self.pace:
+            self._save_pace(conn, self.process.lease)
+            self._holds_pace = True
+        return tickets
+
+    def give_up_pace(self, conn: Connection) -> None:
+        """Lets another process serve the provider at once."""
+        is_done = self.pace and self._holds_pace and not self.busy
+        if is_done and queries.lock_pace(conn, self.name).holder == self.process.holder:
+            self._save_pace(conn, 0)
+            signal(conn, Signal.JOBS)
+
+    def publish_health(self, conn: Connection) -> None:
+        """Writes only when the state or the complaint has changed."""
+        complaint = self.breaker.complaint
+        state = "down" if self.breaker.is_open else "failing" if complaint else "ok"
+        if complaint and complaint.fault in (Fault.QUOTA, Fault.THROTTLED):
+            state = "held"
+        health = (state, complaint.reply if complaint else None)
+        if health != self._published:
+            queries.save_health(conn, self.name, *health, complaint.hint if complaint else None)
+            after_commit(conn, partial(setattr, self, "_published", health))
+
+    def _save_pace(self, conn: Connection, lease: int) -> None:
+        assert self.pace
+        spent = self.pace.dump(monotonic(conn), wall_offset(conn))
+        queries.save_pace(conn, self.name, self.process.holder, lease, spent)
+
+    def _correct_future_times(
+        self, conn: Connection, holder: str, lease_left: int, spent: str
+    ) -> tuple[int, str]:
+        """What was saved before the clock was set back would hold mail until it had caught up."""
+        if (corrected := backdated(spent, now(conn))) != spent:
+            lease_left = min(lease_left, self.process.lease)
+            queries.save_pace(conn, self.name, holder, lease_left, corrected)
+        return lease_left, corrected
+
+
+def _paced(conn: Connection, pace: Pace, priority: int) -> Room:
+    slots, until = pace.room(monotonic(conn), bulk=priority == Priority.BULK)
+    if until is not None:
+        until += wall_offset(conn)
+    # A provider at its rate is waited for; one whose daily quota is spent is skipped.
+    return Room(slots, until, busy=not slots and pace.rate.period < DAY)
+
+
+class Ticket:
+    """One connection, and one place in the rate, for one offer of one message."""
+
+    def __init__(self, station: Station, bulk: bool, started: int) -> None:
+        self.station = station
+        self.provider = station.instance.provider
+        self._instance = station.instance
+        self._breaker = station.breaker
+        self._pace = station.pace
+        self._bulk = bulk
+        self._probe = self._breaker.admit()
+        self._released = False
+        station.busy += 1
+        self._instance.users += 1
+        if self._pace:
+            self._pace.start(started, bulk=bulk)
+
+    @property
+    def probe_at(self) -> int | None:
+        """The instant at which the provider is next tried, if its breaker is open."""
+        if not self._breaker.is_open:
+            return None
+        clock, ready_at = self.station.process.clock, self._breaker.ready_at()
+        return clock.now() + ready_at - clock.monotonic() if ready_at else 0
+
+    async def offer(self, mail: Outgoing, handover: calling.Handover) -> dict[str, Result]:
+        clock = self.station.process.clock
+        started = clock.monotonic()
+        results = await calling.offer(self.provider, self._instance.spec, mail, handover)
+        self._breaker.record(mail.id, results.values(), clock.monotonic(), probe=self._probe)
+        self._probe = False
+        if self._pace and any(r.stage not in _BEFORE_THE_MESSAGE for r in results.values()):
+            accepted = any(result.fault is None for result in results.values())
+            self._pace.finish(started, clock.monotonic(), bulk=self._bulk, accepted=accepted)
+            self._pace = None
+        return results
+
+    def release(self) -> None:
+        if self._released:
+            return
+        self._released = True
+        if self._probe:
+            self._breaker.withdraw()
+        if self._pace:
+            self._pace.withdraw(bulk=self._bulk)
+        station = self.station
+        station.busy -= 1
+        station.let_go(self._instance, 1)
+        if station.awaited:
+            station.freed.set()
+            station.freed = asyncio.Event()

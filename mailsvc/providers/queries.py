@@ -1,0 +1,69 @@
+"""Saved providers, their health, and the lease on those that have a rate."""
+
+from typing import Any
+
+from sqlalchemy import Connection, bindparam, delete, select, update
+
+from mailsvc.store.dialect import LEASE_NOW, insert_or, upsert
+from mailsvc.store.tables.base import AnyRow
+from mailsvc.store.tables.sending import paces, provider_health
+from mailsvc.store.tables.settings import providers
+from mailsvc.store.transaction import lease_now, now
+
+_OF_PROVIDER = paces.c.provider == bindparam("name")
+_LOCK_PACE = (
+    select(paces.c.holder, (paces.c.lease_until - LEASE_NOW).label("lease_left"), paces.c.spent)
+    .where(_OF_PROVIDER)
+    .with_for_update()
+)
+_SAVE_PACE = update(paces).where(_OF_PROVIDER).values(lease_until=LEASE_NOW + bindparam("lease"))
+
+
+def read_providers(conn: Connection) -> list[AnyRow]:
+    return list(conn.execute(select(providers).order_by(providers.c.created_at, providers.c.name)))
+
+
+def read_provider(conn: Connection, name: str) -> AnyRow | None:
+    return conn.execute(select(providers).where(providers.c.name == name)).first()
+
+
+def save_provider(conn: Connection, name: str, *, by_operator: bool, **columns: Any) -> None:
+    old = read_provider(conn, name)
+    revision = (old.revision if old else 0) + by_operator
+    created_at = old.created_at if old else now(conn)
+    upsert(
+        conn, providers, {"name": name, "revision": revision, "created_at": created_at} | columns
+    )
+    if by_operator:
+        conn.execute(delete(provider_health).where(provider_health.c.provider == name))
+
+
+def delete_provider(conn: Connection, name: str) -> None:
+    conn.execute(delete(providers).where(providers.c.name == name))
+    conn.execute(delete(provider_health).where(provider_health.c.provider == name))
+
+
+def read_health(conn: Connection) -> dict[str, AnyRow]:
+    return {row.provider: row for row in conn.execute(select(provider_health))}
+
+
+def save_health(
+    conn: Connection, name: str, state: str, error: str | None, hint: str | None
+) -> None:
+    row = {"provider": name, "state": state, "since": now(conn), "error": error, "hint": hint}
+    upsert(conn, provider_health, row)
+
+
+def lock_pace(conn: Connection, name: str) -> AnyRow:
+    """Its `holder`, the milliseconds of `lease_left`, and what is `spent`."""
+    terms = {"name": name, "lease_now": lease_now(conn)}
+    if row := conn.execute(_LOCK_PACE, terms).first():
+        return row
+    first = {"provider": name, "holder": "", "lease_until": 0, "spent": "[]"}
+    conn.execute(insert_or(conn, paces).values(first).on_conflict_do_nothing())
+    return conn.execute(_LOCK_PACE, terms).one()
+
+
+def save_pace(conn: Connection, name: str, holder: str, lease: int, spent: str) -> None:
+    terms = {"name": name, "lease": lease, "lease_now": lease_now(conn)}
+    conn.execute(_SAVE_PACE, terms | {"holder": holder, "spent": spent})

@@ -1,0 +1,122 @@
+"""Changes to jobs that are not leased: cancel, reschedule, replay, purge."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from sqlalchemy import Connection, and_, bindparam, delete, or_, select, text, update
+
+from mailsvc.model.clock import MINUTE
+from mailsvc.queue.queries.jobs import JOB_COLUMNS, Job, NewJob, job_row
+from mailsvc.store.dialect import LEASE_NOW
+from mailsvc.store.tables.base import Query
+from mailsvc.store.tables.queue import FAILED, OPEN, PENDING, PROCESSING, UNFINISHED, jobs
+from mailsvc.store.transaction import Signal, lease_now, now, signal
+
+#: Repeated so that the partial index on `email_id` is used.
+_OPEN = text("mailsvc_jobs.status <> 'processed'")
+
+
+def withdraw_if_pending(conn: Connection, email_ids: Collection[str]) -> set[str]:
+    """Deletes the emails' waiting jobs, and returns the emails that had one."""
+    statement = delete(jobs).where(jobs.c.email_id.in_(email_ids), _OPEN, text(PENDING))
+    return set(conn.scalars(statement.returning(jobs.c.email_id)))
+
+
+def waiting_in_session(conn: Connection, session_db_id: int, most: int) -> list[Job]:
+    query = select(*JOB_COLUMNS).where(
+        jobs.c.session_db_id == session_db_id, text(f"{UNFINISHED} AND {PENDING}")
+    )
+    return [Job(*row) for row in conn.execute(query.limit(most).with_for_update())]
+
+
+def delete_jobs(conn: Connection, ids: Collection[int]) -> None:
+    conn.execute(delete(jobs).where(jobs.c.id.in_(ids)))
+
+
+def reschedule_if_pending(conn: Connection, email_id: str, due_at: int, expires_at: int) -> bool:
+    statement = update(jobs).where(jobs.c.email_id == email_id, _OPEN, text(PENDING))
+    signal(conn, Signal.JOBS)
+    return bool(conn.execute(statement.values(due_at=due_at, expires_at=expires_at)).rowcount)
+
+
+def rewrite(conn: Connection, id: int, job: NewJob) -> None:
+    """Makes a job that the caller has locked into another, keeping its id."""
+    conn.execute(update(jobs).where(jobs.c.id == id).values(job_row(job, now(conn))))
+
+
+def hasten_retries(conn: Connection, kind: str | None = None) -> int:
+    """Makes waiting retries due now. Scheduled and deferred jobs keep their times."""
+    waiting: list[Any] = [text(PENDING), jobs.c.due_at > now(conn), jobs.c.error.is_not(None)]
+    if kind:
+        waiting.append(jobs.c.kind == kind)
+    signal(conn, Signal.JOBS)
+    return conn.execute(update(jobs).where(*waiting).values(due_at=now(conn))).rowcount
+
+
+def correct_future_times(conn: Connection, step: int, lease: int) -> None:
+    """Frees what the clock's being set back would hold up. Scheduled jobs keep their times.
+
+    A job that was made or started in the future gives the step away, so `step` may be 0 where its
+    size is not known. Every worker does this, and doing it again changes nothing.
+    """
+    instant, due_at, started_at = now(conn), jobs.c.due_at, jobs.c.started_at
+    waiting = update(jobs).where(text(PENDING), due_at > instant)
+    is_retry = jobs.c.error.is_not(None)
+    conn.execute(
+        waiting.where(is_retry, started_at > instant, due_at >= started_at).values(
+            due_at=due_at - started_at + instant, started_at=instant
+        )
+    )
+    was_due = or_(
+        and_(started_at.is_(None), due_at <= jobs.c.created_at),
+        # Replayed, or put back to go on at once.
+        and_(started_at.is_not(None), ~is_retry, due_at <= instant + step),
+        and_(started_at > instant, ~is_retry, due_at.between(started_at, started_at + MINUTE)),
+    )
+    conn.execute(waiting.where(was_due).values(due_at=instant))
+    latest = LEASE_NOW + lease
+    leased = update(jobs).where(text(PROCESSING), started_at > instant, jobs.c.lease_until > latest)
+    conn.execute(leased.values(lease_until=latest), {"lease_now": lease_now(conn)})
+
+
+def dead_letters() -> Query:
+    """A query to narrow, and to pass to `lock_dead`."""
+    return select(*JOB_COLUMNS).where(text(f"mailsvc_jobs.{FAILED}"), _OPEN)
+
+
+def emails_of_open_jobs(conn: Connection, most: int) -> list[str]:
+    """Those of the newest dead letters and of the oldest waiting jobs: up to `most` of each."""
+    query = select(jobs.c.email_id).where(jobs.c.email_id.is_not(None)).limit(most)
+    dead = query.where(text(FAILED)).order_by(jobs.c.id.desc())
+    waiting = query.where(text(OPEN), text(PENDING)).order_by(jobs.c.id)
+    return [*conn.scalars(dead), *conn.scalars(waiting)]
+
+
+def any_overdue(conn: Connection, since: int, paused: Collection[int]) -> bool:
+    """Whether a job that is not paused has been due since before that instant."""
+    late = (jobs.c.due_at < since, jobs.c.created_at < since, jobs.c.priority.not_in(paused))
+    return conn.scalar(select(jobs.c.id).where(text(PENDING), *late).limit(1)) is not None
+
+
+def lock_dead(conn: Connection, query: Query, after: int, most: int) -> list[Job]:
+    return _locked(conn, query.where(jobs.c.id > after), most)
+
+
+def lock_dead_of_email(conn: Connection, email_id: str) -> list[Job]:
+    return _locked(conn, dead_letters().where(jobs.c.email_id == email_id), 1)
+
+
+def revive(conn: Connection, expiries: Mapping[int, int | None]) -> None:
+    """Gives dead letters a new budget and a new expiry, by id."""
+    if expiries:
+        fresh = {"status": "pending", "attempts": 0, "completed_at": None, "error": None}
+        conn.execute(
+            update(jobs).where(jobs.c.id == bindparam("job")).values(due_at=now(conn), **fresh),
+            [{"job": id, "expires_at": expiry} for id, expiry in expiries.items()],
+        )
+        signal(conn, Signal.JOBS)
+
+
+def _locked(conn: Connection, query: Query, most: int) -> list[Job]:
+    rows = conn.execute(query.order_by(jobs.c.id).limit(most).with_for_update(of=jobs))
+    return list({row[0]: Job(*row) for row in rows}.values())

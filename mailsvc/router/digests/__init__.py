@@ -1,0 +1,1 @@
+"""Digests: notifications that are collected for a time, and sent as one message."""

@@ -1,0 +1,175 @@
+"""Bundles: the deliveries that one job sends together. A digest window is one that is open."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+from sqlalchemy import Connection, bindparam, delete, func, insert, select, text, update
+
+from mailsvc.model.deliveries import DeliveryStatus
+from mailsvc.router.queries.deliveries import change_status
+from mailsvc.store.tables.base import AnyRow
+from mailsvc.store.tables.notifications import deliveries, notifications, windows
+from mailsvc.store.tables.queue import jobs
+
+_EVERY_ID = 2**62
+_ID = deliveries.c.id
+
+
+class Strand(NamedTuple):
+    """The items of a bundle that share a topic and severity, and so share every decision."""
+
+    bundle_id: str
+    recipient_id: str
+    topic: str
+    severity: Any
+    #: `digest` if they were folded.
+    decision: str
+    size: int
+    last_id: int
+
+
+class Window(NamedTuple):
+    """A row of `mailsvc_digest_windows`."""
+
+    bundle_id: str
+    recipient_id: str
+    channel: str
+    schedule_key: str
+    schedule: str
+    closes_at: int
+
+
+_ALIKE = [deliveries.c[name] for name in Strand._fields[:5]]
+_STRANDS = (
+    select(*_ALIKE, func.count(), func.max(_ID))
+    .where(
+        deliveries.c.bundle_id.in_(bindparam("ids", expanding=True)),
+        bindparam("after") < _ID,
+        bindparam("up_to") >= _ID,
+    )
+    .group_by(*_ALIKE)
+    .order_by(*_ALIKE)
+)
+_IN_BUNDLE = deliveries.c.bundle_id == bindparam("bundle")
+_CHOSEN = (
+    _IN_BUNDLE,
+    deliveries.c.topic.in_(bindparam("topics", expanding=True)),
+    bindparam("after") < _ID,
+    bindparam("up_to") >= _ID,
+)
+_ITEMS = (
+    select(
+        *notifications.c["id", "topic", "severity", "title", "body", "url", "data", "created_at"],
+        *notifications.c["owner", "session_id", "session_db_id"],
+    )
+    .where(
+        notifications.c.id.in_(
+            select(deliveries.c.notification_id)
+            .where(*_CHOSEN)
+            .order_by(deliveries.c.notification_id)
+            .limit(bindparam("most"))
+        )
+    )
+    .order_by(notifications.c.id)
+)
+_UPDATE_CHOSEN = update(deliveries).where(*_CHOSEN)
+_UPDATE_ALL = update(deliveries).where(_IN_BUNDLE)
+_WINDOWS = select(windows).where(windows.c.bundle_id.in_(bindparam("ids", expanding=True)))
+_WINDOWS_OF = select(windows).where(windows.c.recipient_id.in_(bindparam("ids", expanding=True)))
+_IS_WINDOW = windows.c.bundle_id == bindparam("bundle")
+_MOVE_CLOSE = update(windows).where(_IS_WINDOW)
+_DELETE_WINDOW = delete(windows).where(_IS_WINDOW)
+_UPDATE_JOB = update(jobs).where(jobs.c.id == bindparam("job"))
+
+
+def load_strands(
+    conn: Connection, ids: Collection[str], *, after: int = 0, up_to: int = _EVERY_ID
+) -> dict[str, list[Strand]]:
+    """By bundle, counting the deliveries whose ids are in that range."""
+    found: dict[str, list[Strand]] = {id: [] for id in ids}
+    for row in conn.execute(_STRANDS, {"ids": list(ids), "after": after, "up_to": up_to}).all():
+        found[row[0]].append(Strand._make(row))
+    return found
+
+
+def first_items(conn: Connection, strands: Sequence[Strand], most: int) -> Sequence[AnyRow]:
+    """The oldest notifications in these strands of one bundle."""
+    return conn.execute(_ITEMS, {**_choice(strands, 0), "most": most}).all()
+
+
+def update_strands(
+    conn: Connection,
+    strands: Sequence[Strand],
+    status: DeliveryStatus,
+    *,
+    after: int = 0,
+    **columns: Any,
+) -> None:
+    """Of one bundle. It leaves alone whatever has joined since they were loaded."""
+    change_status(conn, _UPDATE_CHOSEN, status, [{**_choice(strands, after), **columns}])
+
+
+def update_bundle(conn: Connection, id: str, status: DeliveryStatus, **columns: Any) -> None:
+    change_status(conn, _UPDATE_ALL, status, [{"bundle": id, **columns}])
+
+
+def note_error(conn: Connection, id: str, error: str) -> None:
+    conn.execute(_UPDATE_ALL, {"bundle": id, "error": error})
+
+
+def load_windows(conn: Connection, ids: Collection[str]) -> dict[str, Window]:
+    return {row[0]: Window(*row) for row in conn.execute(_WINDOWS, {"ids": list(ids)}).all()}
+
+
+def windows_of(conn: Connection, recipient_ids: Collection[str]) -> list[Window]:
+    return [Window(*row) for row in conn.execute(_WINDOWS_OF, {"ids": list(recipient_ids)}).all()]
+
+
+def open_windows(conn: Connection, new: Sequence[Window]) -> None:
+    if new:
+        conn.execute(insert(windows), [window._asdict() for window in new])
+
+
+def move_close(conn: Connection, id: str, closes_at: int) -> None:
+    conn.execute(_MOVE_CLOSE, {"bundle": id, "closes_at": closes_at})
+
+
+def delete_window(conn: Connection, id: str) -> None:
+    conn.execute(_DELETE_WINDOW, {"bundle": id})
+
+
+def next_delivery(conn: Connection, id: str) -> int | None:
+    query = select(func.min(deliveries.c.deliver_at)).where(_IN_BUNDLE)
+    instant: int | None = conn.scalar(query, {"bundle": id})
+    return instant
+
+
+def move_job(conn: Connection, id: int, lane: str) -> None:
+    """For a job that the caller holds."""
+    conn.execute(_UPDATE_JOB, {"job": id, "lane": lane})
+
+
+def save_payload(conn: Connection, id: int, payload: object) -> None:
+    """For a job that the caller holds."""
+    conn.execute(_UPDATE_JOB, {"job": id, "payload": msgspec.json.encode(payload).decode()})
+
+
+def postpone_expiries(conn: Connection, by_email: Mapping[str, int]) -> None:
+    """Gives the job of each email that many milliseconds more."""
+    if by_email:
+        statement = (
+            update(jobs)
+            .where(jobs.c.email_id == bindparam("email"), text("status <> 'processed'"))
+            .values(expires_at=jobs.c.expires_at + bindparam("more"))
+        )
+        conn.execute(statement, [{"email": id, "more": more} for id, more in by_email.items()])
+
+
+def _choice(strands: Sequence[Strand], after: int) -> dict[str, Any]:
+    return {
+        "bundle": strands[0].bundle_id,
+        "topics": sorted({strand.topic for strand in strands}),
+        "after": after,
+        "up_to": max(strand.last_id for strand in strands),
+    }

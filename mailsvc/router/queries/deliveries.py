@@ -1,0 +1,154 @@
+"""What was decided for each recipient and channel, and how it ended."""
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from sqlalchemy import Connection, Update, and_, bindparam, case, func, insert, select, text, update
+
+from mailsvc.model.deliveries import MOVES, DeliveryStatus
+from mailsvc.model.errors import InvalidRequestError, quoted
+from mailsvc.model.paging import Page, Paging
+from mailsvc.store.tables.base import AnyRow
+from mailsvc.store.tables.emails import emails
+from mailsvc.store.tables.notifications import UNFINISHED, deliveries, notifications
+from mailsvc.store.tables.recipients import recipients
+
+_RECENT = 1000
+_INSERT = insert(deliveries)
+_OF_EMAIL = update(deliveries).where(deliveries.c.email_id == bindparam("email"))
+_OF_EMAIL_AND_HOLDER = _OF_EMAIL.where(
+    select(recipients.c.id)
+    .where(
+        recipients.c.id == deliveries.c.recipient_id,
+        recipients.c.created_at <= bindparam("made_at"),
+    )
+    .exists()
+)
+_WAITING_IN_DIGEST = (deliveries.c.status == "waiting", deliveries.c.decision == "digest")
+_FOLDED = update(deliveries).where(
+    deliveries.c.id.in_(bindparam("ids", expanding=True)), *_WAITING_IN_DIGEST
+)
+_BUNDLED_FOR = update(deliveries).where(
+    deliveries.c.recipient_id == bindparam("recipient"), deliveries.c.email_id.is_(None)
+)
+_WITH_EMAILS = deliveries.outerjoin(
+    emails, and_(deliveries.c.status == "queued", emails.c.id == deliveries.c.email_id)
+)
+#: An email's ending is copied to its deliveries; what comes before that is read from the email.
+_STATUS = case((emails.c.status == "sending", "sending"), else_=deliveries.c.status)
+_LISTED = select(
+    *(column for column in deliveries.c if column.name not in ("status", "error")),
+    _STATUS.label("status"),
+    func.coalesce(emails.c.error, deliveries.c.error).label("error"),
+).select_from(_WITH_EMAILS)
+
+
+def insert_deliveries(conn: Connection, rows: Sequence[Mapping[str, Any]]) -> None:
+    if rows:
+        conn.execute(_INSERT, rows)
+
+
+def change_status(
+    conn: Connection, chosen: Update, status: DeliveryStatus, rows: Sequence[Mapping[str, Any]]
+) -> int:
+    """The one place where a delivery's status changes. Returns how many did, if given one row.
+
+    Each row has the parameters of `chosen`, and the same other columns to set. A delivery that
+    `MOVES` does not let become `status` is left as it is, since another process may have ended it.
+    """
+    return conn.execute(_guarded(chosen, status), rows).rowcount if rows else 0
+
+
+@lru_cache(maxsize=128)
+def _guarded(chosen: Update, status: DeliveryStatus) -> Update:
+    sources = (f"status || '' = '{before}'" for before, after in MOVES.items() if status in after)
+    # The `|| ''` keeps the planner on the index that `chosen` was written for.
+    return chosen.where(text(f"({' OR '.join(sources)})")).values(status=status.value)
+
+
+def update_of_emails(
+    conn: Connection, status: DeliveryStatus, rows: Sequence[Mapping[str, Any]]
+) -> None:
+    """Each row names its `email`, and the same columns to set."""
+    change_status(conn, _OF_EMAIL, status, rows)
+
+
+def take_from_email(
+    conn: Connection, status: DeliveryStatus, bundle_id: str, made_at: int, row: Mapping[str, Any]
+) -> bool:
+    """Moves them to a bundle, unless someone else has had the id since the email was made."""
+    moved = {**row, "made_at": made_at, "bundle_id": bundle_id, "email_id": None, "error": None}
+    return bool(change_status(conn, _OF_EMAIL_AND_HOLDER, status, [moved]))
+
+
+def outlive_erased_emails(conn: Connection, email_ids: Collection[str]) -> None:
+    """No ending will come for these now, and an error may name the address."""
+    if email_ids:
+        rows = [{"email": id, "deliver_at": None} for id in email_ids]
+        update_of_emails(conn, DeliveryStatus.CANCELED, rows)
+        conn.execute(_OF_EMAIL, [{"email": id, "error": None} for id in email_ids])
+
+
+def page_of_deliveries(
+    conn: Connection, notification_id: str, equal: Mapping[str, str | None], paging: Paging
+) -> Page[AnyRow]:
+    """In the order of routing. `equal` holds the values that columns must have, or None."""
+    columns, key = _LISTED.selected_columns, deliveries.c.id
+    query = _LISTED.where(
+        deliveries.c.notification_id == notification_id,
+        *(columns[name] == value for name, value in equal.items() if value is not None),
+    )
+    if paging.before is not None:
+        query = query.where(key < _cursor(paging.before, "before")).order_by(key.desc())
+    else:
+        query = query.where(key > _cursor(paging.after or "0", "after")).order_by(key)
+    found = conn.execute(query.limit(paging.limit + 1)).all()
+    rows = sorted(found[: paging.limit], key=lambda row: row.id)
+    return Page(has_more=len(found) > paging.limit, data=rows)
+
+
+def count_by_status(conn: Connection, notification_id: str) -> dict[str, int]:
+    statuses = (
+        select(_STATUS.label("status"))
+        .select_from(_WITH_EMAILS)
+        .where(deliveries.c.notification_id == notification_id)
+        .subquery()
+    )
+    query = select(statuses.c.status, func.count()).group_by(statuses.c.status)
+    return dict(conn.execute(query).all())
+
+
+def recent_topics(conn: Connection, recipient_id: str, channel: str) -> set[str]:
+    query = (
+        select(deliveries.c.topic)
+        .where(deliveries.c.recipient_id == recipient_id, deliveries.c.channel == channel)
+        .order_by(deliveries.c.notification_id.desc())
+    )
+    return set(conn.scalars(query.limit(_RECENT)))
+
+
+def cancel_folded_in_session(conn: Connection, session_db_id: int, most: int) -> int:
+    """Takes a session's items out of the digests that they are waiting in."""
+    in_session = select(notifications.c.id).where(notifications.c.session_db_id == session_db_id)
+    query = select(deliveries.c.id).where(
+        deliveries.c.notification_id.in_(in_session), text(UNFINISHED), *_WAITING_IN_DIGEST
+    )
+    ids = conn.scalars(query.limit(most)).all()
+    if not ids:
+        return 0
+    row = {"ids": ids, "bundle_id": None, "deliver_at": None}
+    return change_status(conn, _FOLDED, DeliveryStatus.CANCELED, [row])
+
+
+def skip_unsent(conn: Connection, recipient_id: str, reason: str) -> None:
+    """Takes all of a recipient's deliveries out of the bundles that they are waiting in."""
+    cleared = dict.fromkeys(("bundle_id", "deliver_at", "error"))
+    row = {"recipient": recipient_id, "decision": "skip", "reason": reason, **cleared}
+    change_status(conn, _BUNDLED_FOR, DeliveryStatus.SKIPPED, [row])
+
+
+def _cursor(written: str, field: str) -> int:
+    if not (written.isascii() and written.isdigit() and len(written) < 19):
+        raise InvalidRequestError(f"{field}: {quoted(written)} is not an id from this list")
+    return int(written)

@@ -1,0 +1,147 @@
+"""A notification's row, how far it has been routed, and the dedup keys that it leaves."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from sqlalchemy import Connection, bindparam, insert, or_, select, text, update
+
+from mailsvc.model.paging import Page, Paging
+from mailsvc.store.dialect import contains, insert_or
+from mailsvc.store.paging import read_page
+from mailsvc.store.tables.base import AnyRow
+from mailsvc.store.tables.notifications import ROUTING, dedup_keys, deliveries, notifications
+
+
+class Notification(Struct, frozen=True, kw_only=True):
+    """A row of `mailsvc_notifications`, where its fields are explained."""
+
+    id: str
+    owner: str | None = None
+    status: str = "routing"
+    routed_to: str = ""
+    error: str | None = None
+    created_at: int
+    topic: str
+    severity: str
+    dedup_key: str | None
+    dedup_for: int
+    session_id: str | None
+    session_db_id: int | None = None
+    channels: list[str]
+    #: Sorted.
+    recipients: list[str]
+    groups: list[str]
+    unknown_recipients: list[str] = []
+    unknown_groups: list[str] = []
+    bad_addresses: dict[str, dict[str, str]] = {}
+    title: str
+    body: str | None
+    url: str | None
+    data: dict[str, Any]
+
+
+_JSON = frozenset(
+    {
+        "channels",
+        "recipients",
+        "groups",
+        "unknown_recipients",
+        "unknown_groups",
+        "bad_addresses",
+        "data",
+    }
+)
+_SUMMARY = ("id", "status", "error", "created_at", "topic", "severity", "session_id", "title")
+_IS = notifications.c.id == bindparam("notification")
+_INSERT = insert(notifications)
+_SELECT = select(notifications).where(_IS)
+_LOCK = (
+    select(notifications.c.status, notifications.c.routed_to)
+    .where(_IS)
+    .with_for_update(key_share=True)
+)
+_UPDATE = update(notifications).where(_IS)
+_HEARD = select(dedup_keys.c.recipient_id, dedup_keys.c.severity).where(
+    dedup_keys.c.recipient_id.in_(bindparam("ids", expanding=True)),
+    dedup_keys.c.key == bindparam("key"),
+    dedup_keys.c.expires_at > bindparam("at"),
+)
+
+
+def insert_notification(conn: Connection, notification: Notification) -> None:
+    conn.execute(_INSERT, _stored(msgspec.structs.asdict(notification)))
+
+
+def load_notification(conn: Connection, id: str) -> Notification | None:
+    row = conn.execute(_SELECT, {"notification": id}).mappings().first()
+    if row is None:
+        return None
+    return Notification(**{k: msgspec.json.decode(v) if k in _JSON else v for k, v in row.items()})
+
+
+def lock_progress(conn: Connection, id: str) -> AnyRow | None:
+    """Its `status` and `routed_to`, which stay so until the transaction ends."""
+    return conn.execute(_LOCK, {"notification": id}).first()
+
+
+def update_notification(conn: Connection, id: str, **columns: Any) -> None:
+    conn.execute(_UPDATE, {"notification": id, **_stored(columns)})
+
+
+def change_status_if(
+    conn: Connection, id: str, before: str, after: str, error: str | None = None
+) -> bool:
+    statement = _UPDATE.where(notifications.c.status == before).values(status=after, error=error)
+    return bool(conn.execute(statement, {"notification": id}).rowcount)
+
+
+def routing_in_session(conn: Connection, session_db_id: int, most: int) -> Sequence[str]:
+    query = select(notifications.c.id).where(
+        text(ROUTING), notifications.c.session_db_id == session_db_id
+    )
+    return conn.scalars(query.limit(most)).all()
+
+
+def search_notifications(
+    conn: Connection,
+    paging: Paging,
+    equal: dict[str, str | None],
+    recipient: str | None,
+    words: str | None,
+    *,
+    in_title: bool,
+) -> Page[AnyRow]:
+    """`equal` holds the values that columns must have; None asks nothing of one."""
+    columns = notifications.c
+    query = select(*(columns[name] for name in _SUMMARY)).where(
+        *(columns[name] == value for name, value in equal.items() if value is not None)
+    )
+    if recipient is not None:
+        theirs = select(deliveries.c.notification_id).where(deliveries.c.recipient_id == recipient)
+        query = query.where(columns.id.in_(theirs))
+    if words:
+        searched = (columns.topic, columns.title) if in_title else (columns.topic,)
+        query = query.where(or_(columns.id == words, *(contains(conn, c, words) for c in searched)))
+    return read_page(conn, query, columns.id, paging)
+
+
+def already_heard(conn: Connection, key: str, ids: Collection[str], at: int) -> dict[str, Any]:
+    """The severity with which `key` has reached each of these recipients, if that holds `at`."""
+    return dict(conn.execute(_HEARD, {"ids": list(ids), "key": key, "at": at}).all())
+
+
+def mark_heard(
+    conn: Connection, key: str, ids: Collection[str], severity: str, expires_at: int
+) -> None:
+    if ids:
+        values = {"severity": severity, "expires_at": expires_at}
+        statement = insert_or(conn, dedup_keys).on_conflict_do_update(
+            index_elements=["recipient_id", "key"], set_=values
+        )
+        conn.execute(statement, [{"recipient_id": id, "key": key, **values} for id in ids])
+
+
+def _stored(columns: dict[str, Any]) -> dict[str, Any]:
+    return {k: msgspec.json.encode(v).decode() if k in _JSON else v for k, v in columns.items()}

@@ -1,0 +1,118 @@
+"""Deleting the router's rows: those that are old and finished, and all that are about a person."""
+
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection, Table, delete, func, or_, select, text, tuple_
+
+from mailsvc.mime.addresses import address_key
+from mailsvc.model.ids import first_id
+from mailsvc.router.queries.notifications import load_notification, update_notification
+from mailsvc.router.queries.recipients import load_recipients, lock_recipients
+from mailsvc.store.tables.emails import email_recipients
+from mailsvc.store.tables.notifications import (
+    ROUTING,
+    UNFINISHED,
+    dedup_keys,
+    deliveries,
+    inbox,
+    notifications,
+    windows,
+)
+from mailsvc.store.tables.recipients import preferences, recipients
+from mailsvc.store.transaction import now
+
+_MOST_IDS = 5000
+
+
+def prune(conn: Connection, before: int, most: int) -> int:
+    # One that is still being routed is a duplicate or not by the keys that held when it came.
+    oldest = conn.scalar(select(func.min(notifications.c.created_at)).where(text(ROUTING)))
+    spent = dedup_keys.c.expires_at <= min(now(conn), oldest or now(conn))
+    deleted = _delete_some(conn, dedup_keys, spent, most)
+    unfinished = select(deliveries.c.id).where(
+        deliveries.c.notification_id == notifications.c.id,
+        text(UNFINISHED.replace("status", "mailsvc_deliveries.status")),
+    )
+    finished = select(notifications.c.id).where(
+        notifications.c.id < first_id(before),
+        notifications.c.status != "routing",
+        ~unfinished.exists(),
+    )
+    ids = conn.scalars(finished.order_by(notifications.c.id).limit(min(most, _MOST_IDS))).all()
+    # Parts first, so that a large audience goes over several calls rather than in one cascade.
+    for table, key in ((inbox, "notification_id"), (deliveries, "notification_id")):
+        if ids and deleted < most:
+            deleted += _delete_some(conn, table, table.c[key].in_(ids), most - deleted)
+    if ids and deleted < most:
+        deleted += conn.execute(delete(notifications).where(notifications.c.id.in_(ids))).rowcount
+    return deleted
+
+
+def recipient_ids(conn: Connection, recipient_id: str | None, address: str | None) -> set[str]:
+    """Whom an erasure is about. Having once been mailed at an address does not make it theirs."""
+    ids = set() if recipient_id is None else {recipient_id}
+    if address is not None:
+        key = address_key(address)
+        ids |= _holders(conn, key) or _deleted_holders(conn, key)
+    return ids
+
+
+def erase(conn: Connection, recipient_id: str | None, address: str | None) -> set[str]:
+    """Returns the addresses that those erased had to the end, and that nobody else has."""
+    ids = recipient_ids(conn, recipient_id, address)
+    lock_recipients(conn, ids)
+    addresses = {row.email for row in load_recipients(conn, ids) if row.email}
+    for id in ids:
+        _erase_one(conn, id)
+    return {each for each in addresses if not _holders(conn, address_key(each))}
+
+
+def _holders(conn: Connection, key: str) -> set[str]:
+    return set(conn.scalars(select(recipients.c.id).where(recipients.c.email_key == key)))
+
+
+def _deleted_holders(conn: Connection, key: str) -> set[str]:
+    """Someone who has been deleted is known only by where their last email went."""
+    mailed = deliveries.join(email_recipients, email_recipients.c.email_id == deliveries.c.email_id)
+    id, sent_to = deliveries.c.recipient_id, email_recipients.c.address_key
+    exists = select(recipients.c.id).where(recipients.c.id == id).exists()
+    gone = set(conn.scalars(select(id).select_from(mailed).where(sent_to == key, ~exists)))
+    last = select(sent_to).select_from(mailed).order_by(deliveries.c.email_id.desc()).limit(1)
+    return {each for each in gone if conn.scalar(last.where(id == each)) == key}
+
+
+def _erase_one(conn: Connection, id: str) -> None:
+    theirs = deliveries.c.recipient_id == id
+    naming = select(notifications.c.id).where(
+        or_(
+            notifications.c.id.in_(select(deliveries.c.notification_id).where(theirs)),
+            notifications.c.status != "routed",
+        ),
+        notifications.c.recipients.contains(msgspec.json.encode(id).decode(), autoescape=True),
+    )
+    for notification_id in conn.scalars(naming).all():
+        _take_off(conn, notification_id, id)
+    for table in (deliveries, windows, preferences):
+        conn.execute(delete(table).where(table.c.recipient_id == id))
+    conn.execute(delete(recipients).where(recipients.c.id == id))
+
+
+def _take_off(conn: Connection, notification_id: str, id: str) -> None:
+    """A notification that was for nobody else goes with them."""
+    found = load_notification(conn, notification_id)
+    if found and found.recipients == [id] and not found.groups:
+        conn.execute(delete(notifications).where(notifications.c.id == found.id))
+    elif found:
+        update_notification(
+            conn,
+            found.id,
+            recipients=[other for other in found.recipients if other != id],
+            unknown_recipients=[other for other in found.unknown_recipients if other != id],
+            bad_addresses={other: why for other, why in found.bad_addresses.items() if other != id},
+        )
+
+
+def _delete_some(conn: Connection, table: Table, condition: Any, most: int) -> int:
+    chosen = select(*table.primary_key).where(condition).limit(most).correlate(None)
+    return conn.execute(delete(table).where(tuple_(*table.primary_key).in_(chosen))).rowcount

@@ -1,0 +1,1 @@
+"""Recipients, their preferences and quiet hours, and their own unsubscribes."""

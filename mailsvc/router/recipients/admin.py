@@ -1,0 +1,209 @@
+"""Managing recipients and their preference rules."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+from msgspec import UNSET
+from sqlalchemy import Connection
+
+from mailsvc.config.core import Core
+from mailsvc.mime.addresses import parse_address
+from mailsvc.model.clock import to_datetime
+from mailsvc.model.errors import InvalidRequestError, NotFoundError, quoted
+from mailsvc.model.paging import Deleted, Page
+from mailsvc.model.parsing import parse
+from mailsvc.model.text import clean, one_line
+from mailsvc.model.times import parse_timezone
+from mailsvc.model.values import Reader
+from mailsvc.router.channel import Channel, RemoteChannel
+from mailsvc.router.channels.webhook import signing_secret
+from mailsvc.router.decision import INBOX, NO_RECIPIENT
+from mailsvc.router.names import check_name
+from mailsvc.router.queries import bundles, deliveries, recipients
+from mailsvc.router.recipients.preferences import dump_rules, parse_rules, rules_to_json
+from mailsvc.router.recipients.recipient import EMAIL, Change, People, unknown_recipient
+from mailsvc.router.records import (
+    DigestRecord,
+    Preferences,
+    RecipientRecord,
+    UnsubscribeRecord,
+    WebhookSecret,
+)
+from mailsvc.router.replanning import Replanner
+from mailsvc.router.requests import RecipientFilter, RecipientRequest
+from mailsvc.store.tables.base import AnyRow
+from mailsvc.templating.locales import normalize_locale
+
+_READERS: dict[str, Reader] = {
+    "email": lambda value, field: parse_address(value, field).mailbox,
+    "name": lambda value, _: one_line(value).strip() or None,
+    "locale": normalize_locale,
+    "timezone": lambda value, field: parse_timezone(value, field).key,
+}
+#: The channels whose addresses have a field of their own.
+_OWN_FIELDS = {"webhook": "webhook_url", "chat": "apprise_urls"}
+ADDRESS_FIELDS = {EMAIL: "email", **_OWN_FIELDS}
+_NOTHING = dict.fromkeys(RecipientRequest.__struct_fields__)
+
+
+class Recipients:
+    def __init__(
+        self, core: Core, people: People, channels: Mapping[str, Channel], replanner: Replanner
+    ) -> None:
+        self._database = core.database
+        self._vault = core.vault
+        self._people = people
+        self._channels = channels
+        self._replanner = replanner
+
+    async def put(self, id: str, /, **fields: Any) -> RecipientRecord:
+        """Adds or replaces a recipient. Takes the fields of `RecipientRequest`."""
+        change = replace(await self.check(id, _NOTHING | fields), replaces=True)
+        return await self._database.write(self._save, change, False)
+
+    async def update(self, id: str, /, **fields: Any) -> RecipientRecord:
+        """Changes only the fields given."""
+        return await self._database.write(self._save, await self.check(id, fields), True)
+
+    async def get(self, id: str) -> RecipientRecord:
+        return await self._database.read(self._read, id)
+
+    async def delete(self, id: str) -> Deleted:
+        """Their inbox goes too, and what waits for them is not sent. Preferences stay."""
+
+        def remove(conn: Connection) -> None:
+            if not recipients.delete_recipient(conn, clean(id)):
+                raise unknown_recipient(id)
+            # Now rather than when it comes due, since the id may be someone else's by then.
+            self._replanner.replan(conn, [clean(id)])
+            deliveries.skip_unsent(conn, clean(id), NO_RECIPIENT)
+
+        await self._database.write_heavy(remove)
+        return Deleted("recipient", id)
+
+    async def preferences(self, id: str) -> Preferences:
+        person = await self._database.read(self._people.find, id)
+        return Preferences(**rules_to_json(person.rules))
+
+    async def set_preferences(self, id: str, rules: Sequence[Mapping[str, Any]]) -> Preferences:
+        """Replaces the rules. The recipient's own unsubscribes stay."""
+        checked = parse_rules({"rules": rules}, self._channels)
+
+        def save(conn: Connection) -> None:
+            recipients.lock_recipients(conn, [clean(id)])
+            self._people.find(conn, id)
+            recipients.save_preferences(conn, id, rules=dump_rules(checked))
+            self._replanner.replan(conn, [id])
+
+        await self._database.write(save)
+        return Preferences(**rules_to_json(checked))
+
+    async def unsubscribes(self, id: str) -> Page[UnsubscribeRecord]:
+        person = await self._database.read(self._people.find, id)
+        return Page(data=[UnsubscribeRecord(*each) for each in person.unsubscribes])
+
+    async def digests(self, id: str) -> Page[DigestRecord]:
+        """The digests that are waiting, soonest first."""
+
+        def read(conn: Connection) -> Page[DigestRecord]:
+            windows = bundles.windows_of(conn, [self._people.find(conn, id).id])
+            strands = bundles.load_strands(conn, [window.bundle_id for window in windows])
+            found = [
+                DigestRecord(
+                    id=window.bundle_id,
+                    channel=window.channel,
+                    schedule=msgspec.json.decode(window.schedule),
+                    items=sum(strand.size for strand in strands[window.bundle_id]),
+                    topics=sorted({strand.topic for strand in strands[window.bundle_id]}),
+                    deliver_at=to_datetime(instant),
+                )
+                for window in windows
+                if (instant := bundles.next_delivery(conn, window.bundle_id))
+            ]
+            return Page(data=sorted(found, key=lambda digest: digest.deliver_at))
+
+        return await self._database.read(read)
+
+    async def webhook_secret(self, id: str) -> WebhookSecret:
+        """What the recipient's endpoint verifies signatures with."""
+        person = await self._database.read(self._people.find, id)
+        if not (urls := person.addresses.get("webhook")):
+            raise NotFoundError(f"the recipient {quoted(id)} has no webhook_url")
+        return WebhookSecret(signing_secret(self._vault, urls[0]))
+
+    async def check(self, id: object, fields: Mapping[str, Any], within: str = "") -> Change:
+        """The change that `fields` ask for, or a 422. `within` prefixes the names of fields."""
+        prefix = f"{within}." if within else ""
+        checked_id = check_name(id, f"{prefix}id")
+        given = parse(fields, RecipientRequest, within=within)
+        plain = {
+            name: read(value, prefix + name) if value else None
+            for name, read in _READERS.items()
+            if (value := getattr(given, name)) is not UNSET
+        }
+        groups = None
+        if given.groups is not UNSET:
+            named = enumerate(given.groups or ())
+            groups = sorted({check_name(group, f"{prefix}groups[{n}]") for n, group in named})
+        addresses = await self._addresses(given, prefix)
+        return Change(checked_id, plain, addresses, groups)
+
+    async def list(self, **filters: Any) -> Page[RecipientRecord]:
+        """In descending order of id. Takes the fields of `RecipientFilter`."""
+        wanted = parse(filters, RecipientFilter)
+
+        def read(conn: Connection) -> Page[RecipientRecord]:
+            page = recipients.search_recipients(conn, wanted.q, wanted.group, wanted)
+            groups = recipients.groups_of(conn, [row.id for row in page.data])
+            return page.map(lambda row: self._record(row, groups[row.id]))
+
+        return await self._database.read(read)
+
+    async def _addresses(self, given: RecipientRequest, prefix: str) -> dict[str, Sequence[str]]:
+        written: dict[str, tuple[str, Sequence[str]]] = {}
+        for name, addresses in (given.addresses or {}).items():
+            if name in _OWN_FIELDS:
+                raise InvalidRequestError(f"{prefix}addresses.{name}: use {_OWN_FIELDS[name]}")
+            written[name] = (f"addresses.{name}[{{}}]", addresses)
+        if given.webhook_url is not UNSET:
+            written["webhook"] = ("webhook_url", [given.webhook_url] if given.webhook_url else [])
+        if given.apprise_urls is not UNSET:
+            written["chat"] = ("apprise_urls[{}]", given.apprise_urls or [])
+        checked: dict[str, Sequence[str]] = {}
+        for name, (field, each) in written.items():
+            channel = self._channels.get(name)
+            if not isinstance(channel, RemoteChannel):
+                raise InvalidRequestError(
+                    f"{prefix}addresses: {quoted(name)} is not an installed plug-in channel"
+                )
+            for number, address in enumerate(each):
+                await channel.check_address(address.strip(), prefix + field.format(number))
+            checked[name] = [*dict.fromkeys(address.strip() for address in each)]
+        return checked
+
+    def _save(self, conn: Connection, change: Change, must_exist: bool) -> RecipientRecord:
+        if must_exist:
+            self._people.find(conn, change.id)
+        self._replanner.replan(conn, self._people.save(conn, [change]))
+        return self._read(conn, change.id)
+
+    def _read(self, conn: Connection, id: str) -> RecipientRecord:
+        for row in recipients.load_recipients(conn, [clean(id)]):
+            return self._record(row, recipients.groups_of(conn, [row.id])[row.id])
+        raise unknown_recipient(id)
+
+    def _record(self, row: AnyRow, groups: Sequence[str]) -> RecipientRecord:
+        channels = {INBOX, *self._people.addresses_in(row), *([EMAIL] if row.email else [])}
+        return RecipientRecord(
+            id=row.id,
+            email=row.email,
+            name=row.name,
+            locale=row.locale,
+            timezone=row.timezone,
+            groups=[*groups],
+            channels=sorted(channels),
+            created_at=to_datetime(row.created_at),
+            updated_at=to_datetime(row.updated_at),
+        )

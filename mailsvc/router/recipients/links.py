@@ -1,0 +1,45 @@
+"""The signed links that let a recipient unsubscribe with no login, for as long as they exist."""
+
+import base64
+import hmac
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from mailsvc.config.secrets import Vault
+from mailsvc.model import limits
+from mailsvc.model.errors import NotFoundError
+from mailsvc.router.recipients.preferences import ANY
+
+_PURPOSE = "recipient link"
+#: The link must fit on one line of a header (RFC 5322 §2.1.1). Any one id and topic do.
+_MOST_BYTES = 2 * limits.LABEL_CHARACTERS + 1
+
+
+class Link(NamedTuple):
+    recipient_id: str
+    topics: Sequence[str]
+    #: The recipient's `link_salt` when the link was made.
+    salt: str | None
+
+
+def make_token(vault: Vault, recipient_id: str, *topics: str, salt: str | None = None) -> str:
+    """One click unsubscribes from `topics`, or from `*` if they are too many for a link."""
+    names = "/".join((recipient_id, *topics)).encode()
+    if len(names) > _MOST_BYTES:
+        names = f"{recipient_id}/{ANY}".encode()
+    named = base64.urlsafe_b64encode(names).rstrip(b"=").decode()
+    signed = f"{named}.{salt}" if salt else named
+    return f"{signed}.{vault.sign(_PURPOSE, signed.encode())}"
+
+
+def read_token(vault: Vault, token: str) -> Link:
+    signed, _, signature = token.encode(errors="replace").rpartition(b".")
+    if not hmac.compare_digest(signature, vault.sign(_PURPOSE, signed).encode()):
+        raise invalid_link()
+    named, _, salt = signed.partition(b".")
+    recipient_id, *topics = base64.urlsafe_b64decode(named + b"==").decode().split("/")
+    return Link(recipient_id, topics, salt.decode() or None)
+
+
+def invalid_link() -> NotFoundError:
+    return NotFoundError("this link is not valid")

@@ -1,0 +1,166 @@
+"""A recipient's preference rules and unsubscribes: reading, storing and resolving them."""
+
+from collections.abc import Collection, Iterable
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from mailsvc.model import limits
+from mailsvc.model.errors import InvalidRequestError, quoted
+from mailsvc.model.parsing import Shape, parse
+from mailsvc.router.digests.schedule import Schedule, parse_schedule
+from mailsvc.router.recipients.quiet_hours import QuietHours, parse_quiet_hours
+
+#: As a topic or channel: every one.
+ANY = "*"
+MAX_RULES = 500
+
+_SETTINGS = ("enabled", "digest", "quiet_hours")
+
+
+class _WrittenRule(Shape, frozen=True):
+    topic: str = ANY
+    channel: str = ANY
+    enabled: bool | None = None
+    digest: Any = None
+    quiet_hours: Any = None
+
+
+class _Written(Shape, frozen=True):
+    rules: list[_WrittenRule]
+
+
+class Rule(Struct, frozen=True, kw_only=True):
+    """None means unset, which leaves the field to a less specific rule; "off" does not."""
+
+    topic: str = ANY
+    channel: str = ANY
+    enabled: bool | None = None
+    digest: Schedule | Literal["off"] | None = None
+    quiet_hours: QuietHours | Literal["off"] | None = None
+
+
+class Preference(Struct, frozen=True):
+    """What the rules come to for one topic and channel. Here None means that there is none."""
+
+    enabled: bool
+    digest: Schedule | None
+    quiet_hours: QuietHours | None
+
+
+class Unsubscribe(NamedTuple):
+    """A recipient's own opt-out; either field may be ANY.
+
+    Store these apart from the rules: a PUT of rules must not remove one, and no rule overrides one.
+    """
+
+    topic: str
+    channel: str
+
+
+def parse_rules(body: object, channels: Collection[str] | None) -> tuple[Rule, ...]:
+    """Reads `{"rules": [...]}`, or raises a 422 that names the field.
+
+    `channels` are all the names that exist, set up or not; None accepts any. Topics need not be
+    declared.
+    """
+    written = parse(body, _Written).rules
+    if len(written) > MAX_RULES:
+        raise InvalidRequestError(f"rules: at most {MAX_RULES} rules are allowed")
+    rules = tuple(_parse_rule(rule, f"rules[{n}]", channels) for n, rule in enumerate(written))
+    _refuse_conflicts(rules)
+    return rules
+
+
+def rules_to_json(rules: Iterable[Rule]) -> dict[str, Any]:
+    """The API's answer, which `parse_rules` reads back. Unset fields are left out."""
+    return {"rules": [_rule_to_json(rule) for rule in rules]}
+
+
+def dump_rules(rules: Iterable[Rule]) -> str:
+    """The text to store."""
+    return msgspec.json.encode(rules_to_json(rules)).decode()
+
+
+@lru_cache(maxsize=256)
+def load_rules(stored: str | None) -> tuple[Rule, ...]:
+    """Reads `dump_rules`' text; None is no rules. Cached, since many recipients share theirs."""
+    return parse_rules(msgspec.json.decode(stored), None) if stored else ()
+
+
+def resolve(
+    rules: Iterable[Rule], topic: str, channel: str, topic_digest: Schedule | None = None
+) -> Preference:
+    """Takes each field from the most specific rule that sets it.
+
+    The order is topic and channel, topic, channel, ANY, then the topic's default.
+    """
+    enabled = True
+    digest: Schedule | str | None = topic_digest
+    quiet_hours: QuietHours | str | None = None
+    matching = [r for r in rules if r.topic in (topic, ANY) and r.channel in (channel, ANY)]
+    for rule in sorted(matching, key=_specificity):
+        enabled = enabled if rule.enabled is None else rule.enabled
+        digest = rule.digest or digest
+        quiet_hours = rule.quiet_hours or quiet_hours
+    return Preference(
+        enabled,
+        digest if isinstance(digest, Schedule) else None,
+        quiet_hours if isinstance(quiet_hours, QuietHours) else None,
+    )
+
+
+def is_unsubscribed(unsubscribes: Iterable[Unsubscribe], topic: str, channel: str) -> bool:
+    return any(u.topic in (topic, ANY) and u.channel in (channel, ANY) for u in unsubscribes)
+
+
+def _specificity(rule: Rule) -> tuple[bool, bool]:
+    return rule.topic != ANY, rule.channel != ANY
+
+
+def _parse_rule(rule: _WrittenRule, field: str, channels: Collection[str] | None) -> Rule:
+    if not 0 < len(rule.topic) <= limits.LABEL_CHARACTERS:
+        raise InvalidRequestError(
+            f"{field}.topic: must have 1 to {limits.LABEL_CHARACTERS} characters"
+        )
+    if ANY in rule.topic and rule.topic != ANY:
+        raise InvalidRequestError(
+            f'{field}.topic: {quoted(rule.topic)} would match nothing; use a whole name, or "*"'
+        )
+    if channels is not None and rule.channel != ANY and rule.channel not in channels:
+        raise InvalidRequestError(
+            f"{field}.channel: unknown channel {quoted(rule.channel)}; "
+            f"use {', '.join(sorted(channels))} or *"
+        )
+    digest, quiet = rule.digest, rule.quiet_hours
+    return Rule(
+        topic=rule.topic,
+        channel=rule.channel,
+        enabled=rule.enabled,
+        digest=None if digest is None else parse_schedule(digest, f"{field}.digest"),
+        quiet_hours=None if quiet is None else parse_quiet_hours(quiet, f"{field}.quiet_hours"),
+    )
+
+
+def _refuse_conflicts(rules: tuple[Rule, ...]) -> None:
+    """The order of rules means nothing, so two that disagree have no right answer."""
+    first: dict[tuple[str, str, str], int] = {}
+    for number, rule in enumerate(rules):
+        for name in _SETTINGS:
+            if (value := getattr(rule, name)) is not None:
+                other = first.setdefault((rule.topic, rule.channel, name), number)
+                if value != getattr(rules[other], name):
+                    raise InvalidRequestError(
+                        f"rules[{number}].{name}: rules[{other}] sets it differently "
+                        "for the same topic and channel"
+                    )
+
+
+def _rule_to_json(rule: Rule) -> dict[str, Any]:
+    written: dict[str, Any] = {"topic": rule.topic, "channel": rule.channel}
+    for name in _SETTINGS:
+        if (value := getattr(rule, name)) is not None:
+            written[name] = value.to_json() if isinstance(value, Schedule | QuietHours) else value
+    return written

@@ -1,0 +1,110 @@
+"""What a recipient can see and change through a signed link: which topics they get by email."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import TypeAlias
+
+import msgspec
+from msgspec import Struct
+from sqlalchemy import Connection
+
+from mailsvc.config.core import Core
+from mailsvc.router.jobs import ReplanPayload, replan_later
+from mailsvc.router.queries import deliveries, recipients
+from mailsvc.router.recipients.links import Link, invalid_link, read_token
+from mailsvc.router.recipients.preferences import ANY, Unsubscribe
+from mailsvc.router.recipients.recipient import EMAIL, People, Person
+from mailsvc.router.topics import Topics
+
+
+class Choice(Struct, frozen=True):
+    topic: str
+    title: str
+    subscribed: bool
+    mandatory: bool
+
+
+class Overview(Struct, frozen=True, kw_only=True):
+    email: str | None
+    locale: str | None
+    #: The topics that the link unsubscribes from; none if it is for all.
+    linked: list[Choice]
+    #: False once they have unsubscribed from every topic at once.
+    subscribed: bool
+    #: Only the topics that they have had to do with: the others are none of their business.
+    choices: list[Choice]
+
+
+#: From the link's topics and what is shown, the topics to opt out of and those to opt in to.
+_Edit: TypeAlias = Callable[[Sequence[str], Overview], tuple[set[str], set[str]]]
+
+
+class Subscriptions:
+    def __init__(self, core: Core, people: People, topics: Topics) -> None:
+        self._database = core.database
+        self._vault = core.vault
+        self._people = people
+        self._topics = topics
+
+    async def read(self, token: str) -> Overview:
+        link = read_token(self._vault, token)
+        return await self._database.read(
+            lambda conn: self._overview(conn, self._owner(conn, link), link.topics)
+        )
+
+    async def unsubscribe(self, token: str) -> Overview:
+        """From the link's topics."""
+        return await self._change(token, lambda topics, _: (set(topics), set()))
+
+    async def choose(self, token: str, shown: Collection[str], wanted: Collection[str]) -> Overview:
+        """Of the topics `shown`, among which `*` is email as a whole, keeps only those `wanted`."""
+
+        def edit(_: Sequence[str], before: Overview) -> tuple[set[str], set[str]]:
+            optional = {ANY, *(choice.topic for choice in before.choices if not choice.mandatory)}
+            offered = optional.intersection(shown)
+            return offered.difference(wanted), offered.intersection(wanted)
+
+        return await self._change(token, edit)
+
+    async def _change(self, token: str, edit: _Edit) -> Overview:
+        link = read_token(self._vault, token)
+        id, topics = link.recipient_id, link.topics
+
+        def change(conn: Connection) -> Overview:
+            recipients.lock_recipients(conn, [id])
+            person = self._owner(conn, link)
+            off, on = edit(topics, self._overview(conn, person, topics))
+            after = {*person.unsubscribes, *(Unsubscribe(name, EMAIL) for name in off)}
+            after -= {Unsubscribe(name, EMAIL) for name in on}
+            stored = msgspec.json.encode(sorted(after)).decode()
+            recipients.save_preferences(conn, id, unsubscribes=stored)
+            replan_later(conn, ReplanPayload(recipients=(id,)))
+            return self._overview(conn, self._people.find(conn, id), topics)
+
+        return await self._database.write(change)
+
+    def _owner(self, conn: Connection, link: Link) -> Person:
+        """Whoever the link was made for, and never someone who was given their id later."""
+        rows = recipients.load_recipients(conn, [link.recipient_id])
+        if not rows or rows[0].link_salt != link.salt:
+            raise invalid_link()
+        return self._people.find(conn, link.recipient_id)
+
+    def _overview(self, conn: Connection, person: Person, linked: Sequence[str]) -> Overview:
+        off = {each.topic for each in person.unsubscribes if each.channel == EMAIL}
+        names = {*linked, *off, *deliveries.recent_topics(conn, person.id, EMAIL)} - {ANY}
+        choices = {
+            topic.name: Choice(
+                topic.name,
+                topic.title or topic.name,
+                topic.mandatory or topic.name not in off,
+                topic.mandatory,
+            )
+            for topic in map(self._topics.in_effect, names)
+        }
+        return Overview(
+            email=person.email,
+            locale=person.locale,
+            linked=[choices[name] for name in linked if name != ANY],
+            subscribed=ANY not in off,
+            choices=sorted(choices.values(), key=lambda c: (c.mandatory, c.title.casefold())),
+        )

@@ -1,1 +1,0 @@
-"""What can change while the service runs, and the secrets among it."""

@@ -1,0 +1,189 @@
+"""PostgreSQL through asyncpg. No wait is unbounded, and a lost connection is replaced."""
+
+import asyncio
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import TypeVar
+
+from sqlalchemy import URL, Connection, Engine, text
+from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
+
+from mailsvc.store.backend import Backend, CollisionError
+from mailsvc.store.postgres import errors
+from mailsvc.store.postgres.connections import APPLICATION, Sessions
+from mailsvc.store.postgres.signals import CHANNEL, Listener
+from mailsvc.store.postgres.url import read_url
+from mailsvc.store.transaction import Signal, StoreError
+
+T = TypeVar("T")
+
+#: Multiples of the URL's `timeout`: for heavy work, and for a node that stalls in a transaction.
+_HEAVY, _STALLED = 6, 0.5
+#: The server gets this much longer, to give up on a slow statement by itself.
+_GRACE = 1.1
+_NO_SCHEMA = (
+    "the schema that the URL or the role's search_path names does not exist, or the role may not "
+    "use it: run CREATE SCHEMA, or GRANT USAGE and CREATE on it"
+)
+_NOTIFY = text(f"SELECT pg_notify('{CHANNEL}', :message)")
+_ALLOW = text("SELECT set_config('statement_timeout', :milliseconds, true)")
+# idle_in_transaction_session_timeout misses a client that froze between the messages of one
+# statement, since the server counts that session as active.
+_EVICT_STALLED = text(f"""
+SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+WHERE datname = current_database() AND usename = current_user
+  AND application_name = '{APPLICATION}' AND state = 'active' AND wait_event_type = 'Client'
+  AND backend_xid IS NOT NULL AND state_change < now() - make_interval(secs => :seconds)
+""")
+# A plan made while a table was empty outlives a burst that fills it, so only scans that can stop
+# early are allowed. JIT only costs time here.
+_PLANS = {"enable_seqscan": "off", "enable_bitmapscan": "off", "jit": "off"}
+
+
+class Postgres(Backend):
+    def __init__(self, url: URL) -> None:
+        target = read_url(url)
+        self.location = target.location
+        self._timeout = target.timeout
+        self._sessions = Sessions(target)
+        self._listener = Listener(self._sessions)
+        self._writes = self._engine("READ COMMITTED", kept=1, spare=0)
+        self._reads = self._engine("REPEATABLE READ", kept=4, spare=4)
+        self._evicted_at = time.monotonic()
+
+    @property
+    def engines(self) -> list[Engine]:
+        return [self._writes.sync_engine, self._reads.sync_engine]
+
+    async def open(self, on_signal: Callable[[Signal], None]) -> None:
+        try:
+            # The first connection finds out whether there is a pooler.
+            with self._within(self._timeout + self._sessions.target.connect_timeout):
+                async with self._writes.connect() as conn:
+                    schema = await conn.scalar(text("SELECT current_schema()"))
+            if schema is None:
+                raise StoreError(_NO_SCHEMA)
+            await self._listener.start(on_signal)
+        except (*errors.FAILURES, ValueError, OverflowError) as error:
+            raise StoreError(self._with_advice(errors.describe(error))) from None
+
+    async def read(self, work: Callable[[Connection], T]) -> T:
+        for last_try in (False, True):
+            try:
+                with self._within(self._timeout):
+                    async with self._reads.connect() as conn:
+                        return await conn.run_sync(work)
+            except errors.FAILURES as error:
+                if last_try or not errors.is_disconnect(error):
+                    raise errors.classified(error) from None
+        raise AssertionError("unreachable")
+
+    async def write(self, work: Callable[[Connection], Collection[Signal]], *, heavy: bool) -> None:
+        committing = False
+
+        def transact(conn: Connection, allow: Callable[[float], None]) -> None:
+            nonlocal committing
+            self._evict_stalled(conn)
+            if heavy:
+                conn.execute(_ALLOW, {"milliseconds": str(_ms(self._timeout * _HEAVY))})
+                allow(self._timeout * _HEAVY)
+            if signals := work(conn):
+                conn.execute(_NOTIFY, {"message": self._listener.message(signals)})
+            committing = True
+            conn.commit()
+
+        try:
+            with self._within(self._timeout) as allow:
+                async with self._writes.connect() as conn:
+                    await conn.run_sync(transact, allow)
+        except errors.FAILURES as error:
+            state = errors.sqlstate(error)
+            # A kept connection may have died unnoticed. Once COMMIT is sent, nobody can tell.
+            if state in errors.COLLISIONS or (errors.is_disconnect(error) and not committing):
+                raise CollisionError(errors.describe(error)) from None
+            if state == errors.READ_ONLY:
+                # After a failover the same name leads to the new primary.
+                await self._writes.dispose()
+            raise errors.classified(error) from None
+
+    async def close(self) -> None:
+        await self._listener.stop()
+        await asyncio.gather(self._writes.dispose(), self._reads.dispose())
+        self._sessions.hang_up()
+
+    def _with_advice(self, cause: str) -> str:
+        if "CERTIFICATE_VERIFY_FAILED" in cause:
+            mend = "name the file of the server's certificate authority with sslrootcert=FILE"
+            if self._sessions.target.wants_binding:
+                mend += ", or take channel_binding=require out of the URL to do without the check"
+            return f"{cause}; {mend}"
+        if "unrecognized configuration parameter" in cause or "unsupported startup param" in cause:
+            return f"{cause}; take it out of the URL"
+        return cause
+
+    def _engine(self, isolation: str, *, kept: int, spare: int) -> AsyncEngine:
+        limits = {
+            "statement_timeout": _ms(self._timeout),
+            "idle_in_transaction_session_timeout": _ms(self._timeout * _STALLED),
+        }
+        return create_async_engine(
+            "postgresql+asyncpg://",
+            async_creator=partial(self._sessions.connect, {**limits, **_PLANS}),
+            isolation_level=isolation,
+            hide_parameters=True,
+            pool_size=kept,
+            max_overflow=spare,
+            pool_timeout=self._timeout / 2,
+            pool_use_lifo=True,
+        )
+
+    @contextmanager
+    def _within(self, seconds: float) -> Iterator[Callable[[float], None]]:
+        """Gives a function that sets the time anew.
+
+        Cancelling a statement needs the server's help, so this hangs up instead: on every
+        connection, since the others, the listener's too, lead the same way.
+        """
+        call_later, expired = asyncio.get_running_loop().call_later, False
+
+        def expire() -> None:
+            nonlocal expired
+            expired = True
+            self._sessions.hang_up()
+            # A connection that was still being made may hang in its turn.
+            allow(seconds)
+
+        timer = call_later(seconds * _GRACE, expire)
+
+        def allow(seconds: float) -> None:
+            nonlocal timer
+            timer.cancel()
+            timer = call_later(seconds * _GRACE, expire)
+
+        try:
+            yield allow
+        except Exception:
+            if expired:
+                raise StoreError(errors.SILENCE) from None
+            raise
+        finally:
+            timer.cancel()
+
+    def _evict_stalled(self, conn: Connection) -> None:
+        """Only a node that writes can be in a stalled one's way, so an idle node never asks."""
+        patience = self._timeout * _STALLED
+        if time.monotonic() - self._evicted_at > patience:
+            self._evicted_at = time.monotonic()
+            try:
+                conn.execute(_EVICT_STALLED, {"seconds": patience})
+            except errors.FAILURES as error:
+                # Some hosts forbid it, which is no reason to fail the write.
+                if errors.is_disconnect(error):
+                    raise
+            conn.rollback()
+
+
+def _ms(seconds: float) -> int:
+    return max(round(seconds * 1000), 1)

@@ -1,0 +1,163 @@
+"""Templates as callers manage them: saved live, listed with those from files and built in."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+from sqlalchemy import Connection, delete, select
+
+from mailsvc.config.audit import record_change
+from mailsvc.config.cache import Mirror
+from mailsvc.config.live import Settings
+from mailsvc.mime.plain_text import text_from_html
+from mailsvc.model.callers import LOCAL, Caller
+from mailsvc.model.errors import ConflictError, NotFoundError, quoted
+from mailsvc.model.paging import Deleted, Page
+from mailsvc.model.parsing import Shape, parse
+from mailsvc.model.requests import PriorityName
+from mailsvc.model.text import clean
+from mailsvc.store.dialect import upsert
+from mailsvc.store.tables.settings import templates
+from mailsvc.templating.library import Library
+from mailsvc.templating.locales import normalize_locale
+from mailsvc.templating.source import Rendered, TemplateSource
+
+
+class TemplateRequest(Shape, frozen=True):
+    subject: str | None = None
+    html: str | None = None
+    text: str | None = None
+    locale: str | None = None
+    required: list[str] | None = None
+    inline_css: bool = False
+    #: Defaults for the emails that use it.
+    sensitive: bool | None = None
+    priority: PriorityName | None = None
+    expires_in: str | None = None
+
+
+class TemplateSummary(Struct, frozen=True, kw_only=True):
+    object: Literal["template"] = "template"
+    id: str
+    name: str
+    #: `api`, `file` or `built-in`.
+    origin: str
+    subject: str | None
+    #: Of its variants, beside the default one.
+    locales: list[str]
+
+
+class Template(TemplateSummary, frozen=True, kw_only=True):
+    locale: str | None
+    html: str | None
+    text: str | None
+    required: list[str]
+    inline_css: bool
+    sensitive: bool | None
+    priority: str | None
+    expires_in: str | None
+
+
+class Templates:
+    def __init__(self, mirror: Mirror, settings: Settings, library: Library) -> None:
+        self.library = library
+        self._mirror = mirror
+        self._settings = settings
+        mirror.keep(_read_all, library.load)
+
+    def get(self, name: str, locale: str | None = None) -> Template:
+        """One variant: that of `locale`, or else the default."""
+        wanted = normalize_locale(locale, "locale") if locale else None
+        for origin, source in self.library.variants(name):
+            if wanted in (None, source.locale):
+                parts = msgspec.structs.asdict(source)
+                parts |= {"locale": source.locale or None, "required": [*source.required]}
+                return Template(id=name, origin=origin, locales=self._locales(name), **parts)
+        raise NotFoundError(
+            f"there is no template {quoted(name)}" + (f" in {wanted}" if wanted else "")
+        )
+
+    async def put(self, name: str, /, *, caller: Caller = LOCAL, **fields: Any) -> Template:
+        """Saves one variant and keeps the others. Takes the fields of `TemplateRequest`."""
+        source = source_of(name, fields)
+        await self.library.check(source)
+
+        def save(conn: Connection) -> None:
+            stored = msgspec.json.encode(source).decode()
+            upsert(conn, templates, {"name": name, "locale": source.locale, "source": stored})
+            record_change(conn, caller, "template.saved", name, source.locale or None)
+
+        await self._mirror.change(save)
+        return self.get(name, source.locale)
+
+    async def delete(
+        self, name: str, locale: str | None = None, *, caller: Caller = LOCAL
+    ) -> Deleted:
+        """Deletes one saved variant, or all. A file or built-in that it hid applies again."""
+        origin = self.get(name, locale).origin
+        statement = delete(templates).where(templates.c.name == name)
+        if locale:
+            statement = statement.where(templates.c.locale == normalize_locale(locale, "locale"))
+
+        def remove(conn: Connection) -> None:
+            if not conn.execute(statement).rowcount:
+                raise ConflictError(f"{quoted(name)} is a {origin} template, not a saved one")
+            record_change(conn, caller, "template.deleted", name, locale)
+
+        await self._mirror.change(remove)
+        return Deleted("template", name)
+
+    async def render(
+        self,
+        name: str,
+        variables: Mapping[str, Any] | None = None,
+        *,
+        locale: str | None = None,
+        timezone: str | None = None,
+        draft: Mapping[str, Any] | None = None,
+    ) -> Rendered:
+        """`draft` has the fields of `TemplateRequest`, and is rendered as if it were saved."""
+        current = self._settings.current
+        rendered = await self.library.render(
+            clean(name),
+            variables or {},
+            locale=locale,
+            timezone=timezone or current.timezone,
+            brand=current.brand,
+            draft=None if draft is None else source_of(name, draft),
+        )
+        if rendered.text is None and rendered.html:
+            text = await asyncio.to_thread(text_from_html, rendered.html)
+            return msgspec.structs.replace(rendered, text=text)
+        return rendered
+
+    def _locales(self, name: str) -> "list[str]":
+        return [source.locale for _, source in self.library.variants(name) if source.locale]
+
+    def list(self) -> Page[TemplateSummary]:
+        found = (self.get(name) for name in self.library.names())
+        return Page(
+            data=[
+                TemplateSummary(
+                    id=t.id, name=t.name, origin=t.origin, subject=t.subject, locales=t.locales
+                )
+                for t in found
+            ]
+        )
+
+
+def source_of(name: str, fields: Mapping[str, Any]) -> TemplateSource:
+    given = parse(dict(fields), TemplateRequest)
+    locale = normalize_locale(given.locale, "locale") if given.locale else ""
+    parts: dict[str, Any] = msgspec.structs.asdict(given) | {
+        "locale": locale,
+        "required": (*(given.required or ()),),
+    }
+    return TemplateSource(name=name, **parts)
+
+
+def _read_all(conn: Connection) -> list[TemplateSource]:
+    stored = conn.scalars(select(templates.c.source).order_by(templates.c.name, templates.c.locale))
+    return [msgspec.json.decode(source, type=TemplateSource) for source in stored]

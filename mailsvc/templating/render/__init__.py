@@ -1,0 +1,1 @@
+"""Rendering, in separate processes that limit a template's time and memory."""

@@ -1,0 +1,1 @@
+"""Webhooks: tells the application's endpoints what happens to its mail."""

@@ -1,0 +1,263 @@
+"""Managing the endpoints that are told what happens to mail."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from typing import Annotated, Any, Literal, TypeAlias, get_args
+
+import msgspec
+from msgspec import Meta, Struct
+from sqlalchemy import Connection
+
+from mailsvc.config.audit import record_change
+from mailsvc.config.core import Core
+from mailsvc.model.callers import LOCAL, Caller
+from mailsvc.model.clock import optional_datetime, to_datetime
+from mailsvc.model.errors import ConflictError, InvalidRequestError, NotFoundError, quoted
+from mailsvc.model.ids import new_id
+from mailsvc.model.paging import Deleted, Page, Paging, Reference
+from mailsvc.model.parsing import Shape, parse
+from mailsvc.model.text import clean
+from mailsvc.outbound import GuardedClient, check_url, new_secret
+from mailsvc.outbound.guard import parse_url
+from mailsvc.queue.runner import Runner
+from mailsvc.store.tables.base import AnyRow
+from mailsvc.store.transaction import now
+from mailsvc.webhooks import queries
+from mailsvc.webhooks.endpoints import MOST_ENDPOINTS, Endpoints, without_password
+from mailsvc.webhooks.events import Event, Notice, publish_notices
+from mailsvc.webhooks.job import EventHandler
+
+EventType: TypeAlias = Literal[
+    "email.sent",
+    "email.delivery_delayed",
+    "email.delivered",
+    "email.bounced",
+    "email.complained",
+    "email.failed",
+    "email.suppressed",
+]
+EVENT_TYPES: tuple[str, ...] = get_args(EventType)
+WebhookStatus: TypeAlias = Literal["enabled", "disabled"]
+_Events: TypeAlias = Annotated[list[EventType], Meta(min_length=1, max_length=100)]
+_RECENT_FAILURES = 10
+
+
+class WebhookRequest(Shape, frozen=True):
+    endpoint: Annotated[str, Meta(examples=["https://shop.example.com/hooks/mail"])]
+    events: _Events
+
+
+class WebhookChange(Shape, frozen=True):
+    endpoint: str | None = None
+    events: _Events | None = None
+    status: WebhookStatus | None = None
+    #: Resend's Python SDK repeats the path's id under this name.
+    webhook_id: str | None = None
+
+
+class Webhook(Struct, frozen=True, kw_only=True):
+    object: Literal["webhook"] = "webhook"
+    id: str
+    created_at: datetime
+    status: WebhookStatus
+    #: With any password hidden.
+    endpoint: str
+    events: list[str]
+    #: It is shown only when it is made.
+    signing_secret: None = None
+
+
+class WebhookSecret(Struct, frozen=True, kw_only=True):
+    object: Literal["webhook"] = "webhook"
+    id: str
+    signing_secret: str
+
+
+class WebhookFailure(Struct, frozen=True, kw_only=True):
+    #: Once it is a dead letter, the id to replay it by.
+    job_id: int
+    #: The `webhook-id` header.
+    event_id: str
+    type: str
+    email_id: str
+    error: str
+    attempts: int
+    tried_at: datetime
+    #: None for a dead letter.
+    next_attempt_at: datetime | None
+
+
+class WebhookHealth(Struct, frozen=True, kw_only=True):
+    object: Literal["webhook_health"] = "webhook_health"
+    id: str
+    #: The events still to be delivered.
+    backlog: int
+    oldest_at: datetime | None
+    #: The events that were given up on.
+    dead_letters: int
+    #: The latest of the events that failed and have not been delivered since.
+    failures: list[WebhookFailure]
+
+
+class Webhooks:
+    def __init__(self, core: Core, runner: Runner, client: GuardedClient) -> None:
+        self._database = core.database
+        self._mirror = core.mirror
+        self._vault = core.vault
+        self._allow = client.allow
+        self._endpoints = Endpoints(core.mirror, core.vault)
+        runner.register(EventHandler(core.database, self._endpoints, client))
+
+    def observe(self, conn: Connection, events: Sequence[Event]) -> None:
+        """Runs in the transaction that changes the emails."""
+        if subscribers := self._endpoints.subscribers:
+            publish_notices(conn, events, subscribers)
+
+    async def create(self, *, caller: Caller = LOCAL, **fields: Any) -> WebhookSecret:
+        """Takes `endpoint` and `events`. The signing secret is shown this once."""
+        request = parse(fields, WebhookRequest)
+        url, secret = self._checked(request.endpoint), new_secret()
+        id, events = new_id(self._database.clock.now()), _joined(request.events)
+
+        def save(conn: Connection) -> None:
+            if queries.count_webhooks(conn) >= MOST_ENDPOINTS:
+                raise ConflictError(f"there may be at most {MOST_ENDPOINTS} webhooks; delete one")
+            queries.insert_webhook(
+                conn,
+                id=id,
+                created_at=now(conn),
+                status="enabled",
+                events=events,
+                sealed_url=self._vault.seal(url.encode()),
+                sealed_secret=self._vault.seal(secret.encode()),
+            )
+            record_change(conn, caller, "webhook.created", id, f"{_host(url)}; {events}")
+
+        await self._mirror.change(save)
+        return WebhookSecret(id=id, signing_secret=secret)
+
+    async def get(self, id: str, /) -> Webhook:
+        return self._record(await self._database.read(_find, id))
+
+    async def list(self, **paging: Any) -> Page[Webhook]:
+        """Takes `limit`, `after` and `before`."""
+        page = await self._database.read(queries.list_webhooks, parse(paging, Paging))
+        return page.map(self._record)
+
+    async def update(self, id: str, /, *, caller: Caller = LOCAL, **fields: Any) -> Reference:
+        """Takes any of `endpoint`, `events` and `status`. Waiting events go to the new endpoint."""
+        change = parse(fields, WebhookChange)
+        if change.webhook_id not in (None, id):
+            raise InvalidRequestError("webhook_id: it differs from the id in the path")
+
+        def save(conn: Connection) -> str:
+            row = _find(conn, id)
+            columns: dict[str, Any] = {}
+            told = []
+            # What a read showed may be written back without losing the password that it hid.
+            if change.endpoint is not None and change.endpoint != self._record(row).endpoint:
+                url = self._checked(change.endpoint)
+                columns["sealed_url"] = self._vault.seal(url.encode())
+                told.append(_host(url))
+            if change.events:
+                columns["events"] = _joined(change.events)
+                told.append(columns["events"])
+            if change.status:
+                columns["status"] = change.status
+                told.append(change.status)
+            if columns:
+                queries.update_webhook(conn, row.id, **columns)
+                record_change(conn, caller, "webhook.updated", row.id, "; ".join(told))
+            return str(row.id)
+
+        return Reference("webhook", await self._mirror.change(save))
+
+    async def rotate_secret(self, id: str, /, *, caller: Caller = LOCAL) -> WebhookSecret:
+        """Every attempt from now on is signed with the new secret alone."""
+        secret = new_secret()
+
+        def save(conn: Connection) -> str:
+            found: str = _find(conn, id).id
+            queries.update_webhook(conn, found, sealed_secret=self._vault.seal(secret.encode()))
+            record_change(conn, caller, "webhook.rotated", found)
+            return found
+
+        return WebhookSecret(id=await self._mirror.change(save), signing_secret=secret)
+
+    async def delete(self, id: str, /, *, caller: Caller = LOCAL) -> Deleted:
+        """Its waiting events and dead letters go with it."""
+
+        def remove(conn: Connection) -> str:
+            found: str = _find(conn, id).id
+            queries.delete_webhook(conn, found)
+            record_change(conn, caller, "webhook.deleted", found)
+            return found
+
+        deleted = await self._mirror.change(remove)
+        await self._database.write_heavy(queries.drop_jobs, deleted)
+        return Deleted("webhook", deleted)
+
+    async def health(self, id: str, /) -> WebhookHealth:
+        """The endpoint's backlog and its latest failures."""
+        return await self._database.read(_health, id)
+
+    def _checked(self, url: str) -> str:
+        check_url(url, "endpoint", self._allow)
+        if "***@" in url and without_password(url) == url:
+            raise InvalidRequestError("endpoint: write the password in place of ***")
+        return url.strip()
+
+    def _record(self, row: AnyRow) -> Webhook:
+        return Webhook(
+            id=row.id,
+            created_at=to_datetime(row.created_at),
+            status=row.status,
+            endpoint=without_password(self._vault.unseal(row.sealed_url).decode()),
+            events=row.events.split(","),
+        )
+
+
+def _find(conn: Connection, id: str) -> AnyRow:
+    row = queries.read_webhook(conn, clean(id).lower())
+    if row is None:
+        raise NotFoundError(f"there is no webhook {quoted(id)}")
+    return row
+
+
+def _health(conn: Connection, id: str) -> WebhookHealth:
+    id = _find(conn, id).id
+    backlog, dead, oldest = queries.count_jobs(conn, id)
+    failures = map(_failure, queries.failing_jobs(conn, id, _RECENT_FAILURES))
+    return WebhookHealth(
+        id=id,
+        backlog=backlog,
+        oldest_at=optional_datetime(oldest),
+        dead_letters=dead,
+        failures=list(failures),
+    )
+
+
+def _failure(job: AnyRow) -> WebhookFailure:
+    try:
+        notice = msgspec.json.decode(job.payload, type=Notice)
+    except msgspec.DecodeError:
+        notice = Notice("", 0, "", "")  # The job's error says that it cannot be decoded.
+    return WebhookFailure(
+        job_id=job.id,
+        event_id=notice.id,
+        type=notice.type,
+        email_id=notice.email_id,
+        error=job.error,
+        attempts=job.attempts,
+        tried_at=to_datetime(job.started_at),
+        next_attempt_at=None if job.status == "failed" else to_datetime(job.due_at),
+    )
+
+
+def _joined(events: Collection[str]) -> str:
+    return ",".join(type for type in EVENT_TYPES if type in events)
+
+
+def _host(url: str) -> str:
+    """All of a URL that the audit trail may hold: its path can be a secret."""
+    return parse_url(url, "endpoint").host_header

@@ -1,0 +1,103 @@
+"""Posts one event to one endpoint. Each endpoint is a lane, with slots that no other can take."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from http import HTTPStatus
+
+import msgspec
+from sqlalchemy import Connection
+
+from mailsvc import outbound
+from mailsvc.model.clock import MINUTE, SECOND
+from mailsvc.queue.handler import Commit, Dead, Done, Handler, Outcome, Retry, Room, read_payload
+from mailsvc.queue.queries.jobs import Job
+from mailsvc.store.database import Database
+from mailsvc.store.transaction import monotonic, now, wall_offset
+from mailsvc.webhooks import queries
+from mailsvc.webhooks.endpoints import MOST_ENDPOINTS, Endpoint, Endpoints
+from mailsvc.webhooks.events import LIFETIME, Notice, read_body
+
+SLOTS_PER_ENDPOINT = 4
+#: After this many failures in a row an endpoint is tried with one event at a time, and seldom,
+#: so that retrying a long backlog takes no time from the mail.
+_FAILURES_TO_REST = 5
+
+
+@dataclass(frozen=True, slots=True)
+class _Streak:
+    #: As it was when it failed. Changing it ends the streak.
+    endpoint: Endpoint
+    failures: int
+    #: On the monotonic clock.
+    rests_until: int
+
+
+class EventHandler(Handler):
+    kind = queries.KIND
+    slots = MOST_ENDPOINTS * SLOTS_PER_ENDPOINT
+
+    def __init__(
+        self, database: Database, endpoints: Endpoints, client: outbound.GuardedClient
+    ) -> None:
+        self._database = database
+        self._endpoints = endpoints
+        self._client = client
+        self._streaks: dict[str, _Streak] = {}
+
+    def lane_slots(self, lane: str) -> int:
+        streak = self._streak(lane)
+        return 1 if streak and streak.failures >= _FAILURES_TO_REST else SLOTS_PER_ENDPOINT
+
+    def room(self, conn: Connection, lane: str, priority: int) -> Room:
+        endpoint, streak = self._endpoints.by_id.get(lane), self._streak(lane)
+        if endpoint and not endpoint.enabled:
+            return Room(0)
+        if streak and streak.rests_until > monotonic(conn):
+            return Room(0, streak.rests_until + wall_offset(conn))
+        return Room(SLOTS_PER_ENDPOINT)
+
+    async def run(self, job: Job, work: None) -> Outcome | Commit:
+        notice = read_payload(job, Notice)
+        body = await self._database.read(read_body, notice)
+        endpoint = self._endpoints.by_id.get(job.lane)
+        if endpoint is None or body is None:
+            return _done(job, notice)
+        instant = self._database.clock.now()
+        headers = outbound.signed_headers(endpoint.secret, notice.id, instant, body)
+        reply = await self._client.post(endpoint.url, body, headers)
+        if reply.outcome is outbound.Outcome.DELIVERED:
+            self._streaks.pop(job.lane, None)
+            return _done(job, notice)
+        # Any other status is retried, as Resend does: a 401 or 404 is often a deploy under way.
+        if reply.outcome is outbound.Outcome.REFUSED and reply.status in (None, HTTPStatus.GONE):
+            return Dead(reply.description)
+        self._note_failure(endpoint)
+        return Retry(reply.description, reply.retry_after)
+
+    def replay(self, conn: Connection, jobs: Sequence[Job]) -> dict[int, int | None]:
+        return {job.id: now(conn) + LIFETIME for job in jobs if job.lane in self._endpoints.by_id}
+
+    def _streak(self, lane: str) -> _Streak | None:
+        streak = self._streaks.get(lane)
+        return streak if streak and streak.endpoint == self._endpoints.by_id.get(lane) else None
+
+    def _note_failure(self, endpoint: Endpoint) -> None:
+        streak = self._streak(endpoint.id)
+        failures = streak.failures + 1 if streak else 1
+        over = failures - _FAILURES_TO_REST
+        rest = min(SECOND << min(over, 6), MINUTE) if over >= 0 else 0
+        until = rest and self._database.clock.monotonic() + rest
+        self._streaks[endpoint.id] = _Streak(endpoint, failures, until)
+
+
+def _done(job: Job, notice: Notice) -> Outcome | Commit:
+    if not (notice.address or notice.detail):
+        return Done()
+
+    def forget_the_recipient(conn: Connection) -> Done:
+        # A finished job is kept for a while, and must not outlast an address that is erased.
+        bare = msgspec.structs.replace(notice, address=None, detail=None)
+        queries.replace_payloads(conn, {job.id: msgspec.json.encode(bare).decode()})
+        return Done()
+
+    return Commit(forget_the_recipient)
