@@ -33,7 +33,7 @@ from mailsvc.config.queries import join_cluster
 from mailsvc.model.clock import HOUR, Clock
 from mailsvc.model.emails import Priority
 from mailsvc.queue.queries.jobs import claim_due
-from mailsvc.queue.queries.lane_heads import survey
+from mailsvc.queue.queries.lane_heads import read_lane_heads
 from mailsvc.store.database import Database
 from mailsvc.store.dialect import is_postgres
 from tests.support import postgres
@@ -70,7 +70,7 @@ async def more_workers(server: postgres.PostgresServer, seconds: int) -> Row:
 
 def _claim_ms(conn: Connection) -> float:
     started = time.perf_counter()
-    survey(conn, (_KIND,))
+    read_lane_heads(conn, (_KIND,))
     claimed = claim_due(conn, _KIND, LANE, Priority.BULK, _JOBS_A_CLAIM, HOUR)
     took = time.perf_counter() - started
     if len(claimed) != _JOBS_A_CLAIM:

@@ -12,7 +12,7 @@ from sqlalchemy import Connection, update
 
 from mailsvc.cli.main import main
 from mailsvc.delivery import attempt
-from mailsvc.delivery.accept import Intake, job_for
+from mailsvc.delivery.accept import EmailStore, job_for
 from mailsvc.delivery.prepare import Draft
 from mailsvc.delivery.queries import Email
 from mailsvc.model.emails import Status
@@ -66,15 +66,15 @@ def split_transaction() -> None:
         publishing.add(task := asyncio.create_task(publish(new)))
         task.add_done_callback(publishing.discard)
 
-    def enqueue(intake: Intake, conn: Connection, drafts: Sequence[Draft]) -> list[Email]:
-        stored = intake.store(conn, drafts)
+    def enqueue(email_store: EmailStore, conn: Connection, drafts: Sequence[Draft]) -> list[Email]:
+        stored = email_store.store(conn, drafts)
         pairs = zip(stored, drafts, strict=True)
         new = [job_for(e, draft.route) for e, draft in pairs if e.status == Status.QUEUED]
         after_commit(conn, lambda: publish_later(new))
         return stored
 
     _replace(Database, "open", open_and_note)
-    _replace(Intake, "enqueue", enqueue)
+    _replace(EmailStore, "enqueue", enqueue)
 
 
 if __name__ == "__main__":

@@ -28,10 +28,10 @@ def doctor(config: Path | None) -> None:
 
 
 async def _examine(config: Path | None) -> Counter[str]:
-    from mailsvc.service.doctor import check_up
+    from mailsvc.service.doctor import diagnose
 
     levels: Counter[str] = Counter()
-    async for finding in check_up(config):
+    async for finding in diagnose(config):
         levels[finding.level] += 1
         level = click.style(f"{finding.level:4}", fg=_COLORS[finding.level], bold=True)
         click.echo(f"{level}  {inert(f'{finding.topic}: {finding.text}')}")

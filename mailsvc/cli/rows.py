@@ -14,7 +14,7 @@ from typing import Any
 from mailsvc.model import limits
 from mailsvc.model.errors import InvalidRequestError, quoted
 from mailsvc.model.parsing import decode_json
-from mailsvc.service.mailing import Problem, Row
+from mailsvc.service.mailing import MailingRow, Problem
 
 _ADDRESS_COLUMNS = ("email", "e_mail", "email_address", "e_mail_address", "emailaddress", "to")
 _SEPARATORS = ",;\t|"
@@ -36,7 +36,7 @@ def read_rows(
     column: str | None = None,
     encoding: str = "utf-8",
     note: Callable[[str], object] = lambda _: None,
-) -> Iterator[Row | Problem]:
+) -> Iterator[MailingRow | Problem]:
     """A bad row is a `Problem`. What makes the rest unreadable raises `InvalidRequestError`."""
     wanted = (variable_name(column),) if column else _ADDRESS_COLUMNS
     try:
@@ -94,7 +94,7 @@ def _lines(data: io.BufferedReader, stated: str) -> Iterator[str]:
             raise InvalidRequestError(f"it is cut short, or is not {encoding} text") from None
 
 
-def _json_rows(lines: Iterable[str], wanted: tuple[str, ...]) -> Iterator[Row | Problem]:
+def _json_rows(lines: Iterable[str], wanted: tuple[str, ...]) -> Iterator[MailingRow | Problem]:
     is_first = True
     for number, line in enumerate(lines, 1):
         if not (line := line.strip()):
@@ -127,7 +127,7 @@ def _about_the_line(line: str, error: InvalidRequestError) -> str:
 
 def _table_rows(
     top: list[str], rest: Iterator[str], wanted: tuple[str, ...], note: Callable[[str], object]
-) -> Iterator[Row | Problem]:
+) -> Iterator[MailingRow | Problem]:
     above, separator = _find_header(top, wanted)
     if any(re.search(r"\w", line) and not _stated_separator(line) for line in top[:above]):
         note(f"The header is on line {above + 1}; what is above it is skipped.")
@@ -212,9 +212,11 @@ def _address_column(headings: Iterable[str], wanted: tuple[str, ...]) -> str:
     raise InvalidRequestError(f"{cause}; name the right one with --to-column")
 
 
-def _row(number: int, fields: dict[str, Any], address: str) -> Row | Problem:
+def _row(number: int, fields: dict[str, Any], address: str) -> MailingRow | Problem:
     to = fields[address]
     if not isinstance(to, str) or not to.strip():
         return Problem(number, f"{quoted(address)} holds no address")
     # A template may use a column's name as written, or as `variable_name` spells it.
-    return Row(number, to, {variable_name(name): value for name, value in fields.items()} | fields)
+    return MailingRow(
+        number, to, {variable_name(name): value for name, value in fields.items()} | fields
+    )

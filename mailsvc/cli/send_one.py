@@ -14,7 +14,7 @@ from mailsvc.cli.send_status import (
     WORDS,
     exit_status,
 )
-from mailsvc.delivery.suppressions import Screen
+from mailsvc.delivery.suppressions import RecipientScreen
 from mailsvc.model.emails import HANDED_OVER, EmailRecord, Priority, Status
 from mailsvc.model.errors import DeliveryError, NotFoundError
 from mailsvc.model.requests import SendRequest
@@ -25,7 +25,7 @@ from mailsvc.service.session_progress import fate_of
 async def check_one(config: Path | None, request: SendRequest) -> int:
     async with service(config, if_missing="pretend") as mail:
         draft = await mail.delivery.preparer.prepare(request)
-        screen = Screen(mail.config.allow_recipients)
+        screen = RecipientScreen(mail.config.allow_recipients)
         barred = await mail.core.database.read(screen.barred, draft.recipients)
     say(f"From: {draft.email.sender}")
     say(f"Recipients: {', '.join(recipient.address for recipient in draft.recipients)}")
@@ -41,7 +41,7 @@ async def send_one(
     config: Path | None, request: SendRequest, key: str | None, *, queue_only: bool, patience: float
 ) -> int:
     async with service(config, if_missing="create") as mail:
-        sending = mail.delivery.sending
+        sending = mail.delivery.acceptor
         try:
             result = await sending.send(request, idempotency_key=key, inline=not queue_only)
             id, status = result.id, str(result.status)

@@ -15,8 +15,8 @@ from mailsvc.cli.send_status import FAILED, NEEDS_A_WORKER, PAUSED, SENT, WORDS,
 from mailsvc.model.errors import InvalidRequestError, MailError
 from mailsvc.model.requests import SendRequest
 from mailsvc.service.mail_service import MailService
-from mailsvc.service.mailing import Checked, Mailing, Problem, Repeat, Row
-from mailsvc.service.session_progress import Tally, follow, tally
+from mailsvc.service.mailing import Checked, Mailing, MailingRow, Problem, Repeat
+from mailsvc.service.session_progress import SessionProgress, follow, session_progress
 
 RUN_AGAIN = "Run the same command again to carry on: nobody gets a second copy."
 #: Problems and repeats past this many are only counted.
@@ -27,7 +27,7 @@ _PREVIEWS = 5
 async def send_rows(
     config: Path | None,
     base: SendRequest,
-    rows: Iterable[Row | Problem],
+    rows: Iterable[MailingRow | Problem],
     *,
     dry_run: bool,
     queue_only: bool,
@@ -44,14 +44,16 @@ async def send_rows(
                 say(f"Dry run: {_summary(counts['new'], counts['old'])}. Nothing was sent.")
                 return SENT
             await _queue(mailing, counts["new"] + counts["old"])
-        found = await tally(mail, session_id)
+        found = await session_progress(mail, session_id)
     if found.counts["queued"] and not (queue_only or found.paused):
         found = await _deliver(config, session_id, patience)
     _report(session_id, found)
     return exit_status(found.counts, queue_only=queue_only)
 
 
-async def _check(mailing: Mailing, rows: Iterable[Row | Problem], previews: int) -> Counter[str]:
+async def _check(
+    mailing: Mailing, rows: Iterable[MailingRow | Problem], previews: int
+) -> Counter[str]:
     counts: Counter[str] = Counter()
     with _progress() as bar:
         task = bar.add_task("Checking", total=None, note="")
@@ -100,7 +102,7 @@ def _summary(new: int, old: int) -> str:
     return counted(new, "new email") + known
 
 
-async def _deliver(config: Path | None, session_id: str, patience: float) -> Tally:
+async def _deliver(config: Path | None, session_id: str, patience: float) -> SessionProgress:
     """Runs a worker. Leases make that safe beside any other."""
     async with MailService(config=config) as mail:
         with _progress() as bar:
@@ -112,10 +114,10 @@ async def _deliver(config: Path | None, session_id: str, patience: float) -> Tal
         # What is in flight ends first, so that the report is the last word.
         await mail.stop_claiming()
         await mail.runner.stop(mail.config.shutdown_seconds)
-        return await tally(mail, session_id)
+        return await session_progress(mail, session_id)
 
 
-def _report(session_id: str, found: Tally) -> None:
+def _report(session_id: str, found: SessionProgress) -> None:
     say(f"Session {session_id}, all runs together:")
     for fate, words in WORDS.items():
         if found.counts[fate] or fate == "sent":

@@ -19,7 +19,7 @@ Args = TypeVarTuple("Args")
 _RETRY_SECONDS = 0.5
 
 
-class Mirror:
+class ConfigCache:
     def __init__(self, database: Database) -> None:
         self.version = 0
         self._database = database

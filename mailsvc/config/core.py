@@ -6,7 +6,7 @@ from sqlalchemy import URL, Connection
 
 from mailsvc.config import queries
 from mailsvc.config.boot import Config
-from mailsvc.config.cache import Mirror
+from mailsvc.config.cache import ConfigCache
 from mailsvc.config.live import Settings
 from mailsvc.config.secrets import ADMIN_KEY_FILE, SECRET_KEY_FILE, Vault, key_in_file, new_key
 from mailsvc.model.clock import Clock
@@ -22,8 +22,8 @@ class Core:
         self.clock = clock
         in_folder = URL.create("sqlite", database=str(config.data_dir / DATABASE_FILE))
         self.database = Database(config.database_url or in_folder, clock)
-        self.mirror = Mirror(self.database)
-        self.settings = Settings(self.mirror, config.live, durable=self.database.backend.durable)
+        self.cache = ConfigCache(self.database)
+        self.settings = Settings(self.cache, config.live, durable=self.database.backend.durable)
         # A key file is read or made by `open`, which knows whether the database has had a key.
         self.vault = Vault(config.secret_key or new_key())
         self._admin_key = config.admin_key

@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 from mailsvc.config import queries
 from mailsvc.config.audit import record_change
 from mailsvc.config.boot import Declared, Source
-from mailsvc.config.cache import Mirror
+from mailsvc.config.cache import ConfigCache
 from mailsvc.mime.addresses import display, parse_address
 from mailsvc.model import values
 from mailsvc.model.brand import DEFAULT_COLOR, Brand
@@ -76,7 +76,7 @@ class SettingState(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 @dataclass(frozen=True, slots=True)
-class Current:
+class CurrentSettings:
     """The values in force."""
 
     queue_delivery: bool
@@ -91,8 +91,10 @@ class Current:
 
 
 class Settings:
-    def __init__(self, mirror: Mirror, declared: Mapping[str, Declared], *, durable: bool) -> None:
-        self._mirror = mirror
+    def __init__(
+        self, cache: ConfigCache, declared: Mapping[str, Declared], *, durable: bool
+    ) -> None:
+        self._cache = cache
         self._durable = durable
         #: Each is given the new values, in the transaction that saves or resets them.
         self.observers: list[Callable[[Connection, Mapping[str, Any]], None]] = []
@@ -104,18 +106,18 @@ class Settings:
                 "use a SQLite file or PostgreSQL, or turn it off"
             )
         self._use(({}, frozenset()))
-        mirror.keep(lambda conn: (queries.read_saved(conn), queries.read_paused(conn)), self._use)
+        cache.keep(lambda conn: (queries.read_saved(conn), queries.read_paused(conn)), self._use)
 
     @property
     def version(self) -> int:
-        return self._mirror.version
+        return self._cache.version
 
     @property
     def retries(self) -> int:
         return self.current.retries
 
     async def refresh(self) -> None:
-        await self._mirror.refresh()
+        await self._cache.refresh()
 
     def get(self) -> dict[str, SettingState]:
         return dict(self._states)
@@ -137,7 +139,7 @@ class Settings:
                 record_change(conn, caller, "setting.saved", name, shown)
             self._announce(conn, checked)
 
-        await self._mirror.change(save)
+        await self._cache.change(save)
         if checked.get("queue_delivery") and not self._durable:
             log(logging.ERROR, f"{NOT_DURABLE}; delivery stays inline")
         return self.get()
@@ -152,7 +154,7 @@ class Settings:
             record_change(conn, caller, "setting.reset", name)
             self._announce(conn, {name: self._boot[name].value})
 
-        await self._mirror.change(forget)
+        await self._cache.change(forget)
         return self.get()
 
     def _announce(self, conn: Connection, changed: Mapping[str, Any]) -> None:
@@ -170,7 +172,7 @@ class Settings:
             states["queue_delivery"] = SettingState(True, queued.source, False, NOT_DURABLE)
         self._states = states
         now = {name: state.effective for name, state in states.items()}
-        self.current = Current(
+        self.current = CurrentSettings(
             now["queue_delivery"],
             now["retries"],
             now["from"],

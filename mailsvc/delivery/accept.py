@@ -16,11 +16,11 @@ from sqlalchemy import Connection
 from mailsvc.config.live import NOT_DURABLE, Settings
 from mailsvc.config.secrets import Vault
 from mailsvc.delivery import contents, idempotency, queries
-from mailsvc.delivery.idempotency import Earlier, Once, once_for
+from mailsvc.delivery.idempotency import EarlierRequest, IdempotencyKey, key_for
 from mailsvc.delivery.prepare import Draft, Preparer
-from mailsvc.delivery.queries import Email, Recipient
-from mailsvc.delivery.status import Event, Lifecycle, ended
-from mailsvc.delivery.suppressions import Screen, screened
+from mailsvc.delivery.queries import Email, EnvelopeRecipient
+from mailsvc.delivery.status import EmailEvent, Lifecycle, ended
+from mailsvc.delivery.suppressions import RecipientScreen, screened
 from mailsvc.model import limits
 from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.emails import (
@@ -41,7 +41,7 @@ from mailsvc.queue.queries.jobs import NewJob
 from mailsvc.queue.runner import Runner
 from mailsvc.store.transaction import StoreError, after_commit, now
 
-KIND = "email.send"
+EMAIL_JOB = "email.send"
 FOR_EVER = "\nonce"
 
 
@@ -52,7 +52,7 @@ def route_of(email: Email) -> Route:
 def job_for(email: Email, route: Route, due_at: int | None = None) -> NewJob:
     due_at = email.date if due_at is None else due_at
     return NewJob(
-        kind=KIND,
+        kind=EMAIL_JOB,
         payload={"email_id": email.id},
         lane=route.lane,
         priority=email.priority,
@@ -63,8 +63,8 @@ def job_for(email: Email, route: Route, due_at: int | None = None) -> NewJob:
     )
 
 
-class Intake:
-    def __init__(self, screen: Screen, lifecycle: Lifecycle) -> None:
+class EmailStore:
+    def __init__(self, screen: RecipientScreen, lifecycle: Lifecycle) -> None:
         self._screen = screen
         self._lifecycle = lifecycle
 
@@ -85,7 +85,7 @@ class Intake:
             barred = self._screen.barred(conn, (r for draft in drafts for r in draft.recipients))
         sessions = queries.number_sessions(conn, {d.session_id for d in drafts if d.session_id})
         stored: list[Email] = []
-        everyone: list[Recipient] = []
+        everyone: list[EnvelopeRecipient] = []
         for draft in drafts:
             email, recipients = draft.email, screened(draft.recipients, barred)
             if draft.session_id:
@@ -104,8 +104,10 @@ class Intake:
                 for number, tag in enumerate(d.tags)
             ],
         )
-        events = [Event("accepted", email) for email in stored]
-        events += [Event(e.status, e, detail=e.error) for e in stored if e.status != Status.QUEUED]
+        events = [EmailEvent("accepted", email) for email in stored]
+        events += [
+            EmailEvent(e.status, e, detail=e.error) for e in stored if e.status != Status.QUEUED
+        ]
         self._lifecycle.announce(conn, events)
         return stored
 
@@ -121,7 +123,7 @@ class _Answer(msgspec.Struct, frozen=True, omit_defaults=True):
 @dataclass(frozen=True, slots=True)
 class _Submission:
     drafts: Sequence[Draft]
-    once: Once | None
+    once: IdempotencyKey | None
     inline: bool
     errors: list[BatchError] | None = None
 
@@ -136,16 +138,21 @@ class _Accepted:
     runs: Sequence[InlineRun] = ()
 
 
-class Sending:
+class Acceptor:
     def __init__(
-        self, runner: Runner, settings: Settings, preparer: Preparer, intake: Intake, vault: Vault
+        self,
+        runner: Runner,
+        settings: Settings,
+        preparer: Preparer,
+        email_store: EmailStore,
+        vault: Vault,
     ) -> None:
         self._runner = runner
         self._database = runner.database
         self._durable = runner.database.backend.durable
         self._settings = settings
         self._preparer = preparer
-        self._intake = intake
+        self._email_store = email_store
         self._vault = vault
 
     async def send(
@@ -157,7 +164,7 @@ class Sending:
         inline: bool | None = None,
     ) -> SendResult:
         """`inline` overrides the setting. Raises `DeliveryError` if an inline send fails."""
-        once = once_for(idempotency_key, "send", request, caller, self._vault)
+        once = key_for(idempotency_key, "send", request, caller, self._vault)
         try:
             draft = await self._preparer.prepare(request, caller.key_id)
         except MailError as refusal:
@@ -165,7 +172,7 @@ class Sending:
         return await self.send_draft(draft, once=once, inline=inline)
 
     async def send_draft(
-        self, draft: Draft, *, once: Once | None = None, inline: bool | None = None
+        self, draft: Draft, *, once: IdempotencyKey | None = None, inline: bool | None = None
     ) -> SendResult:
         if inline is None:
             inline = not self._settings.current.queue_delivery
@@ -175,8 +182,10 @@ class Sending:
     async def send_once(self, request: SendRequest, key: str) -> SendResult | None:
         """Queues the mail, unless this key has ever been used before: then it returns None."""
         draft = await self._preparer.prepare(request)
-        accepted = await self._store(_Submission([draft], Once(FOR_EVER, key, "", None), False))
-        return None if isinstance(accepted, Earlier) else _result(accepted.emails[0])
+        accepted = await self._store(
+            _Submission([draft], IdempotencyKey(FOR_EVER, key, "", None), False)
+        )
+        return None if isinstance(accepted, EarlierRequest) else _result(accepted.emails[0])
 
     async def send_batch(
         self,
@@ -191,7 +200,7 @@ class Sending:
             raise InvalidRequestError(
                 f"body: a batch is a list of 1 to {limits.BATCH_MESSAGES} messages"
             )
-        once = once_for(idempotency_key, f"batch {permissive}", requests, caller, self._vault)
+        once = key_for(idempotency_key, f"batch {permissive}", requests, caller, self._vault)
         drafts, errors = [], []
         for index, request in enumerate(requests):
             try:
@@ -208,7 +217,7 @@ class Sending:
 
     async def _submit(self, submission: _Submission) -> BatchResult:
         accepted = await self._store(submission)
-        if isinstance(accepted, Earlier):
+        if isinstance(accepted, EarlierRequest):
             assert submission.once
             return await self._repeat(accepted.answer_for(submission.once))
         stored = accepted.emails
@@ -218,23 +227,25 @@ class Sending:
             with suppress(StoreError):
                 stored = await self._load([email.id for email in stored])
         raises = submission.inline or (not self._durable and len(stored) == 1)
-        return BatchResult([_told(email, raises) for email in stored], submission.errors)
+        return BatchResult([_result_or_raise(email, raises) for email in stored], submission.errors)
 
-    async def _store(self, submission: _Submission) -> _Accepted | Earlier:
+    async def _store(self, submission: _Submission) -> _Accepted | EarlierRequest:
         if not self._durable:
             self._refuse_what_needs_a_queue(submission.drafts)
         heavy = sum(draft.email.size for draft in submission.drafts) >= 8 * limits.LARGE_BYTES
         return await self._database.write_together(self._accept, submission, heavy=heavy)
 
-    def _accept(self, conn: Connection, batch: list[_Submission]) -> list[_Accepted | Earlier]:
+    def _accept(
+        self, conn: Connection, batch: list[_Submission]
+    ) -> list[_Accepted | EarlierRequest]:
         # In one order everywhere, or two nodes with the same keys would deadlock.
         keyed = sorted((s.once.scope, s.once.key, n, s.once) for n, s in enumerate(batch) if s.once)
         claimed = {n: idempotency.claim(conn, once, batch[n].answer()) for *_, n, once in keyed}
         earlier = [claimed.get(n) for n in range(len(batch))]
         new = [s for s, repeated in zip(batch, earlier, strict=True) if not repeated]
         queued = [d for s in new if not s.inline and self._durable for d in s.drafts]
-        stored = iter(self._intake.enqueue(conn, queued))
-        results: list[_Accepted | Earlier] = []
+        stored = iter(self._email_store.enqueue(conn, queued))
+        results: list[_Accepted | EarlierRequest] = []
         for submission, repeated in zip(batch, earlier, strict=True):
             if repeated:
                 results.append(repeated)
@@ -245,7 +256,7 @@ class Sending:
         return results
 
     def _accept_inline(self, conn: Connection, drafts: Sequence[Draft]) -> _Accepted:
-        stored, runs = self._intake.store(conn, drafts), []
+        stored, runs = self._email_store.store(conn, drafts), []
         for email, draft in zip(stored, drafts, strict=True):
             if email.status == Status.QUEUED:
                 job = jobs.publish_leased(conn, job_for(email, draft.route), self._runner.lease)
@@ -261,7 +272,9 @@ class Sending:
             if email.priority in self._settings.paused:
                 raise UnavailableError(f"sending is paused, and {NOT_DURABLE}")
 
-    async def _repeat_or_raise(self, once: Once | None, refusal: MailError) -> BatchResult:
+    async def _repeat_or_raise(
+        self, once: IdempotencyKey | None, refusal: MailError
+    ) -> BatchResult:
         """What was accepted once stays accepted, though its template or provider has since gone."""
         earlier = await self._database.read(idempotency.recall, once) if once else None
         if not (once and earlier):
@@ -276,7 +289,9 @@ class Sending:
         if answer.inline and deleted.get(id := answer.ids[0]) == Status.FAILED:
             raise DeliveryError(f"email {id} failed, and its record has since been deleted", id=id)
         results = [
-            _told(found[id], answer.inline) if id in found else SendResult(id, deleted[id])
+            _result_or_raise(found[id], answer.inline)
+            if id in found
+            else SendResult(id, deleted[id])
             for id in answer.ids
         ]
         return BatchResult(results, answer.errors)
@@ -286,7 +301,7 @@ class Sending:
         return [found[id] for id in ids if id in found]
 
 
-def _told(email: Email, raises: bool) -> SendResult:
+def _result_or_raise(email: Email, raises: bool) -> SendResult:
     if email.status == Status.FAILED and raises:
         raise DeliveryError(f"email {email.id} failed: {email.error}", id=email.id)
     return _result(email)

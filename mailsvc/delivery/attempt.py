@@ -18,19 +18,19 @@ from sqlalchemy import Connection
 
 from mailsvc.delivery import contents, queries
 from mailsvc.delivery.contents import Content
-from mailsvc.delivery.message_builder import Wire, Wiring, is_large
-from mailsvc.delivery.outcome import Report
-from mailsvc.delivery.queries import Email, Recipient
-from mailsvc.delivery.status import Lifecycle, closing, ended, save_changed
-from mailsvc.delivery.suppressions import Screen, screened, suppress
+from mailsvc.delivery.message_builder import BuiltMessage, MessageBuilder, is_large
+from mailsvc.delivery.outcome import AttemptReport
+from mailsvc.delivery.queries import Email, EnvelopeRecipient
+from mailsvc.delivery.status import Lifecycle, end_pending, ended, save_changed
+from mailsvc.delivery.suppressions import RecipientScreen, screened, suppress
 from mailsvc.model.clock import Clock
 from mailsvc.model.emails import UNFINISHED, RecipientStatus, Status
 from mailsvc.model.limits import ByteBudget
 from mailsvc.model.logs import log
-from mailsvc.providers.active import Station, Ticket
+from mailsvc.providers.active import ActiveProvider, Permit
 from mailsvc.providers.calling import Handover, StopSendingError
 from mailsvc.providers.contract import Outgoing, Provider
-from mailsvc.providers.selector import Roster, Route
+from mailsvc.providers.selector import ProviderSelector, Route
 from mailsvc.queue.handler import Dead, Done, Outcome, Wait
 from mailsvc.queue.queries.jobs import Job
 from mailsvc.store.transaction import DAMAGED, after_commit, now
@@ -52,46 +52,48 @@ Gate: TypeAlias = Callable[[Connection, Sequence[Email]], Mapping[str, Wait | Wi
 
 
 @dataclass(slots=True)
-class Work:
+class Attempt:
     """An attempt that has been counted and has its first provider's ticket."""
 
     email: Email
-    recipients: list[Recipient]
-    ticket: Ticket
+    recipients: list[EnvelopeRecipient]
+    permit: Permit
     #: None for a large message, which is read when its turn comes.
     packed: bytes | None
 
 
-class Starter:
-    def __init__(self, roster: Roster, screen: Screen, lifecycle: Lifecycle) -> None:
+class AttemptStarter:
+    def __init__(
+        self, selector: ProviderSelector, screen: RecipientScreen, lifecycle: Lifecycle
+    ) -> None:
         self.gate: Gate | None = None
-        self._roster = roster
+        self._selector = selector
         self._screen = screen
         self._lifecycle = lifecycle
 
-    def start(self, conn: Connection, jobs: Sequence[Job]) -> list[Work | Outcome]:
+    def start(self, conn: Connection, jobs: Sequence[Job]) -> list[Attempt | Outcome]:
         """The jobs are of one lane and priority, and each holds an email's id."""
         found = queries.load_emails(conn, [job.email_id for job in jobs if job.email_id])
         queued = [email for email in found.values() if email.status == Status.QUEUED]
         recipients = queries.load_recipients(conn, [email.id for email in queued])
-        started: dict[str, Work | Outcome] = {}
+        started: dict[str, Attempt | Outcome] = {}
         changes = self._hold_back(conn, queued, recipients, started)
         going = [e for job in jobs if (e := found.get(job.email_id or "")) and e.id in recipients]
         going = [email for email in going if email.id not in started]
         route, priority = Route.of_lane(jobs[0].lane), jobs[0].priority
-        tickets = self._roster.take(conn, route, priority, len(going)) if going else []
+        permits = self._selector.take(conn, route, priority, len(going)) if going else []
         packed = contents.load_contents(conn, [e.id for e in going if not is_large(e)])
         sending = []
-        for email, ticket in zip(going, tickets, strict=False):
+        for email, permit in zip(going, permits, strict=False):
             counted = replace(
                 email,
                 status=Status.SENDING.value,
                 attempt_count=email.attempt_count + 1,
-                provider=ticket.station.name,
+                provider=permit.active.name,
             )
             sending.append(counted)
             changes.append((email, counted))
-            started[email.id] = Work(counted, recipients[email.id], ticket, packed.get(email.id))
+            started[email.id] = Attempt(counted, recipients[email.id], permit, packed.get(email.id))
         self._lifecycle.change(conn, changes)
         queries.open_attempts(conn, sending)
         return [
@@ -104,8 +106,8 @@ class Starter:
         self,
         conn: Connection,
         queued: list[Email],
-        recipients: dict[str, list[Recipient]],
-        started: dict[str, Work | Outcome],
+        recipients: dict[str, list[EnvelopeRecipient]],
+        started: dict[str, Attempt | Outcome],
     ) -> list[tuple[Email, Email]]:
         """Takes out those that the gate stops or that have nobody left to go to."""
         gated = [email for email in queued if email.gate]
@@ -122,7 +124,7 @@ class Starter:
                 continue
             after = screened(before, barred)
             if answer:
-                after = closing(after, RecipientStatus.CANCELED, answer.reason)
+                after = end_pending(after, RecipientStatus.CANCELED, answer.reason)
             if after is not before:
                 save_changed(conn, before, after)
                 recipients[email.id] = after
@@ -153,36 +155,36 @@ class _WithinLease(Handover):
             raise StopSendingError
 
 
-class Courier:
-    def __init__(self, roster: Roster, wiring: Wiring, clock: Clock) -> None:
-        self._roster = roster
-        self._wiring = wiring
+class AttemptRunner:
+    def __init__(self, selector: ProviderSelector, builder: MessageBuilder, clock: Clock) -> None:
+        self._selector = selector
+        self._builder = builder
         self._clock = clock
         self._budget = ByteBudget(_BYTES_IN_HAND)
         #: What is known of the attempts that a shutdown stopped, by their job's id and token.
-        self.cut_short: dict[tuple[int, int], Report] = {}
+        self.cut_short: dict[tuple[int, int], AttemptReport] = {}
 
-    async def attempt(self, job: Job, work: Work) -> Outcome:
+    async def attempt(self, job: Job, work: Attempt) -> Outcome:
         # A ticket is kept while failing over, so that waiting attempts can't pile up unbounded.
-        with ExitStack() as tickets:
-            tickets.callback(work.ticket.release)
+        with ExitStack() as permits:
+            permits.callback(work.permit.release)
             if not is_large(work.email):
-                return await self._attempt(job, work, tickets)
+                return await self._attempt(job, work, permits)
             async with self._budget.holding(work.email.size):
-                return await self._attempt(job, work, tickets)
+                return await self._attempt(job, work, permits)
 
     async def outgoing(
         self,
         email: Email,
         content: Content,
-        wire: Wire,
+        wire: BuiltMessage,
         recipients: tuple[str, ...],
         provider: Provider,
         handover: Handover,
     ) -> Outgoing:
         message = wire.message
         if wire.is_relayed and provider.reads_message:
-            message = await self._wiring.message(email, content)
+            message = await self._builder.message(email, content)
         return Outgoing(
             id=email.id,
             sender=email.sender,
@@ -194,24 +196,24 @@ class Courier:
             check_lease=handover.check,
         )
 
-    async def _attempt(self, job: Job, work: Work, tickets: ExitStack) -> Outcome:
+    async def _attempt(self, job: Job, work: Attempt, permits: ExitStack) -> Outcome:
         email = work.email
         try:
-            content = await self._wiring.content(email, work.packed)
+            content = await self._builder.content(email, work.packed)
         except ValueError as error:
             return Dead(f"its content cannot be read: {error}")
         if content is None:
             return Dead("its content has been erased")
-        wire = await self._wiring.wire(email, content)
-        report = Report(email, work.recipients, signature=wire.signature)
-        ticket: Ticket | None = work.ticket
-        asked = {work.ticket.station}
-        while ticket:
+        wire = await self._builder.wire(email, content)
+        report = AttemptReport(email, work.recipients, signature=wire.signature)
+        permit: Permit | None = work.permit
+        asked = {work.permit.active}
+        while permit:
             handover = _WithinLease(job, self._clock)
             addresses = report.to_offer()
-            mail = await self.outgoing(email, content, wire, addresses, ticket.provider, handover)
+            mail = await self.outgoing(email, content, wire, addresses, permit.provider, handover)
             try:
-                results = await ticket.offer(mail, handover)
+                results = await permit.offer(mail, handover)
             except StopSendingError:
                 report.interruption = "the lease ran out before the message was handed over"
                 report.hope_elsewhere = True
@@ -221,43 +223,45 @@ class Courier:
                 report.hope_elsewhere, report.unconfirmed = True, handover.happened
                 self.cut_short[job.id, job.token] = report
                 raise
-            report.add(ticket.station.name, results, probe_at=ticket.probe_at)
-            ticket = await self._fail_over(job, report, asked) if report.to_offer() else None
-            if ticket:
-                tickets.callback(ticket.release)
+            report.add(permit.active.name, results, probe_at=permit.probe_at)
+            permit = await self._fail_over(job, report, asked) if report.to_offer() else None
+            if permit:
+                permits.callback(permit.release)
         return report.outcome(self._clock.now())
 
-    async def _fail_over(self, job: Job, report: Report, asked: set[Station]) -> Ticket | None:
+    async def _fail_over(
+        self, job: Job, report: AttemptReport, asked: set[ActiveProvider]
+    ) -> Permit | None:
         is_later = False
-        for station in self._roster.eligible(Route.of_lane(job.lane)):
-            if station in asked:
+        for active in self._selector.eligible(Route.of_lane(job.lane)):
+            if active in asked:
                 is_later = True
                 continue
             # An earlier one was passed over by the claim. Waiting only forwards can't deadlock.
             if is_later:
-                asked.add(station)
-                if ticket := await self._roster.wait_for(station, job.priority):
-                    return ticket
+                asked.add(active)
+                if permit := await self._selector.wait_for(active, job.priority):
+                    return permit
             report.hope_elsewhere = True
         return None
 
 
-def reports_for(conn: Connection, ids: Sequence[str]) -> dict[str, Report]:
+def reports_for(conn: Connection, ids: Sequence[str]) -> dict[str, AttemptReport]:
     """Empty reports on those of the emails that have not ended."""
     unfinished = [e for e in queries.load_emails(conn, ids).values() if e.status in UNFINISHED]
     recipients = queries.load_recipients(conn, [email.id for email in unfinished])
-    return {email.id: Report(email, recipients[email.id]) for email in unfinished}
+    return {email.id: AttemptReport(email, recipients[email.id]) for email in unfinished}
 
 
-def finish(
+def record_attempts(
     conn: Connection, lifecycle: Lifecycle, endings: Sequence[tuple[str | None, Outcome]]
 ) -> list[Outcome]:
     """Each ending is an email's id and its job's outcome, with the attempt's report if any."""
     unreported = reports_for(conn, [id for id, outcome in endings if id and not outcome.detail])
     changes, attempts, outcomes = [], [], []
-    changed_recipients: list[Recipient] = []
+    changed_recipients: list[EnvelopeRecipient] = []
     for id, outcome in endings:
-        report: Report | None = outcome.detail or unreported.get(id or "")
+        report: AttemptReport | None = outcome.detail or unreported.get(id or "")
         if report is not None:
             before, recipients = report.email, report.recipients_after()
             after, recipients = _after(report, recipients, outcome, now(conn))
@@ -284,8 +288,8 @@ def finish(
 
 
 def _after(
-    report: Report, recipients: list[Recipient], outcome: Outcome, instant: int
-) -> tuple[Email, list[Recipient]]:
+    report: AttemptReport, recipients: list[EnvelopeRecipient], outcome: Outcome, instant: int
+) -> tuple[Email, list[EnvelopeRecipient]]:
     email = report.email
     if report.unconfirmed:
         email = replace(email, unconfirmed=email.unconfirmed + 1)
@@ -294,7 +298,7 @@ def _after(
     if isinstance(outcome, Dead):
         # The recipients' replies say it all, unless the queue or the count of doubts ended it.
         why = None if report.results and not report.unconfirmed else outcome.error
-        recipients = closing(recipients, RecipientStatus.FAILED, why)
+        recipients = end_pending(recipients, RecipientStatus.FAILED, why)
         return ended(email, recipients, instant, why), recipients
     if isinstance(outcome, Done):
         return ended(email, recipients, instant), recipients
@@ -305,7 +309,7 @@ def _after(
 
 
 def _attempt_row(
-    report: Report, recipients: list[Recipient], outcome: Outcome, instant: int
+    report: AttemptReport, recipients: list[EnvelopeRecipient], outcome: Outcome, instant: int
 ) -> dict[str, Any]:
     silence = (report.email.provider or "", getattr(outcome, "error", ""))
     *earlier, (provider, reply) = report.tries or [silence]

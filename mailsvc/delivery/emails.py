@@ -12,10 +12,10 @@ from mailsvc.delivery import contents, queries, records, search
 from mailsvc.delivery.accept import job_for, route_of
 from mailsvc.delivery.contents import Content
 from mailsvc.delivery.job import EmailHandler
-from mailsvc.delivery.message_builder import Wiring
+from mailsvc.delivery.message_builder import MessageBuilder
 from mailsvc.delivery.queries import Email
 from mailsvc.delivery.records import obstacle_to, stranded
-from mailsvc.delivery.status import Event, Lifecycle, closing, ended, save_changed
+from mailsvc.delivery.status import EmailEvent, Lifecycle, end_pending, ended, save_changed
 from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.clock import to_datetime
 from mailsvc.model.emails import EmailRecord, EmailSummary, RecipientStatus, Status
@@ -26,7 +26,7 @@ from mailsvc.model.parsing import parse
 from mailsvc.model.requests import EmailFilter, as_written
 from mailsvc.model.text import clean
 from mailsvc.model.times import parse_instant
-from mailsvc.providers.selector import Roster
+from mailsvc.providers.selector import ProviderSelector
 from mailsvc.queue.queries import job_control, jobs
 from mailsvc.store.database import Database
 from mailsvc.store.transaction import DamagedError, now
@@ -44,14 +44,14 @@ class Emails:
     def __init__(
         self,
         database: Database,
-        wiring: Wiring,
+        builder: MessageBuilder,
         lifecycle: Lifecycle,
         handler: EmailHandler,
-        roster: Roster,
+        selector: ProviderSelector,
     ) -> None:
-        self._roster = roster
+        self._selector = selector
         self._database = database
-        self._wiring = wiring
+        self._builder = builder
         self._lifecycle = lifecycle
         self._handler = handler
 
@@ -60,7 +60,7 @@ class Emails:
             email, session_id = find(conn, id, caller)
             recipients = queries.load_recipients(conn, [email.id])[email.id]
             timeline = search.read_timeline(conn, email.id)
-            obstacle = obstacle_to(conn, self._roster, email)
+            obstacle = obstacle_to(conn, self._selector, email)
             erased = not contents.having_content(conn, [email.id])
             return email, session_id, recipients, timeline, obstacle, erased
 
@@ -69,9 +69,9 @@ class Emails:
         if caller.reads_content and not (email.sensitive or erased):
             # The record of an email whose content is damaged must still open.
             with suppress(DamagedError, ValueError):
-                shown = await self._wiring.content(email)
+                shown = await self._builder.content(email)
         if isinstance(shown, Content) and shown.raw is not None:
-            shown = await self._wiring.message(email, shown)
+            shown = await self._builder.message(email, shown)
         return records.record(
             email,
             session_id,
@@ -87,11 +87,11 @@ class Emails:
         """The message as a provider got it, or would get it now."""
         email, content = await self._content(id, caller)
         offered, signature = await self._database.read(search.last_signature, email.id)
-        wire = await self._wiring.wire(email, content, sign=not offered)
+        wire = await self._builder.wire(email, content, sign=not offered)
         return (signature or b"") + wire.data
 
     async def attachment(self, id: str, index: int, *, caller: Caller = LOCAL) -> Attachment:
-        files = (await self._wiring.message(*await self._content(id, caller))).attachments
+        files = (await self._builder.message(*await self._content(id, caller))).attachments
         if not 0 <= index < len(files):
             raise NotFoundError(f"the email has no attachment number {index}")
         return files[index]
@@ -113,7 +113,7 @@ class Emails:
                 raise ConflictError(f"it is too late to reschedule: {_progress(email)}")
             queries.save_schedule(conn, email.id, instant)
             after = replace(email, last_event="scheduled" if instant > now(conn) else "queued")
-            event = Event("rescheduled", after, detail=to_datetime(instant).isoformat())
+            event = EmailEvent("rescheduled", after, detail=to_datetime(instant).isoformat())
             self._lifecycle.change(conn, [(email, after)], [event])
             return email.id
 
@@ -134,7 +134,7 @@ class Emails:
         """For emails whose waiting jobs have been deleted in this transaction."""
         recipients, changes = queries.load_recipients(conn, ids), []
         for email in queries.load_emails(conn, ids).values():
-            after = closing(recipients[email.id], RecipientStatus.CANCELED, "canceled")
+            after = end_pending(recipients[email.id], RecipientStatus.CANCELED, "canceled")
             save_changed(conn, recipients[email.id], after)
             over = ended(email, after, now(conn))
             changes.append(
@@ -167,7 +167,7 @@ class Emails:
         )
         return page.map(
             lambda found: records.summary(
-                *found, stranded(self._roster, found[0]), with_subject=reads
+                *found, stranded(self._selector, found[0]), with_subject=reads
             )
         )
 
@@ -177,7 +177,7 @@ class Emails:
             raise AccessError("this key may read no content", name="restricted_api_key", status=401)
         if email.sensitive:
             raise ConflictError("the email is sensitive, so its content is never shown")
-        if (content := await self._wiring.content(email)) is None:
+        if (content := await self._builder.content(email)) is None:
             raise ConflictError("the email's content has been erased")
         return email, content
 

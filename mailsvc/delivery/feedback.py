@@ -9,23 +9,23 @@ from sqlalchemy import Connection
 
 from mailsvc.delivery import queries, search
 from mailsvc.delivery.emails import find
-from mailsvc.delivery.queries import Email, Recipient
-from mailsvc.delivery.status import Event, Lifecycle, weight_of
+from mailsvc.delivery.queries import Email, EnvelopeRecipient
+from mailsvc.delivery.status import EmailEvent, Lifecycle, weight_of
 from mailsvc.delivery.suppressions import suppress
 from mailsvc.mime.addresses import address_key, parse_address
 from mailsvc.mime.bounces.findings import Finding, is_dead, statuses_in
-from mailsvc.mime.bounces.reports import Report, read_report
+from mailsvc.mime.bounces.reports import BounceReport, read_report
 from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.emails import HANDED_OVER, Status
 from mailsvc.model.errors import ConflictError, InvalidRequestError, quoted
 from mailsvc.model.paging import Reference
 from mailsvc.model.parsing import parse
-from mailsvc.model.requests import NewsRequest
+from mailsvc.model.requests import FeedbackRequest
 from mailsvc.model.text import one_line
 from mailsvc.store.database import Database
 
 
-class RecordedNews(Struct, frozen=True):
+class RecordedFeedback(Struct, frozen=True):
     email_id: str
     type: str
     address: str
@@ -35,19 +35,19 @@ class RecordedNews(Struct, frozen=True):
 class BounceResult(Struct, frozen=True, kw_only=True):
     object: str = "bounce"
     matched: bool
-    events: list[RecordedNews] = []
+    events: list[RecordedFeedback] = []
     #: Why nothing was recorded.
     reason: str | None = None
 
 
-class News:
+class Feedback:
     def __init__(self, database: Database, lifecycle: Lifecycle) -> None:
         self._database = database
         self._lifecycle = lifecycle
 
     async def record(self, id: str, /, *, caller: Caller = LOCAL, **fields: Any) -> Reference:
-        """Takes the fields of `NewsRequest`."""
-        news = parse(fields, NewsRequest)
+        """Takes the fields of `FeedbackRequest`."""
+        news = parse(fields, FeedbackRequest)
         address = news.address and parse_address(news.address, "address").mailbox
         permanent = news.permanent and news.type == "bounced"
         # A permanent bounce is a dead mailbox, unless its own status code says otherwise.
@@ -80,7 +80,7 @@ class News:
             return BounceResult(matched=True, events=events)
         return BounceResult(matched=False, reason="it matches no email and recipient of ours")
 
-    def _apply_report(self, conn: Connection, report: Report) -> list[RecordedNews]:
+    def _apply_report(self, conn: Connection, report: BounceReport) -> list[RecordedFeedback]:
         ids = [id for m in report.message_ids[:20] for id in search.find_by_message_id(conn, m)]
         recorded = []
         for finding in report.findings:
@@ -89,7 +89,7 @@ class News:
                 recorded.append(news)
         return recorded
 
-    def _apply(self, conn: Connection, id: str, finding: Finding) -> RecordedNews | None:
+    def _apply(self, conn: Connection, id: str, finding: Finding) -> RecordedFeedback | None:
         email = queries.load_emails(conn, [id], lock=True)[id]
         recipient = _about(queries.load_recipients(conn, [id])[id], finding.address)
         if recipient is None or not email.attempt_count:
@@ -97,7 +97,7 @@ class News:
         if email.status == Status.SENDING and recipient.status not in HANDED_OVER:
             raise ConflictError("the email's attempt has not ended yet; send this again shortly")
         suppresses = finding.dead_mailbox or finding.type == "complained"
-        news = RecordedNews(id, finding.type, recipient.address, suppresses)
+        news = RecordedFeedback(id, finding.type, recipient.address, suppresses)
         told = (finding.type, recipient.address, finding.detail or None)
         # Providers repeat their notices, and an operator may have lifted the suppression since.
         if any(
@@ -108,12 +108,12 @@ class News:
             origin = "complaint" if finding.type == "complained" else "bounce"
             suppress(conn, recipient.address, origin, finding.detail or None, id)
         after = self._weigh(conn, email, recipient, finding)
-        event = Event(finding.type, after, recipient.address, told[2], finding.permanent)
+        event = EmailEvent(finding.type, after, recipient.address, told[2], finding.permanent)
         self._lifecycle.change(conn, [(email, after)] if after != email else [], [event])
         return news
 
     def _weigh(
-        self, conn: Connection, email: Email, recipient: Recipient, finding: Finding
+        self, conn: Connection, email: Email, recipient: EnvelopeRecipient, finding: Finding
     ) -> Email:
         weight = weight_of(finding.type) if recipient.status in HANDED_OVER else 0
         if weight > weight_of(recipient.status):
@@ -124,7 +124,7 @@ class News:
         return email
 
 
-def _about(recipients: list[Recipient], address: str | None) -> Recipient | None:
+def _about(recipients: list[EnvelopeRecipient], address: str | None) -> EnvelopeRecipient | None:
     if address is None:
         return recipients[0] if len(recipients) == 1 else None
     return next((r for r in recipients if r.address_key == address_key(address)), None)

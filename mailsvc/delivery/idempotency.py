@@ -24,7 +24,7 @@ _CANONICAL = msgspec.json.Encoder(order="sorted", enc_hook=str)
 
 
 @dataclass(frozen=True, slots=True)
-class Once:
+class IdempotencyKey:
     scope: str
     key: str
     #: Of the request. Empty where any request under the key counts as the same.
@@ -34,11 +34,11 @@ class Once:
 
 
 @dataclass(frozen=True, slots=True)
-class Earlier:
+class EarlierRequest:
     fingerprint: str
     answer: str
 
-    def answer_for(self, once: Once) -> str:
+    def answer_for(self, once: IdempotencyKey) -> str:
         if self.fingerprint != once.fingerprint:
             raise ConflictError(
                 "Idempotency-Key: this key was already used for a different request",
@@ -62,14 +62,14 @@ WHERE mailsvc_idempotency.expires_at <= :now
 """)
 
 
-def recall(conn: Connection, once: Once) -> Earlier | None:
+def recall(conn: Connection, once: IdempotencyKey) -> EarlierRequest | None:
     row = conn.execute(_RECALL, {"scope": once.scope, "key": once.key}).first()
     if row is None or (row.expires_at is not None and row.expires_at <= now(conn)):
         return None
-    return Earlier(row.fingerprint, row.answer)
+    return EarlierRequest(row.fingerprint, row.answer)
 
 
-def claim(conn: Connection, once: Once, answer: str) -> Earlier | None:
+def claim(conn: Connection, once: IdempotencyKey, answer: str) -> EarlierRequest | None:
     """Takes the key for `answer`, or returns what it already stands for."""
     values = {
         "scope": once.scope,
@@ -91,16 +91,22 @@ def remember_unsent(conn: Connection, email_ids: Collection[str]) -> None:
         emails.c.created_at > now(conn) - 2 * DAY,
     )
     for id, status in conn.execute(unsent).all():
-        claim(conn, Once(_UNSENT, id, ""), Status.CANCELED if status in UNFINISHED else status)
+        claim(
+            conn,
+            IdempotencyKey(_UNSENT, id, ""),
+            Status.CANCELED if status in UNFINISHED else status,
+        )
 
 
 def statuses_when_deleted(conn: Connection, email_ids: Collection[str]) -> dict[str, Status]:
     """For emails that a key still in force stands for."""
-    found = {id: recall(conn, Once(_UNSENT, id, "")) for id in email_ids}
+    found = {id: recall(conn, IdempotencyKey(_UNSENT, id, "")) for id in email_ids}
     return {id: Status(note.answer) if note else Status.SENT for id, note in found.items()}
 
 
-def once_for(key: str | None, what: str, request: Any, caller: Caller, vault: Vault) -> Once | None:
+def key_for(
+    key: str | None, what: str, request: Any, caller: Caller, vault: Vault
+) -> IdempotencyKey | None:
     """`what` names the operation, so that one key can't stand for a send and a batch."""
     if key is None:
         return None
@@ -117,4 +123,4 @@ def once_for(key: str | None, what: str, request: Any, caller: Caller, vault: Va
         canonical = _CANONICAL.encode(clean_all(plain))
     # Keyed, or a one-time code could be found from the stored fingerprint by trying them all.
     fingerprint = vault.sign(f"idempotency {what}", hashlib.sha256(canonical).digest())
-    return Once(caller.key_id or "", key, fingerprint)
+    return IdempotencyKey(caller.key_id or "", key, fingerprint)

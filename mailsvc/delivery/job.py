@@ -7,22 +7,28 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from mailsvc.delivery import contents, queries
-from mailsvc.delivery.accept import KIND, Intake, job_for, route_of
-from mailsvc.delivery.attempt import Courier, Starter, Work, finish, reports_for
+from mailsvc.delivery.accept import EMAIL_JOB, EmailStore, job_for, route_of
+from mailsvc.delivery.attempt import (
+    Attempt,
+    AttemptRunner,
+    AttemptStarter,
+    record_attempts,
+    reports_for,
+)
 from mailsvc.delivery.message_builder import is_large
-from mailsvc.delivery.outcome import Report
+from mailsvc.delivery.outcome import AttemptReport
 from mailsvc.delivery.prepare import Draft, Preparer, without_content
-from mailsvc.delivery.status import Event, Lifecycle
+from mailsvc.delivery.status import EmailEvent, Lifecycle
 from mailsvc.model.clock import MINUTE
 from mailsvc.model.emails import RecipientStatus, Status
 from mailsvc.model.errors import InvalidRequestError, UnavailableError
 from mailsvc.model.parsing import convert, decode_json
 from mailsvc.model.requests import SendRequest
-from mailsvc.providers.selector import Roster, Route
-from mailsvc.queue.handler import Commit, Dead, Done, Handler, Outcome, Retry, Room, Wait
+from mailsvc.providers.selector import ProviderSelector, Route
+from mailsvc.queue.handler import Capacity, Commit, Dead, Done, Handler, Outcome, Retry, Wait
 from mailsvc.queue.queries import job_control, jobs
 from mailsvc.queue.queries.jobs import Job
-from mailsvc.queue.queries.lane_heads import Head
+from mailsvc.queue.queries.lane_heads import LaneHead
 from mailsvc.store.transaction import now
 
 #: The lane of jobs that hold a bare send request rather than an id.
@@ -34,53 +40,55 @@ _LONGEST_TEST = 30 * MINUTE
 
 
 class EmailHandler(Handler):
-    kind = KIND
+    kind = EMAIL_JOB
     #: The providers' connections are the real limit.
     slots = 2048
 
     def __init__(
         self,
-        roster: Roster,
+        selector: ProviderSelector,
         preparer: Preparer,
-        intake: Intake,
-        starter: Starter,
-        courier: Courier,
+        email_store: EmailStore,
+        starter: AttemptStarter,
+        attempt_runner: AttemptRunner,
         lifecycle: Lifecycle,
         *,
         has_worker: bool,
     ) -> None:
-        self._roster = roster
+        self._selector = selector
         self._preparer = preparer
-        self._intake = intake
+        self._email_store = email_store
         self._starter = starter
-        self._courier = courier
+        self._attempt_runner = attempt_runner
         self._lifecycle = lifecycle
         self._has_worker = has_worker
 
     def lane_slots(self, lane: str) -> int:
         return 16 if lane == _BARE else self.slots
 
-    def room(self, conn: Connection, lane: str, priority: int) -> Room:
+    def capacity(self, conn: Connection, lane: str, priority: int) -> Capacity:
         route = Route.of_lane(lane)
-        if lane == _BARE or self._roster.is_outdated(route):
-            return Room(self.slots)
-        return self._roster.first_with_room(conn, route, priority)[1]
+        if lane == _BARE or self._selector.is_outdated(route):
+            return Capacity(self.slots)
+        return self._selector.first_with_capacity(conn, route, priority)[1]
 
-    def urgency(self, head: Head) -> int:
+    def urgency(self, head: LaneHead) -> int:
         # Probes go by due time alone, or one urgent message that always fails would be them all.
-        stations = self._roster.eligible(Route.of_lane(head.lane))
-        return 0 if all(station.breaker.is_open for station in stations) else head.priority
+        active_providers = self._selector.eligible(Route.of_lane(head.lane))
+        return (
+            0 if all(provider.breaker.is_open for provider in active_providers) else head.priority
+        )
 
-    def start(self, conn: Connection, jobs: Sequence[Job]) -> Sequence[Work | Outcome | None]:
-        if self._roster.is_outdated(Route.of_lane(jobs[0].lane)):
+    def start(self, conn: Connection, jobs: Sequence[Job]) -> Sequence[Attempt | Outcome | None]:
+        if self._selector.is_outdated(Route.of_lane(jobs[0].lane)):
             return self._move_lanes(conn, jobs)
         held = [job for job in jobs if job.email_id]
         started = iter(self._starter.start(conn, held) if held else ())
         return [next(started) if job.email_id else None for job in jobs]
 
-    async def run(self, job: Job, work: Work | None) -> Outcome | Commit:
+    async def run(self, job: Job, work: Attempt | None) -> Outcome | Commit:
         if work:
-            return await self._courier.attempt(job, work)
+            return await self._attempt_runner.attempt(job, work)
         try:
             draft = await self._preparer.prepare(convert(decode_json(job.payload), SendRequest))
         except InvalidRequestError as error:
@@ -90,17 +98,17 @@ class EmailHandler(Handler):
         return Commit(partial(self._adopt, job, draft), heavy=is_large(draft.email))
 
     def finish(self, conn: Connection, ended: Sequence[tuple[Job, Outcome]]) -> Sequence[Outcome]:
-        reports: list[Report] = [outcome.detail for _, outcome in ended if outcome.detail]
+        reports: list[AttemptReport] = [outcome.detail for _, outcome in ended if outcome.detail]
         for name in {name for report in reports for name, _ in report.tries}:
-            if station := self._roster.stations.get(name):
-                station.publish_health(conn)
+            if provider := self._selector.active_providers.get(name):
+                provider.publish_health(conn)
                 if not self._has_worker:
-                    station.give_up_pace(conn)
+                    provider.give_up_pace(conn)
         endings = [(job.email_id, outcome) for job, outcome in ended]
-        return finish(conn, self._lifecycle, endings)
+        return record_attempts(conn, self._lifecycle, endings)
 
     def abandoned(self, conn: Connection, job: Job) -> Outcome:
-        if known := self._courier.cut_short.get((job.id, job.token)):
+        if known := self._attempt_runner.cut_short.get((job.id, job.token)):
             return known.outcome(now(conn))
         report = reports_for(conn, [job.email_id or ""]).get(job.email_id or "")
         if report is None:
@@ -133,17 +141,19 @@ class EmailHandler(Handler):
         queries.save_recipients(conn, again)
         fresh = {"status": "queued", "last_event": "queued", "error": None, "finished_at": None}
         changes = [(email, replace(email, unconfirmed=0, **fresh)) for email in failed]
-        self._lifecycle.change(conn, changes, [Event("replayed", after) for _, after in changes])
+        self._lifecycle.change(
+            conn, changes, [EmailEvent("replayed", after) for _, after in changes]
+        )
         return {email.id: now(conn) + email.expires_in for email in failed}
 
     def sweep(self, conn: Connection) -> None:
         orphans = queries.unfinished_without_job(conn, _SWEEP_BATCH)
         tests = [e.id for e in orphans if e.is_test and e.created_at < now(conn) - _LONGEST_TEST]
-        finish(conn, self._lifecycle, [(id, Dead(_WORKER_LOST)) for id in tests])
+        record_attempts(conn, self._lifecycle, [(id, Dead(_WORKER_LOST)) for id in tests])
         while orphans := [email for email in orphans if not email.is_test]:
             reports = reports_for(conn, [e.id for e in orphans if e.status == "sending"])
             doubts = [(id, _in_doubt(report, now(conn))) for id, report in reports.items()]
-            finish(conn, self._lifecycle, doubts)
+            record_attempts(conn, self._lifecycle, doubts)
             ended = {id for id, outcome in doubts if isinstance(outcome, Dead | Done)}
             for email in orphans:
                 job_control.delete_jobs(
@@ -155,18 +165,18 @@ class EmailHandler(Handler):
     def _move_lanes(self, conn: Connection, held: Sequence[Job]) -> list[Outcome]:
         """Providers' `from_domains` have changed since these were queued."""
         found = queries.load_emails(conn, [job.email_id or "" for job in held])
-        lanes = {id: self._roster.resolve(route_of(email)).lane for id, email in found.items()}
+        lanes = {id: self._selector.resolve(route_of(email)).lane for id, email in found.items()}
         moves = [(job, {"lane": lanes.get(job.email_id or "", _BARE)}) for job in held]
         jobs.update_if_leased(conn, moves)
         return [Wait(now(conn))] * len(held)
 
     def _adopt(self, job: Job, draft: Draft, conn: Connection) -> Outcome:
         """Makes the row for a bare request, and rewrites its job to hold that row's id."""
-        [email] = self._intake.store(conn, [draft])
+        [email] = self._email_store.store(conn, [draft])
         job_control.rewrite(conn, job.id, job_for(email, draft.route))
         return Wait(email.date) if email.status == Status.QUEUED else Done()
 
 
-def _in_doubt(report: Report, instant: int) -> Outcome:
+def _in_doubt(report: AttemptReport, instant: int) -> Outcome:
     report.unconfirmed, report.interruption = True, _WORKER_LOST
     return report.outcome(instant)

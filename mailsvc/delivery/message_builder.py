@@ -23,7 +23,7 @@ Args = TypeVarTuple("Args")
 
 
 @dataclass(frozen=True, slots=True)
-class Wire:
+class BuiltMessage:
     #: Of a relayed message, only its main headers.
     message: Message
     is_relayed: bool
@@ -41,7 +41,7 @@ async def off_loop_if_large(email: Email, work: Callable[[*Args], T], *args: *Ar
     return await asyncio.to_thread(work, *args) if is_large(email) else work(*args)
 
 
-class Wiring:
+class MessageBuilder:
     def __init__(self, database: Database, vault: Vault, dkim: DkimKeys) -> None:
         self._database = database
         self._vault = vault
@@ -62,13 +62,13 @@ class Wiring:
             return replace(message, smtputf8=content.smtputf8)
         return await self._stored_message(email, content)
 
-    async def wire(self, email: Email, content: Content, *, sign: bool = True) -> Wire:
+    async def wire(self, email: Email, content: Content, *, sign: bool = True) -> BuiltMessage:
         message = await self._stored_message(email, content)
         signer = self._dkim.signer_for(message.sender.domain) if sign else None
         if signer is None:
-            return await off_loop_if_large(email, _wire, message, content.raw, None)
+            return await off_loop_if_large(email, _build, message, content.raw, None)
         # RSA lets go of the interpreter's lock, so in a thread it can use another core.
-        return await asyncio.to_thread(_wire, message, content.raw, signer.sign)
+        return await asyncio.to_thread(_build, message, content.raw, signer.sign)
 
     async def _stored_message(self, email: Email, content: Content) -> Message:
         digests = content.digests
@@ -76,12 +76,14 @@ class Wiring:
         return message_of(email, content, blobs)
 
 
-def _wire(message: Message, raw: bytes | None, sign: Callable[[bytes], bytes] | None) -> Wire:
+def _build(
+    message: Message, raw: bytes | None, sign: Callable[[bytes], bytes] | None
+) -> BuiltMessage:
     data = compose(message) if raw is None else raw
     plain = compose(message, ascii_only=True) if raw is None and needs_smtputf8(message) else None
     if sign is None:
-        return Wire(message, raw is not None, data, plain, None)
+        return BuiltMessage(message, raw is not None, data, plain, None)
     signature = sign(data)
-    return Wire(
+    return BuiltMessage(
         message, raw is not None, signature + data, plain and sign(plain) + plain, signature
     )

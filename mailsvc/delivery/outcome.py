@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from mailsvc.delivery.queries import Email, Recipient
-from mailsvc.delivery.status import naming
+from mailsvc.delivery.queries import Email, EnvelopeRecipient
+from mailsvc.delivery.status import describe_recipients
 from mailsvc.model.emails import HANDED_OVER, RecipientStatus
 from mailsvc.providers.contract import Fault, Result
 from mailsvc.queue.handler import Dead, Done, Outcome, Retry, Wait
@@ -41,12 +41,12 @@ _THE_BREAKERS = (Fault.PROVIDER, Fault.THROTTLED, Fault.QUOTA, Fault.MESSAGE_FOR
 
 
 @dataclass(slots=True)
-class Report:
+class AttemptReport:
     """What one attempt found out."""
 
     #: As they were when the attempt began.
     email: Email
-    recipients: list[Recipient]
+    recipients: list[EnvelopeRecipient]
     #: The latest for each address.
     results: dict[str, Result] = field(default_factory=dict)
     #: Each provider that was tried, with its reply.
@@ -87,7 +87,7 @@ class Report:
     def dead_mailboxes(self) -> list[tuple[str, str]]:
         return [(a, r.reply) for a, r in self.results.items() if self._consequence(a).suppresses]
 
-    def recipients_after(self) -> list[Recipient]:
+    def recipients_after(self) -> list[EnvelopeRecipient]:
         return [self._after(recipient) for recipient in self.recipients]
 
     def outcome(self, now: int) -> Outcome:
@@ -95,8 +95,8 @@ class Report:
         pending = [r for r in after if r.status == _PENDING]
         if not pending:
             reached = any(r.status in HANDED_OVER for r in after)
-            return Done(self) if reached else Dead(naming(after) or "", self)
-        error = self.interruption or naming(pending) or ""
+            return Done(self) if reached else Dead(describe_recipients(after) or "", self)
+        error = self.interruption or describe_recipients(pending) or ""
         if self.unconfirmed and self.email.unconfirmed + 1 >= MOST_UNCONFIRMED:
             return Dead(f"{MOST_UNCONFIRMED} attempts were unconfirmed; the last: {error}", self)
         if self.unconfirmed or not self.is_free:
@@ -107,7 +107,7 @@ class Report:
         # Due no sooner than the next probe, so that any other waiting message is that probe.
         return Wait(max(now, min(self.probes_at, default=0)), error, self)
 
-    def attempt_outcome(self, after: list[Recipient]) -> str:
+    def attempt_outcome(self, after: list[EnvelopeRecipient]) -> str:
         """The word for the timeline."""
         if self.unconfirmed:
             return "unconfirmed"
@@ -119,7 +119,7 @@ class Report:
     def _consequence(self, address: str) -> Consequence:
         return CONSEQUENCES[self.results[address].fault]
 
-    def _after(self, recipient: Recipient) -> Recipient:
+    def _after(self, recipient: EnvelopeRecipient) -> EnvelopeRecipient:
         if (result := self.results.get(recipient.address)) is None:
             return recipient
         status = CONSEQUENCES[result.fault].status

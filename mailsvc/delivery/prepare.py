@@ -11,7 +11,7 @@ import msgspec
 from mailsvc.config.live import Settings
 from mailsvc.config.secrets import Vault
 from mailsvc.delivery.contents import pack
-from mailsvc.delivery.queries import Addresses, Email, Recipient
+from mailsvc.delivery.queries import Email, EnvelopeRecipient, StoredAddresses
 from mailsvc.mime.addresses import address_key, parse_address, parse_addresses
 from mailsvc.mime.attachments import read_attachment
 from mailsvc.mime.plain_text import text_from_html
@@ -26,7 +26,7 @@ from mailsvc.model.message import Address, Attachment, Message
 from mailsvc.model.requests import AttachmentRequest, SendRequest, Tag
 from mailsvc.model.text import clean
 from mailsvc.model.times import parse_duration, parse_instant
-from mailsvc.providers.selector import Roster, Route
+from mailsvc.providers.selector import ProviderSelector, Route
 from mailsvc.templating.library import Library
 from mailsvc.templating.source import Rendered
 
@@ -99,7 +99,7 @@ def read_options(headers: Mapping[str, str], request: object, template: object) 
 class Draft:
     email: Email
     route: Route
-    recipients: list[Recipient]
+    recipients: list[EnvelopeRecipient]
     content: bytes
     blobs: dict[str, bytes]
     tags: Sequence[Tag]
@@ -108,11 +108,16 @@ class Draft:
 
 class Preparer:
     def __init__(
-        self, settings: Settings, templates: Library, roster: Roster, vault: Vault, clock: Clock
+        self,
+        settings: Settings,
+        templates: Library,
+        selector: ProviderSelector,
+        vault: Vault,
+        clock: Clock,
     ) -> None:
         self._settings = settings
         self._templates = templates
-        self._roster = roster
+        self._selector = selector
         self._vault = vault
         self._clock = clock
 
@@ -131,7 +136,7 @@ class Preparer:
             draft = await asyncio.to_thread(self.build, request, rendered, owner, gate)
         else:
             draft = self.build(request, rendered, owner, gate)
-        self._roster.require(draft.route)
+        self._selector.require(draft.route)
         return draft
 
     def build(
@@ -193,7 +198,7 @@ class Preparer:
         message = msgspec.structs.replace(message, bcc=blind)
         options = read_options(relayed.options, None, None)
         draft = self._draft(id, now, message, relayed.data, sender, envelope, options, None)
-        self._roster.require(draft.route)
+        self._selector.require(draft.route)
         return _with(draft, owner=owner)
 
     async def _render(self, request: SendRequest) -> Rendered:
@@ -230,8 +235,10 @@ class Preparer:
         tags: Sequence[Tag] | None,
     ) -> Draft:
         content, blobs = pack(message, raw, self._vault if options.sensitive else None)
-        route = self._roster.resolve(Route(message.sender.domain, ",".join(options.providers)))
-        addresses = Addresses(message.sender, message.to, message.cc, message.bcc, message.reply_to)
+        route = self._selector.resolve(Route(message.sender.domain, ",".join(options.providers)))
+        addresses = StoredAddresses(
+            message.sender, message.to, message.cc, message.bcc, message.reply_to
+        )
         email = Email(
             id=id,
             created_at=now,
@@ -317,7 +324,7 @@ def _attachment(number: int, given: AttachmentRequest) -> Attachment:
     )
 
 
-def _recipients(id: str, envelope: Sequence[str]) -> list[Recipient]:
+def _recipients(id: str, envelope: Sequence[str]) -> list[EnvelopeRecipient]:
     mailboxes: dict[str, str] = {}
     for mailbox in envelope:
         mailboxes.setdefault(address_key(mailbox), mailbox)
@@ -327,4 +334,6 @@ def _recipients(id: str, envelope: Sequence[str]) -> list[Recipient]:
         raise InvalidRequestError(
             f"to: at most {limits.RECIPIENTS} recipients are allowed in to, cc and bcc together"
         )
-    return [Recipient(id, n, mailbox, key) for n, (key, mailbox) in enumerate(mailboxes.items())]
+    return [
+        EnvelopeRecipient(id, n, mailbox, key) for n, (key, mailbox) in enumerate(mailboxes.items())
+    ]

@@ -16,7 +16,7 @@ from mailsvc.store.tables.queue import jobs, sessions
 from mailsvc.store.transaction import now
 
 
-class Addresses(Struct, frozen=True, omit_defaults=True):
+class StoredAddresses(Struct, frozen=True, omit_defaults=True):
     sender: Address
     to: tuple[Address, ...] = ()
     cc: tuple[Address, ...] = ()
@@ -58,11 +58,11 @@ class Email(Struct, frozen=True, kw_only=True):
         """The instant of its `Date` header, and its first due time."""
         return max(self.created_at, self.scheduled_at or 0)
 
-    def read_addresses(self) -> Addresses:
+    def read_addresses(self) -> StoredAddresses:
         return _ADDRESSES.decode(self.addresses)
 
 
-class Recipient(Struct, frozen=True):
+class EnvelopeRecipient(Struct, frozen=True):
     email_id: str
     position: int
     address: str
@@ -71,7 +71,7 @@ class Recipient(Struct, frozen=True):
     reply: str | None = None
 
 
-_ADDRESSES = msgspec.json.Decoder(Addresses)
+_ADDRESSES = msgspec.json.Decoder(StoredAddresses)
 _FIELDS = Email.__struct_fields__
 EMAIL_COLUMNS = tuple(emails.c[name] for name in _FIELDS)
 _STATE = (
@@ -117,7 +117,9 @@ def email_of(row: Sequence[Any]) -> Email:
     return Email(**fields)
 
 
-def insert_emails(conn: Connection, new: Iterable[Email], recipients: Iterable[Recipient]) -> None:
+def insert_emails(
+    conn: Connection, new: Iterable[Email], recipients: Iterable[EnvelopeRecipient]
+) -> None:
     _INSERT_EMAIL.run_each(conn, [msgspec.structs.asdict(email) for email in new])
     _INSERT_RECIPIENT.run_each(conn, [msgspec.structs.asdict(r) for r in recipients])
 
@@ -131,11 +133,11 @@ def load_emails(conn: Connection, ids: Collection[str], *, lock: bool = False) -
     return {row[0]: email_of(row) for row in rows}
 
 
-def load_recipients(conn: Connection, ids: Collection[str]) -> dict[str, list[Recipient]]:
-    found: dict[str, list[Recipient]] = {id: [] for id in ids}
+def load_recipients(conn: Connection, ids: Collection[str]) -> dict[str, list[EnvelopeRecipient]]:
+    found: dict[str, list[EnvelopeRecipient]] = {id: [] for id in ids}
     if ids:
         for row in _SELECT_RECIPIENTS.rows(conn, ids=list(ids)):
-            found[row[0]].append(Recipient(*row))
+            found[row[0]].append(EnvelopeRecipient(*row))
     return found
 
 
@@ -149,7 +151,7 @@ def save_schedule(conn: Connection, id: str, scheduled_at: int) -> None:
     _UPDATE_EMAIL.run_each(conn, [{"email": id, "scheduled_at": scheduled_at}])
 
 
-def save_recipients(conn: Connection, changed: Sequence[Recipient]) -> None:
+def save_recipients(conn: Connection, changed: Sequence[EnvelopeRecipient]) -> None:
     if changed:
         rows = [
             {"email": r.email_id, "place": r.position, "status": r.status, "reply": r.reply}

@@ -9,26 +9,26 @@ from sqlalchemy import Connection
 from mailsvc.config.queries import read_paused
 from mailsvc.delivery.accept import route_of
 from mailsvc.delivery.contents import Content
-from mailsvc.delivery.queries import Email, Recipient
+from mailsvc.delivery.queries import Email, EnvelopeRecipient
 from mailsvc.delivery.search import Timeline
 from mailsvc.mime.addresses import display
 from mailsvc.model.clock import optional_datetime, to_datetime
 from mailsvc.model.emails import (
     AttachmentRecord,
     AttemptRecord,
+    EmailRecipient,
     EmailRecord,
     EmailSummary,
     EventRecord,
     Priority,
     ProviderTry,
-    RecipientRecord,
     Status,
 )
 from mailsvc.model.message import Message
 from mailsvc.model.requests import Tag
 from mailsvc.model.times import format_duration
 from mailsvc.providers.queries import read_health
-from mailsvc.providers.selector import Roster
+from mailsvc.providers.selector import ProviderSelector
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,20 +38,20 @@ class Obstacle:
     is_stranded: bool = False
 
 
-def stranded(roster: Roster, email: Email) -> Obstacle | None:
-    reason = roster.why_stranded(route_of(email)) if email.status == Status.QUEUED else None
+def stranded(selector: ProviderSelector, email: Email) -> Obstacle | None:
+    reason = selector.why_stranded(route_of(email)) if email.status == Status.QUEUED else None
     return Obstacle(reason, is_stranded=True) if reason else None
 
 
-def obstacle_to(conn: Connection, roster: Roster, email: Email) -> Obstacle | None:
+def obstacle_to(conn: Connection, selector: ProviderSelector, email: Email) -> Obstacle | None:
     if email.status != Status.QUEUED:
         return None
-    if obstacle := stranded(roster, email):
+    if obstacle := stranded(selector, email):
         return obstacle
     if email.priority in read_paused(conn):
         return Obstacle(f"the queue is paused for {Priority(email.priority).label} priority")
     health = read_health(conn)
-    found = [health.get(station.name) for station in roster.eligible(route_of(email))]
+    found = [health.get(provider.name) for provider in selector.eligible(route_of(email))]
     away = [row for row in found if row and row.state in ("down", "held")]
     if len(away) < len(found):
         return None
@@ -67,7 +67,7 @@ def summary(
 def record(
     email: Email,
     session_id: str | None,
-    recipients: list[Recipient],
+    recipients: list[EnvelopeRecipient],
     timeline: Timeline,
     shown: Content | Message | None,
     obstacle: Obstacle | None,
@@ -89,7 +89,7 @@ def record(
         erased=erased,
         next_attempt_at=optional_datetime(next_attempt_at),
         waiting_reason=obstacle.reason if obstacle else None,
-        recipients=[RecipientRecord(r.address, r.status, r.reply) for r in recipients],
+        recipients=[EmailRecipient(r.address, r.status, r.reply) for r in recipients],
         attempts=[_attempt(row) for row in timeline.attempts],
         events=[
             EventRecord(row.type, to_datetime(row.created_at), row.address, row.detail)

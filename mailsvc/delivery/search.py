@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from sqlalchemy import ColumnElement, Connection, false, func, or_, select, text
 
-from mailsvc.delivery.queries import EMAIL_COLUMNS, Addresses, Email, email_of
+from mailsvc.delivery.queries import EMAIL_COLUMNS, Email, StoredAddresses, email_of
 from mailsvc.mime.addresses import address_key, parse_address
 from mailsvc.model.errors import InvalidRequestError
 from mailsvc.model.ids import first_id
@@ -23,7 +23,7 @@ from mailsvc.store.tables.queue import PENDING, jobs, sessions
 _WITH_SESSION = select(*EMAIL_COLUMNS, sessions.c.label).outerjoin(
     sessions, sessions.c.id == emails.c.session_db_id
 )
-_ADDRESS_KEYS = (*Addresses.__struct_fields__, *Address.__struct_fields__)
+_ADDRESS_KEYS = (*StoredAddresses.__struct_fields__, *Address.__struct_fields__)
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from mailsvc.delivery import contents, queries
-from mailsvc.delivery.queries import Email, Recipient
+from mailsvc.delivery.queries import Email, EnvelopeRecipient
 from mailsvc.model.emails import HANDED_OVER, UNFINISHED, RecipientStatus, Status
 from mailsvc.store.transaction import now
 
@@ -33,7 +33,7 @@ _ON_THE_TIMELINE = frozenset(
 
 
 @dataclass(frozen=True, slots=True)
-class Event:
+class EmailEvent:
     #: `accepted`, `sent`, `delivery_delayed` (the first retry), `failed`, `suppressed`,
     #: `canceled`, `replayed`, `rescheduled`; or later news: `delivered`, `bounced`, `complained`,
     #: `delayed`.
@@ -47,7 +47,7 @@ class Event:
     permanent: bool = False
 
 
-Observer: TypeAlias = Callable[[Connection, Sequence[Event]], None]
+Observer: TypeAlias = Callable[[Connection, Sequence[EmailEvent]], None]
 
 
 class Lifecycle:
@@ -56,7 +56,10 @@ class Lifecycle:
         self.observers: list[Observer] = []
 
     def change(
-        self, conn: Connection, changes: Sequence[tuple[Email, Email]], events: Sequence[Event] = ()
+        self,
+        conn: Connection,
+        changes: Sequence[tuple[Email, Email]],
+        events: Sequence[EmailEvent] = (),
     ) -> None:
         """Saves each (before, after), erases sensitive mail that has ended, and tells observers."""
         implied = []
@@ -64,14 +67,14 @@ class Lifecycle:
             if after.status != before.status and after.status not in _MOVES.get(before.status, ()):
                 raise AssertionError(f"email {after.id}: {before.status} cannot be {after.status}")
             if after.status != before.status and after.status in _ENDS:
-                implied.append(Event(after.status, after, detail=after.error))
+                implied.append(EmailEvent(after.status, after, detail=after.error))
             elif after.last_event == "delivery_delayed" != before.last_event:
-                implied.append(Event(after.last_event, after, detail=after.error))
+                implied.append(EmailEvent(after.last_event, after, detail=after.error))
         if changes:
             queries.save_states(conn, [after for _, after in changes])
         self.announce(conn, [*implied, *events])
 
-    def announce(self, conn: Connection, events: Sequence[Event]) -> None:
+    def announce(self, conn: Connection, events: Sequence[EmailEvent]) -> None:
         if not events:
             return
         noted = [
@@ -93,7 +96,7 @@ class Lifecycle:
 
 
 def ended(
-    email: Email, recipients: Sequence[Recipient], instant: int, why: str | None = None
+    email: Email, recipients: Sequence[EnvelopeRecipient], instant: int, why: str | None = None
 ) -> Email:
     """The email once no recipient is pending: `sent` if anyone got it."""
     missed = [r for r in recipients if r.status not in HANDED_OVER]
@@ -109,7 +112,7 @@ def ended(
         email,
         status=status.value,
         last_event=max([status.value, *(r.status for r in recipients)], key=weight_of),
-        error=why or naming(missed),
+        error=why or describe_recipients(missed),
         finished_at=instant,
     )
 
@@ -119,7 +122,7 @@ def weight_of(news: str) -> int:
     return _WEIGHTS.get(news, 0)
 
 
-def naming(recipients: Sequence[Recipient]) -> str | None:
+def describe_recipients(recipients: Sequence[EnvelopeRecipient]) -> str | None:
     """Names each recipient with what was said of them."""
     by_reply: dict[str, list[str]] = {}
     for recipient in recipients:
@@ -127,9 +130,9 @@ def naming(recipients: Sequence[Recipient]) -> str | None:
     return "; ".join(f"{', '.join(who)}: {reply}" for reply, who in by_reply.items()) or None
 
 
-def closing(
-    recipients: Sequence[Recipient], status: RecipientStatus, why: str | None
-) -> list[Recipient]:
+def end_pending(
+    recipients: Sequence[EnvelopeRecipient], status: RecipientStatus, why: str | None
+) -> list[EnvelopeRecipient]:
     """The recipients, with those still pending given `status`. With no `why` they keep a reply."""
     return [
         replace(r, status=status.value, reply=why or r.reply)
@@ -139,7 +142,9 @@ def closing(
     ]
 
 
-def save_changed(conn: Connection, before: Sequence[Recipient], after: Sequence[Recipient]) -> None:
+def save_changed(
+    conn: Connection, before: Sequence[EnvelopeRecipient], after: Sequence[EnvelopeRecipient]
+) -> None:
     queries.save_recipients(
         conn, [new for old, new in zip(before, after, strict=True) if new != old]
     )

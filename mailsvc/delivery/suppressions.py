@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta, Struct
 from sqlalchemy import Connection, bindparam, delete, or_, select
 
-from mailsvc.delivery.queries import Recipient
+from mailsvc.delivery.queries import EnvelopeRecipient
 from mailsvc.mime.addresses import address_key, ascii_domain, parse_address
 from mailsvc.model.clock import to_datetime
 from mailsvc.model.emails import RecipientStatus
@@ -116,7 +116,7 @@ def _shown(row: AnyRow) -> Suppression:
     )
 
 
-class Screen:
+class RecipientScreen:
     def __init__(self, allowed: Sequence[str] | None) -> None:
         self._allowed = None if allowed is None else frozenset(map(_entry, allowed))
 
@@ -124,13 +124,15 @@ class Screen:
         allowed = self._allowed
         return allowed is None or key in allowed or key.rpartition("@")[2] in allowed
 
-    def barred(self, conn: Connection, recipients: Iterable[Recipient]) -> dict[str, str]:
+    def barred(self, conn: Connection, recipients: Iterable[EnvelopeRecipient]) -> dict[str, str]:
         """The reason for each address key that is pending and may not be mailed."""
         keys = {r.address_key for r in recipients if r.status == RecipientStatus.PENDING}
         return suppressed_among(conn, keys) | {k: NOT_ALLOWED for k in keys if not self.allows(k)}
 
 
-def screened(recipients: list[Recipient], barred: dict[str, str]) -> list[Recipient]:
+def screened(
+    recipients: list[EnvelopeRecipient], barred: dict[str, str]
+) -> list[EnvelopeRecipient]:
     if not barred:
         return recipients
     return [

@@ -8,21 +8,21 @@ from sqlalchemy import Connection
 
 from mailsvc.config.live import Settings
 from mailsvc.delivery import queries
-from mailsvc.delivery.accept import KIND, Intake
-from mailsvc.delivery.attempt import Courier, finish
-from mailsvc.delivery.message_builder import Wiring
-from mailsvc.delivery.outcome import Report
+from mailsvc.delivery.accept import EMAIL_JOB, EmailStore
+from mailsvc.delivery.attempt import AttemptRunner, record_attempts
+from mailsvc.delivery.message_builder import MessageBuilder
+from mailsvc.delivery.outcome import AttemptReport
 from mailsvc.delivery.prepare import Draft, Preparer
 from mailsvc.delivery.queries import Email
-from mailsvc.delivery.status import Lifecycle, naming
-from mailsvc.delivery.suppressions import NOT_ALLOWED, Screen
+from mailsvc.delivery.status import Lifecycle, describe_recipients
+from mailsvc.delivery.suppressions import NOT_ALLOWED, RecipientScreen
 from mailsvc.mime.addresses import parse_addresses
 from mailsvc.model.emails import Status, TestMailResult
 from mailsvc.model.errors import InvalidRequestError, UnavailableError, quoted
 from mailsvc.model.requests import SendRequest, TestMailRequest
 from mailsvc.providers import calling
 from mailsvc.providers.contract import Result, Stage
-from mailsvc.providers.registry import Broken, Lineup
+from mailsvc.providers.registry import BrokenProvider, ProviderRegistry
 from mailsvc.providers.selector import NO_PROVIDER
 from mailsvc.providers.spec import ProviderSpec, merge_fields, parse_spec
 from mailsvc.queue.handler import Dead, Done
@@ -32,15 +32,15 @@ from mailsvc.templating.source import Rendered
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
-class Trial:
+class TestMail:
     runner: Runner
     settings: Settings
-    lineup: Lineup
+    registry: ProviderRegistry
     preparer: Preparer
-    screen: Screen
-    intake: Intake
-    wiring: Wiring
-    courier: Courier
+    screen: RecipientScreen
+    email_store: EmailStore
+    builder: MessageBuilder
+    attempt_runner: AttemptRunner
     lifecycle: Lifecycle
 
     async def send(self, request: TestMailRequest) -> TestMailResult:
@@ -52,9 +52,11 @@ class Trial:
         )
 
     def _spec(self, request: TestMailRequest) -> ProviderSpec:
-        name, overrides, entries = request.provider, request.overrides or {}, self.lineup.entries
+        name, overrides, entries = request.provider, request.overrides or {}, self.registry.entries
         if name is None and "kind" not in overrides:
-            enabled = (s.name for s in self.lineup.roster.stations.values() if s.spec.enabled)
+            enabled = (
+                s.name for s in self.registry.selector.active_providers.values() if s.spec.enabled
+            )
             name = next(enabled, next(iter(entries), None))
         saved = entries[name].spec if name in entries else None
         if isinstance(saved, ProviderSpec):
@@ -62,7 +64,7 @@ class Trial:
             return saved if merged is None else parse_spec(saved.name, merged)
         if overrides:
             return parse_spec(name or "unsaved", overrides)
-        if isinstance(saved, Broken):
+        if isinstance(saved, BrokenProvider):
             raise UnavailableError(f"the provider {quoted(name)} is unusable: {saved.error}")
         if name:
             raise InvalidRequestError(f"provider: there is no provider {quoted(name)}")
@@ -91,12 +93,12 @@ class Trial:
             hint = "This copy only mails the addresses in MAILSVC_ALLOW_RECIPIENTS."
             refusal = Result(email.error or NOT_ALLOWED, stage=Stage.RECIPIENT, hint=hint)
             return _answer(False, email, spec, refusal)
-        content = await self.wiring.content(email, draft.content)
+        content = await self.builder.content(email, draft.content)
         assert content
-        wire = await self.wiring.wire(email, content)
-        provider, handover = self.lineup.create(spec), calling.Handover()
+        wire = await self.builder.wire(email, content)
+        provider, handover = self.registry.create(spec), calling.Handover()
         try:
-            mail = await self.courier.outgoing(
+            mail = await self.attempt_runner.outgoing(
                 email, content, wire, report.to_offer(), provider, handover
             )
             results = await calling.offer(provider, spec, mail, handover)
@@ -108,26 +110,28 @@ class Trial:
         await database.write(self._end, report, is_saved and worst.fault is None)
         return _answer(worst.fault is None, email, spec, worst)
 
-    def _begin(self, conn: Connection, draft: Draft, provider: str) -> Report:
+    def _begin(self, conn: Connection, draft: Draft, provider: str) -> AttemptReport:
         keys = (recipient.address_key for recipient in draft.recipients)
         barred = {key: NOT_ALLOWED for key in keys if not self.screen.allows(key)}
-        [email] = self.intake.store(conn, [draft], barred)
+        [email] = self.email_store.store(conn, [draft], barred)
         if email.status == Status.QUEUED:
             before = email
             email = replace(email, status=Status.SENDING.value, attempt_count=1, provider=provider)
             self.lifecycle.change(conn, [(before, email)])
             queries.open_attempts(conn, [email])
-        return Report(email, queries.load_recipients(conn, [email.id])[email.id])
+        return AttemptReport(email, queries.load_recipients(conn, [email.id])[email.id])
 
-    def _end(self, conn: Connection, report: Report, proves_provider: bool) -> None:
+    def _end(self, conn: Connection, report: AttemptReport, proves_provider: bool) -> None:
         outcome = report.outcome(0)
         if not isinstance(outcome, Done):
-            outcome = Dead(naming(report.recipients_after()) or "", report)
-        finish(conn, self.lifecycle, [(report.email.id, outcome)])
-        if proves_provider and (station := self.lineup.roster.stations.get(report.tries[0][0])):
-            station.breaker.close()
-            station.publish_health(conn)
-            job_control.hasten_retries(conn, KIND)
+            outcome = Dead(describe_recipients(report.recipients_after()) or "", report)
+        record_attempts(conn, self.lifecycle, [(report.email.id, outcome)])
+        if proves_provider and (
+            active := self.registry.selector.active_providers.get(report.tries[0][0])
+        ):
+            active.breaker.close()
+            active.publish_health(conn)
+            job_control.hasten_retries(conn, EMAIL_JOB)
 
 
 def _answer(ok: bool, email: Email, spec: ProviderSpec, result: Result) -> TestMailResult:

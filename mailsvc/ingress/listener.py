@@ -8,8 +8,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import cast
 
-from mailsvc.ingress.policy import Peer, Policy, peer_of
-from mailsvc.ingress.session import STOPPING, Session, Shared
+from mailsvc.ingress.policy import IngressPolicy, Peer, peer_of
+from mailsvc.ingress.session import STOPPING, Shared, SmtpSession
 from mailsvc.model import limits
 from mailsvc.model.clock import SECOND
 from mailsvc.model.errors import ConfigError
@@ -35,7 +35,7 @@ async def listening(mail: MailService) -> AsyncIterator[tuple[str, int]]:
     # aiosmtpd's warnings quote what the client sent, which may be a key.
     logging.getLogger("mail.log").setLevel(logging.ERROR)
     family, address = _resolve(*mail.config.smtp_listen)
-    policy = Policy(mail.config, peer_of(address[0]))
+    policy = IngressPolicy(mail.config, peer_of(address[0]))
     shared = Shared(mail, policy, socket.gethostname() or "localhost", ByteBudget(BYTES_IN_HAND))
     listener, closed = _bind(family, address), asyncio.Event()
     host, port = listener.getsockname()[:2]
@@ -54,7 +54,7 @@ async def listening(mail: MailService) -> AsyncIterator[tuple[str, int]]:
 
 
 class _Door(asyncio.Protocol):
-    """Turns a connection away, or hands it to a `Session`."""
+    """Turns a connection away, or hands it to a `SmtpSession`."""
 
     def __init__(self, shared: Shared, closed: asyncio.Event) -> None:
         self._shared = shared
@@ -65,7 +65,7 @@ class _Door(asyncio.Protocol):
         if name := transport.get_extra_info("peername"):
             peer = peer_of(name[0])
             if not (refusal := self._refusal(peer)):
-                session = Session(self._shared, peer)
+                session = SmtpSession(self._shared, peer)
                 transport.set_protocol(session)
                 session.connection_made(transport)
                 return

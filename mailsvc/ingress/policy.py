@@ -17,7 +17,7 @@ _CERT, _KEY = "MAILSVC_SMTP_TLS_CERT", "MAILSVC_SMTP_TLS_KEY"
 _WIDEST = {4: 8, 6: 7}
 
 
-class Policy:
+class IngressPolicy:
     """Raises `ConfigError` for settings that would be unsafe, or that no client could meet."""
 
     def __init__(self, config: Config, bound: Peer) -> None:

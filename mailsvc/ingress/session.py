@@ -10,7 +10,7 @@ from aiosmtpd.smtp import SMTP, AuthResult, LoginPassword, TLSSetupException
 
 from mailsvc.ingress.data import DataReader
 from mailsvc.ingress.envelope import Envelope, read_mail, read_rcpt
-from mailsvc.ingress.policy import Peer, Policy
+from mailsvc.ingress.policy import IngressPolicy, Peer
 from mailsvc.ingress.replies import RefusedError, reply_for, too_large
 from mailsvc.ingress.submission import accepted, draft_of, submit, trace
 from mailsvc.model import limits
@@ -40,15 +40,15 @@ class Shared:
     """What all of a listener's connections have in common."""
 
     mail: MailService
-    policy: Policy
+    policy: IngressPolicy
     host: str
     budget: ByteBudget
-    sessions: set["Session"] = field(default_factory=set)
+    sessions: set["SmtpSession"] = field(default_factory=set)
     #: Held by the one message at a time that may outgrow its share of the budget.
     overdraft: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
-class Session(SMTP):
+class SmtpSession(SMTP):
     #: RFC 4954 §4, for AUTH.
     line_length_limit = 12288
     AuthLoginUsernameChallenge = "Username:"

@@ -72,7 +72,7 @@ class TestMailResult(Struct, frozen=True, kw_only=True):
     hint: str | None
 
 
-class RecipientRecord(Struct, frozen=True):
+class EmailRecipient(Struct, frozen=True):
     address: str
     status: str
     reply: str | None
@@ -150,6 +150,6 @@ class EmailRecord(EmailSummary, frozen=True, kw_only=True):
     next_attempt_at: datetime | None
     #: What holds a queued email back, other than its own time: a pause, or its providers.
     waiting_reason: str | None = None
-    recipients: list[RecipientRecord]
+    recipients: list[EmailRecipient]
     attempts: list[AttemptRecord]
     events: list[EventRecord]

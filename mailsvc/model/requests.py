@@ -131,7 +131,7 @@ class TestMailRequest(Shape, frozen=True):
     overrides: dict[str, Any] | None = None
 
 
-class NewsRequest(Shape, frozen=True):
+class FeedbackRequest(Shape, frozen=True):
     type: Literal["delivered", "bounced", "complained"]
     #: May be left out when the email has one recipient.
     address: str | None = None

@@ -88,7 +88,7 @@ class Keyring:
         self._allowances: dict[str | None, _Allowance] = {}
         self._next_note: dict[str | None, int] = {}
         self._noting: set[asyncio.Task[None]] = set()
-        core.mirror.keep(read_keys, self._use)
+        core.cache.keep(read_keys, self._use)
 
     def authenticate(self, token: str) -> Caller:
         """Raises `AccessError` unless the token is good. It waits for nothing."""

@@ -7,7 +7,7 @@ from mailsvc.operations.backup.create import Backups
 from mailsvc.operations.erasure.job import EraseInRouter, Erasures
 from mailsvc.operations.keys import Keys
 from mailsvc.operations.retention.rules import PruneRouter, Retention
-from mailsvc.operations.retention.schedule import Schedule
+from mailsvc.operations.retention.schedule import RetentionSchedule
 from mailsvc.operations.stats.metrics import Metrics
 from mailsvc.queue.runner import Runner
 
@@ -26,7 +26,7 @@ class Operations:
         self.audit = Audit(core.database)
         self.metrics = Metrics(core, runner, delivery)
         self.retention = Retention(core, prune_router)
-        self.schedule = Schedule(core, self.retention)
+        self.schedule = RetentionSchedule(core, self.retention)
         self.backups = Backups(core.config)
         self.erasures = Erasures(core, erase_in_router)
         runner.register(self.erasures)

@@ -15,7 +15,7 @@ from mailsvc.providers.contract import Fault, Outgoing, Provider, Result, Stage
 from mailsvc.providers.kinds import find_kind
 from mailsvc.providers.pace import Pace, backdated
 from mailsvc.providers.spec import ProviderSpec
-from mailsvc.queue.handler import Room
+from mailsvc.queue.handler import Capacity
 from mailsvc.store.transaction import (
     Signal,
     after_commit,
@@ -30,7 +30,7 @@ _BEFORE_THE_MESSAGE = (Stage.DNS, Stage.CONNECT, Stage.TLS, Stage.AUTH)
 
 
 @dataclass(frozen=True, slots=True)
-class Process:
+class ProcessContext:
     """What all stations in a process share."""
 
     clock: Clock
@@ -51,8 +51,8 @@ class _Instance:
     retired: bool = False
 
 
-class Station:
-    def __init__(self, process: Process, spec: ProviderSpec, provider: Provider) -> None:
+class ActiveProvider:
+    def __init__(self, process: ProcessContext, spec: ProviderSpec, provider: Provider) -> None:
         self.name = spec.name
         self.process = process
         self.breaker = Breaker()
@@ -88,19 +88,19 @@ class Station:
         if instance.retired and not instance.users:
             self.process.dispose(instance.provider, self.name)
 
-    def room(self, conn: Connection, priority: int, *, is_waiter: bool = False) -> Room:
+    def capacity(self, conn: Connection, priority: int, *, is_waiter: bool = False) -> Capacity:
         """With no slots and not `busy`, mail should go to the next provider instead."""
         ready_at = self.breaker.ready_at()
         if ready_at is None:
-            return Room(0)
+            return Capacity(0)
         if ready_at > monotonic(conn):
-            return Room(0, ready_at + wall_offset(conn))
+            return Capacity(0, ready_at + wall_offset(conn))
         free = self.spec.connections - self.busy - (0 if is_waiter else self.awaited)
         if free <= 0:
-            return Room(0, busy=not self.breaker.is_open)
+            return Capacity(0, busy=not self.breaker.is_open)
         slots = 1 if self.breaker.is_open else free
         if self.pace is None:
-            return Room(slots)
+            return Capacity(slots)
         holder, lease_left, spent = queries.lock_pace(conn, self.name)
         if holder != self.process.holder or not self._holds_pace:
             lease_left, spent = self._correct_future_times(conn, holder, lease_left, spent)
@@ -108,22 +108,22 @@ class Station:
                 self._holds_pace = False
                 theirs = Pace(self.pace.rate)
                 theirs.load(spent, wall_offset(conn))
-                if not (room := _paced(conn, theirs, priority)).busy and not room.slots:
-                    return room
-                return Room(0, now(conn) + lease_left, busy=True)
+                if not (capacity := _paced(conn, theirs, priority)).busy and not capacity.slots:
+                    return capacity
+                return Capacity(0, now(conn) + lease_left, busy=True)
             self.pace.load(spent, wall_offset(conn))
-        room = _paced(conn, self.pace, priority)
-        return Room(slots) if room.slots > slots else room
+        capacity = _paced(conn, self.pace, priority)
+        return Capacity(slots) if capacity.slots > slots else capacity
 
-    def take(self, conn: Connection, priority: int, count: int) -> list["Ticket"]:
+    def take(self, conn: Connection, priority: int, count: int) -> list["Permit"]:
         """Takes slots that `room` has offered in this transaction."""
-        tickets = [Ticket(self, priority == Priority.BULK, monotonic(conn)) for _ in range(count)]
-        for ticket in tickets:
-            on_rollback(conn, ticket.release)
+        permits = [Permit(self, priority == Priority.BULK, monotonic(conn)) for _ in range(count)]
+        for permit in permits:
+            on_rollback(conn, permit.release)
         if self.pace:
             self._save_pace(conn, self.process.lease)
             self._holds_pace = True
-        return tickets
+        return permits
 
     def give_up_pace(self, conn: Connection) -> None:
         """Lets another process serve the provider at once."""
@@ -158,27 +158,27 @@ class Station:
         return lease_left, corrected
 
 
-def _paced(conn: Connection, pace: Pace, priority: int) -> Room:
-    slots, until = pace.room(monotonic(conn), bulk=priority == Priority.BULK)
+def _paced(conn: Connection, pace: Pace, priority: int) -> Capacity:
+    slots, until = pace.capacity(monotonic(conn), bulk=priority == Priority.BULK)
     if until is not None:
         until += wall_offset(conn)
     # A provider at its rate is waited for; one whose daily quota is spent is skipped.
-    return Room(slots, until, busy=not slots and pace.rate.period < DAY)
+    return Capacity(slots, until, busy=not slots and pace.rate.period < DAY)
 
 
-class Ticket:
+class Permit:
     """One connection, and one place in the rate, for one offer of one message."""
 
-    def __init__(self, station: Station, bulk: bool, started: int) -> None:
-        self.station = station
-        self.provider = station.instance.provider
-        self._instance = station.instance
-        self._breaker = station.breaker
-        self._pace = station.pace
+    def __init__(self, active: ActiveProvider, bulk: bool, started: int) -> None:
+        self.active = active
+        self.provider = active.instance.provider
+        self._instance = active.instance
+        self._breaker = active.breaker
+        self._pace = active.pace
         self._bulk = bulk
         self._probe = self._breaker.admit()
         self._released = False
-        station.busy += 1
+        active.busy += 1
         self._instance.users += 1
         if self._pace:
             self._pace.start(started, bulk=bulk)
@@ -188,11 +188,11 @@ class Ticket:
         """The instant at which the provider is next tried, if its breaker is open."""
         if not self._breaker.is_open:
             return None
-        clock, ready_at = self.station.process.clock, self._breaker.ready_at()
+        clock, ready_at = self.active.process.clock, self._breaker.ready_at()
         return clock.now() + ready_at - clock.monotonic() if ready_at else 0
 
     async def offer(self, mail: Outgoing, handover: calling.Handover) -> dict[str, Result]:
-        clock = self.station.process.clock
+        clock = self.active.process.clock
         started = clock.monotonic()
         results = await calling.offer(self.provider, self._instance.spec, mail, handover)
         self._breaker.record(mail.id, results.values(), clock.monotonic(), probe=self._probe)
@@ -211,9 +211,9 @@ class Ticket:
             self._breaker.withdraw()
         if self._pace:
             self._pace.withdraw(bulk=self._bulk)
-        station = self.station
-        station.busy -= 1
-        station.let_go(self._instance, 1)
-        if station.awaited:
-            station.freed.set()
-            station.freed = asyncio.Event()
+        active = self.active
+        active.busy -= 1
+        active.let_go(self._instance, 1)
+        if active.awaited:
+            active.freed.set()
+            active.freed = asyncio.Event()

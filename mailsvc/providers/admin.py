@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from mailsvc.config.audit import record_change
-from mailsvc.config.cache import Mirror
+from mailsvc.config.cache import ConfigCache
 from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.clock import to_datetime
 from mailsvc.model.errors import ConflictError, InvalidRequestError, NotFoundError, quoted
@@ -14,7 +14,7 @@ from mailsvc.model.paging import Deleted, Page
 from mailsvc.providers import calling, queries
 from mailsvc.providers.contract import Fault, Result, Stage
 from mailsvc.providers.kinds import find_kind
-from mailsvc.providers.registry import Broken, Entry, Lineup
+from mailsvc.providers.registry import BrokenProvider, ProviderRegistry, RegisteredProvider
 from mailsvc.providers.spec import ProviderSpec, merge_fields, parse_spec, public_fields
 from mailsvc.queue.queries import job_control
 from mailsvc.store.database import Database
@@ -22,16 +22,18 @@ from mailsvc.store.tables.base import AnyRow
 
 
 class Providers:
-    def __init__(self, database: Database, mirror: Mirror, lineup: Lineup, mail_kind: str) -> None:
+    def __init__(
+        self, database: Database, cache: ConfigCache, registry: ProviderRegistry, mail_kind: str
+    ) -> None:
         self._mail_kind = mail_kind
         self._database = database
-        self._mirror = mirror
-        self._lineup = lineup
+        self._cache = cache
+        self._registry = registry
 
     async def list(self) -> Page[dict[str, Any]]:
         """In failover order."""
         health = await self._database.read(queries.read_health)
-        entries = self._lineup.entries.items()
+        entries = self._registry.entries.items()
         return Page(data=[_shown(name, entry, health.get(name)) for name, entry in entries])
 
     async def get(self, name: str) -> dict[str, Any]:
@@ -48,7 +50,7 @@ class Providers:
         self, name: str, fields: Mapping[str, Any], *, caller: Caller = LOCAL
     ) -> dict[str, Any]:
         entry = self._entry(name)
-        if isinstance(entry.spec, Broken) and entry.source == "saved":
+        if isinstance(entry.spec, BrokenProvider) and entry.source == "saved":
             raise ConflictError(
                 f"the provider {quoted(name)} is unusable ({entry.spec.error}); save all of its "
                 "fields again with PUT, or delete it"
@@ -63,29 +65,29 @@ class Providers:
             queries.delete_provider(conn, name)
             record_change(conn, caller, "provider.deleted", name)
 
-        await self._mirror.change(remove)
+        await self._cache.change(remove)
         return Deleted("provider", name)
 
     async def check(self, name: str) -> Result | None:
         """Connects and signs in, sending nothing. None means that its kind can't tell."""
         spec = self._entry(name).spec
-        if isinstance(spec, Broken):
+        if isinstance(spec, BrokenProvider):
             return Result(spec.error, Fault.PROVIDER, Stage.CONNECT)
-        provider = self._lineup.create(spec)
+        provider = self._registry.create(spec)
         try:
             return await calling.check(provider, spec)
         finally:
             await calling.close(provider, name)
 
-    def _entry(self, name: str) -> Entry:
-        if name not in self._lineup.entries:
+    def _entry(self, name: str) -> RegisteredProvider:
+        if name not in self._registry.entries:
             raise NotFoundError(f"there is no provider {quoted(name)}")
-        return self._lineup.entries[name]
+        return self._registry.entries[name]
 
     async def _save(
         self, name: str, fields: Mapping[str, Any], caller: Caller, *, replace: bool
     ) -> dict[str, Any]:
-        entry = self._lineup.entries.get(name)
+        entry = self._registry.entries.get(name)
         is_boot = entry is not None and entry.source == "boot"
         if is_boot and set(fields) - {"id", "name"} != {"enabled"}:
             raise _declared_at_boot(name)
@@ -97,15 +99,15 @@ class Providers:
                     raise InvalidRequestError("enabled: must be true or false")
                 columns = {"enabled": fields["enabled"]}
             else:
-                old = self._lineup.spec_of(name, queries.read_provider(conn, name))
+                old = self._registry.spec_of(name, queries.read_provider(conn, name))
                 known = isinstance(old, ProviderSpec)
                 merged = merge_fields(old, fields, replace=replace) if known else fields  # type: ignore[arg-type]
-                sealed = self._lineup.seal(parse_spec(name, merged).written)
+                sealed = self._registry.seal(parse_spec(name, merged).written)
                 columns = {"sealed_fields": sealed, "sealed_rotations": None, "enabled": None}
             queries.save_provider(conn, name, by_operator=True, **columns)
             record_change(conn, caller, "provider.saved", name, ", ".join(sorted(fields)))
 
-        await self._mirror.change(save)
+        await self._cache.change(save)
         # What the change has put right should not wait out its back-off.
         await self._database.write_heavy(job_control.hasten_retries, self._mail_kind)
         return await self.get(name)
@@ -118,10 +120,10 @@ def _declared_at_boot(name: str) -> ConflictError:
     )
 
 
-def _shown(name: str, entry: Entry, health: AnyRow | None) -> dict[str, Any]:
+def _shown(name: str, entry: RegisteredProvider, health: AnyRow | None) -> dict[str, Any]:
     shown = {"object": "provider", "id": name, "name": name, "source": entry.source}
     state: dict[str, Any] = {"state": "unused", "since": None, "error": None, "hint": None}
-    if isinstance(entry.spec, Broken):
+    if isinstance(entry.spec, BrokenProvider):
         state |= {"state": "broken", "error": entry.spec.error}
         kind = entry.spec.kind
         return shown | {"kind": kind, "title": kind, "enabled": False, "health": state}

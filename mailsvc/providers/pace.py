@@ -50,7 +50,7 @@ class Pace:
         self._fastest = rate.period // 2
         self._timed = 0
 
-    def room(self, now: int, *, bulk: bool) -> tuple[int, int | None]:
+    def capacity(self, now: int, *, bulk: bool) -> tuple[int, int | None]:
         """How many may start now; and with none, when to ask again, if not when one ends."""
         while self._answered and self._free_at(self._answered[0]) <= now:
             self._use(*(-number for number in self._answered.popleft()[1:]))

@@ -14,15 +14,15 @@ import msgspec
 from sqlalchemy import Connection
 
 from mailsvc.config.boot import Config
-from mailsvc.config.cache import Mirror
+from mailsvc.config.cache import ConfigCache
 from mailsvc.config.secrets import Vault
 from mailsvc.model.errors import ConfigError, InvalidRequestError
 from mailsvc.model.logs import log
 from mailsvc.providers import calling, queries
-from mailsvc.providers.active import Process, Station
+from mailsvc.providers.active import ActiveProvider, ProcessContext
 from mailsvc.providers.contract import Provider
 from mailsvc.providers.kinds import find_kind
-from mailsvc.providers.selector import Roster
+from mailsvc.providers.selector import ProviderSelector
 from mailsvc.providers.spec import (
     ProviderSpec,
     create_provider,
@@ -36,15 +36,15 @@ from mailsvc.store.tables.base import AnyRow
 
 
 @dataclass(frozen=True, slots=True)
-class Broken:
+class BrokenProvider:
     """A provider that can't be made, usually because its plug-in is gone or fails to import."""
 
     kind: str
     error: str
 
 
-def declared_providers(config: Config) -> dict[str, ProviderSpec | Broken]:
-    found: dict[str, ProviderSpec | Broken] = {}
+def declared_providers(config: Config) -> dict[str, ProviderSpec | BrokenProvider]:
+    found: dict[str, ProviderSpec | BrokenProvider] = {}
     for name, label, kind, parse in _declarations(config):
         if name in found:
             raise ConfigError(f"{label}: MAILSVC_SMTP_URL already declares a provider of that name")
@@ -53,7 +53,7 @@ def declared_providers(config: Config) -> dict[str, ProviderSpec | Broken]:
         except InvalidRequestError as error:
             if not _fails_to_import(kind):
                 raise ConfigError(f"{label}: {error.message}") from None
-            found[name] = Broken(kind, error.message)
+            found[name] = BrokenProvider(kind, error.message)
     return found
 
 
@@ -79,34 +79,34 @@ def _fails_to_import(kind: str) -> bool:
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class RegisteredProvider:
     source: Literal["boot", "saved"]
-    spec: ProviderSpec | Broken
+    spec: ProviderSpec | BrokenProvider
 
 
-class Lineup:
+class ProviderRegistry:
     def __init__(
         self,
         database: Database,
-        mirror: Mirror,
+        cache: ConfigCache,
         vault: Vault,
-        declared: dict[str, ProviderSpec | Broken],
+        declared: dict[str, ProviderSpec | BrokenProvider],
         lease: int,
     ) -> None:
-        self.roster = Roster(database)
-        self.entries: dict[str, Entry] = {}
-        self._mirror = mirror
+        self.selector = ProviderSelector(database)
+        self.entries: dict[str, RegisteredProvider] = {}
+        self._cache = cache
         self._vault = vault
         self._declared = declared
-        self._process = Process(database.clock, secrets.token_hex(8), lease, self._dispose)
+        self._process = ProcessContext(database.clock, secrets.token_hex(8), lease, self._dispose)
         self._versions: dict[str, tuple[int, int]] = {}
         self._closing: set[asyncio.Task[None]] = set()
-        mirror.keep(queries.read_providers, self._use)
+        cache.keep(queries.read_providers, self._use)
 
     def seal(self, value: Any) -> bytes:
         return self._vault.seal(msgspec.json.encode(value))
 
-    def spec_of(self, name: str, row: AnyRow | None) -> ProviderSpec | Broken | None:
+    def spec_of(self, name: str, row: AnyRow | None) -> ProviderSpec | BrokenProvider | None:
         """The provider as the configuration and its row, if any, describe it."""
         spec = self._as_given(name, row)
         if row is None or not isinstance(spec, ProviderSpec):
@@ -123,58 +123,60 @@ class Lineup:
         return create_provider(spec, self._process.clock, partial(self._save_secret, spec))
 
     async def close(self) -> None:
-        for station in self.roster.stations.values():
-            station.retire()
+        for active in self.selector.active_providers.values():
+            active.retire()
         await asyncio.gather(*self._closing)
 
-    def _as_given(self, name: str, row: AnyRow | None) -> ProviderSpec | Broken | None:
+    def _as_given(self, name: str, row: AnyRow | None) -> ProviderSpec | BrokenProvider | None:
         if name in self._declared or row is None or row.sealed_fields is None:
             return self._declared.get(name)
         fields = self._unseal(row.sealed_fields)
         try:
             return parse_spec(name, fields)
         except InvalidRequestError as error:
-            return Broken(fields.get("kind", "smtp"), error.message)
+            return BrokenProvider(fields.get("kind", "smtp"), error.message)
 
     def _unseal(self, sealed: bytes | None) -> dict[str, Any]:
         return msgspec.json.decode(self._vault.unseal(sealed), type=dict) if sealed else {}
 
     def _use(self, stored: list[AnyRow]) -> None:
         rows = {row.name: row for row in stored}
-        entries, stations = {}, []
+        entries, active_providers = {}, []
         for name in dict.fromkeys([*self._declared, *rows]):
             row = rows.get(name)
             spec = self.spec_of(name, row)
             if isinstance(spec, ProviderSpec):
                 try:
                     version = (row.revision, row.created_at) if row and row.revision else (0, 0)
-                    stations.append(self._station_for(spec, version))
+                    active_providers.append(self._active_for(spec, version))
                 except InvalidRequestError as error:
-                    spec = Broken(spec.kind, error.message)
+                    spec = BrokenProvider(spec.kind, error.message)
             if spec is not None:
-                entries[name] = Entry("boot" if name in self._declared else "saved", spec)
-            if isinstance(spec, Broken) and entries[name] != self.entries.get(name):
+                entries[name] = RegisteredProvider(
+                    "boot" if name in self._declared else "saved", spec
+                )
+            if isinstance(spec, BrokenProvider) and entries[name] != self.entries.get(name):
                 log(logging.ERROR, "provider is unusable", provider=name, error=spec.error)
-        for station in set(self.roster.stations.values()) - set(stations):
-            station.retire()
-        stations.sort(key=lambda station: (station.spec.order, not station.spec.from_domains))
-        self.roster.use(stations, some_broken=len(entries) > len(stations))
-        self.entries = {name: entries[name] for name in [*self.roster.stations, *entries]}
+        for active in set(self.selector.active_providers.values()) - set(active_providers):
+            active.retire()
+        active_providers.sort(key=lambda active: (active.spec.order, not active.spec.from_domains))
+        self.selector.use(active_providers, some_broken=len(entries) > len(active_providers))
+        self.entries = {name: entries[name] for name in [*self.selector.active_providers, *entries]}
 
-    def _station_for(self, spec: ProviderSpec, version: tuple[int, int]) -> Station:
-        station = self.roster.stations.get(spec.name)
-        if station and self._versions[spec.name] == version:
+    def _active_for(self, spec: ProviderSpec, version: tuple[int, int]) -> ActiveProvider:
+        active = self.selector.active_providers.get(spec.name)
+        if active and self._versions[spec.name] == version:
             # At most a secret was rotated. Making the provider anew would rotate it again.
-            if isinstance(station.spec.settings, dict):
-                station.spec.settings.update(spec.settings)
-            return station
+            if isinstance(active.spec.settings, dict):
+                active.spec.settings.update(spec.settings)
+            return active
         spec = dataclasses.replace(spec, settings=dict(spec.settings))
         provider = self.create(spec)
         self._versions[spec.name] = version
-        if station is None:
-            return Station(self._process, spec, provider)
-        station.install(spec, provider)
-        return station
+        if active is None:
+            return ActiveProvider(self._process, spec, provider)
+        active.install(spec, provider)
+        return active
 
     async def _save_secret(self, used: ProviderSpec, secret: str, value: str) -> None:
         replaced = used.settings.get(secret)
@@ -190,7 +192,7 @@ class Lineup:
                 sealed = self.seal(rotations | {secret: (given.settings[secret], value)})
                 queries.save_provider(conn, used.name, by_operator=False, sealed_rotations=sealed)
 
-        await self._mirror.change(save)
+        await self._cache.change(save)
 
     def _dispose(self, provider: Provider, name: str) -> None:
         task = asyncio.create_task(calling.close(provider, name))

@@ -9,8 +9,8 @@ from sqlalchemy import Connection
 
 from mailsvc.model.clock import SECOND, earliest
 from mailsvc.model.errors import InvalidRequestError, UnavailableError, quoted
-from mailsvc.providers.active import Station, Ticket
-from mailsvc.queue.handler import Room
+from mailsvc.providers.active import ActiveProvider, Permit
+from mailsvc.queue.handler import Capacity
 from mailsvc.store.database import Database
 from mailsvc.store.transaction import StoreError
 
@@ -40,17 +40,17 @@ class Route(NamedTuple):
         return cls(domain, chosen)
 
 
-class Roster:
+class ProviderSelector:
     def __init__(self, database: Database) -> None:
         self._database = database
         #: In failover order, those switched off included.
-        self.stations: dict[str, Station] = {}
+        self.active_providers: dict[str, ActiveProvider] = {}
         self.use([], some_broken=False)
 
-    def use(self, stations: list[Station], *, some_broken: bool) -> None:
-        self.stations = {station.name: station for station in stations}
+    def use(self, providers: list[ActiveProvider], *, some_broken: bool) -> None:
+        self.active_providers = {provider.name: provider for provider in providers}
         self._some_broken = some_broken
-        self._named = {domain for station in stations for domain in station.spec.from_domains}
+        self._named = {domain for provider in providers for domain in provider.spec.from_domains}
         # It changes with the named domains, which shows the jobs whose lane must be chosen again.
         self._others = f"*{zlib.crc32(' '.join(sorted(self._named)).encode()):x}"
 
@@ -67,24 +67,24 @@ class Roster:
     def is_outdated(self, route: Route) -> bool:
         return route.domain.startswith("*") and route.domain != self._others
 
-    def eligible(self, route: Route) -> list[Station]:
+    def eligible(self, route: Route) -> list[ActiveProvider]:
         return [
-            station
-            for station in self._matching(route)
-            if station.spec.enabled and (station.delivers or route.chosen == station.name)
+            provider
+            for provider in self._matching(route)
+            if provider.spec.enabled and (provider.delivers or route.chosen == provider.name)
         ]
 
     def require(self, route: Route) -> None:
         """Refuses mail that no provider would carry."""
-        if not self.stations:
+        if not self.active_providers:
             raise UnavailableError(NO_PROVIDER)
         for name in filter(None, route.chosen.split(",")):
-            if name not in self.stations:
+            if name not in self.active_providers:
                 raise InvalidRequestError(f"providers: there is no provider {quoted(name)}")
         if self.eligible(self.resolve(route)):
             return
         if matching := self._matching(route):
-            names = ", ".join(station.name for station in matching if not station.spec.enabled)
+            names = ", ".join(provider.name for provider in matching if not provider.spec.enabled)
             cause = f"off: {names}" if names else "one is broken; see GET /providers"
             raise UnavailableError(f"no email provider is switched on for this mail ({cause})")
         raise InvalidRequestError(
@@ -95,62 +95,66 @@ class Roster:
         """Why no provider may carry mail that is waiting on this route, if none may."""
         if self.eligible(route):
             return None
-        if off := [station.name for station in self._matching(route) if not station.spec.enabled]:
+        if off := [
+            provider.name for provider in self._matching(route) if not provider.spec.enabled
+        ]:
             return f"every provider for it is switched off: {', '.join(off)}"
-        if gone := [name for name in route.chosen.split(",") if name and name not in self.stations]:
+        if gone := [
+            name for name in route.chosen.split(",") if name and name not in self.active_providers
+        ]:
             return f"it is limited to providers that are deleted or unusable: {', '.join(gone)}"
-        if not any(station.delivers for station in self.stations.values()):
+        if not any(provider.delivers for provider in self.active_providers.values()):
             return "no provider that sends mail is set up"
         return "no provider sends for its sender's domain; see the providers' from_domains"
 
-    def first_with_room(
+    def first_with_capacity(
         self, conn: Connection, route: Route, priority: int
-    ) -> tuple[Station | None, Room]:
+    ) -> tuple[ActiveProvider | None, Capacity]:
         until = None
-        for station in self.eligible(route):
-            room = station.room(conn, priority)
-            if room.slots:
-                return station, room
-            until = earliest(until, room.until)
-            if room.busy:
-                return None, Room(0, until, busy=True)
-        return None, Room(0, until)
+        for provider in self.eligible(route):
+            capacity = provider.capacity(conn, priority)
+            if capacity.slots:
+                return provider, capacity
+            until = earliest(until, capacity.until)
+            if capacity.busy:
+                return None, Capacity(0, until, busy=True)
+        return None, Capacity(0, until)
 
-    def take(self, conn: Connection, route: Route, priority: int, most: int) -> list[Ticket]:
-        station, room = self.first_with_room(conn, route, priority)
-        return station.take(conn, priority, min(most, room.slots)) if station else []
+    def take(self, conn: Connection, route: Route, priority: int, most: int) -> list[Permit]:
+        provider, capacity = self.first_with_capacity(conn, route, priority)
+        return provider.take(conn, priority, min(most, capacity.slots)) if provider else []
 
-    async def wait_for(self, station: Station, priority: int) -> Ticket | None:
+    async def wait_for(self, provider: ActiveProvider, priority: int) -> Permit | None:
         """A ticket for an attempt that is failing over; None if the provider can't take it soon."""
         clock = self._database.clock
         give_up_at = clock.monotonic() + _FAILOVER_PATIENCE
-        station.awaited += 1
+        provider.awaited += 1
         try:
             while True:
-                freed = station.freed
-                found = await self._database.write(partial(_take_one, station, priority))
-                if isinstance(found, Ticket):
+                freed = provider.freed
+                found = await self._database.write(partial(_take_one, provider, priority))
+                if isinstance(found, Permit):
                     return found
                 left = give_up_at - clock.monotonic()
-                until_room = max(found.until - clock.now(), 0) if found.until else 0
-                if not found.busy or until_room >= left:
+                until_capacity = max(found.until - clock.now(), 0) if found.until else 0
+                if not found.busy or until_capacity >= left:
                     return None
-                await clock.wait_for(freed, until_room if found.until else left)
+                await clock.wait_for(freed, until_capacity if found.until else left)
         except StoreError:
             return None
         finally:
-            station.awaited -= 1
+            provider.awaited -= 1
 
-    def _matching(self, route: Route) -> Sequence[Station]:
-        chosen = route.chosen.split(",") if route.chosen else self.stations
+    def _matching(self, route: Route) -> Sequence[ActiveProvider]:
+        chosen = route.chosen.split(",") if route.chosen else self.active_providers
         return [
-            station
-            for name, station in self.stations.items()
+            provider
+            for name, provider in self.active_providers.items()
             if name in chosen
-            and (not station.spec.from_domains or route.domain in station.spec.from_domains)
+            and (not provider.spec.from_domains or route.domain in provider.spec.from_domains)
         ]
 
 
-def _take_one(station: Station, priority: int, conn: Connection) -> Ticket | Room:
-    room = station.room(conn, priority, is_waiter=True)
-    return station.take(conn, priority, 1)[0] if room.slots else room
+def _take_one(provider: ActiveProvider, priority: int, conn: Connection) -> Permit | Capacity:
+    capacity = provider.capacity(conn, priority, is_waiter=True)
+    return provider.take(conn, priority, 1)[0] if capacity.slots else capacity

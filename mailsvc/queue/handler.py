@@ -9,7 +9,7 @@ import msgspec
 from sqlalchemy import Connection
 
 from mailsvc.queue.queries.jobs import Job
-from mailsvc.queue.queries.lane_heads import Head
+from mailsvc.queue.queries.lane_heads import LaneHead
 
 T = TypeVar("T")
 
@@ -58,7 +58,7 @@ class Commit:
 
 
 @dataclass(frozen=True, slots=True)
-class Room:
+class Capacity:
     """How many jobs of a lane can start now."""
 
     slots: int
@@ -79,7 +79,7 @@ def read_payload(job: Job, shape: type[T]) -> T:
         raise UndecodableError(f"the job cannot be decoded: {error}") from None
 
 
-class Policy(Protocol):
+class QueueSettings(Protocol):
     """The live settings that the queue obeys."""
 
     @property
@@ -104,10 +104,10 @@ class Handler(ABC):
     def lane_slots(self, lane: str) -> int:
         return self.slots
 
-    def room(self, conn: Connection, lane: str, priority: int) -> Room:
-        return Room(self.slots)
+    def capacity(self, conn: Connection, lane: str, priority: int) -> Capacity:
+        return Capacity(self.slots)
 
-    def urgency(self, head: Head) -> int:
+    def urgency(self, head: LaneHead) -> int:
         """Lanes are served in this order, and then by due time."""
         return head.priority
 

@@ -7,11 +7,11 @@ from typing import Any
 from sqlalchemy import Connection
 
 from mailsvc.model.clock import SECOND
-from mailsvc.queue.handler import Outcome, Retry, Room, Wait
+from mailsvc.queue.handler import Capacity, Outcome, Retry, Wait
 from mailsvc.queue.queries import jobs
 from mailsvc.queue.queries.jobs import Job
-from mailsvc.queue.runner import Ending, Runner, backoff
-from mailsvc.queue.worker import room_for, start_jobs
+from mailsvc.queue.runner import JobResult, Runner, backoff
+from mailsvc.queue.worker import capacity_for, start_jobs
 from mailsvc.store.transaction import on_rollback
 
 TRIES = 3
@@ -51,23 +51,23 @@ class InlineRun:
             try:
                 work = await self._start_in_turn()
             except Exception as failure:
-                await runner.record(Ending(job, runner.outcome_of(failure, job), last=last))
+                await runner.record(JobResult(job, runner.outcome_of(failure, job), last=last))
                 return
-            if isinstance(work, Room):
+            if isinstance(work, Capacity):
                 break
             if isinstance(work, Outcome):
                 runner.release(job)
                 return
-            ending = Ending(job, await runner.perform(job, work), number < TRIES, last)
+            ending = JobResult(job, await runner.perform(job, work), number < TRIES, last)
             outcome = await runner.record(ending)
             if not (ending.keep_lease and isinstance(outcome, Retry)):
                 return
             error = outcome.error
             await self._clock.sleep(min(backoff(job.attempts), LONGEST_WAIT))
-        await runner.record(Ending(job, Wait(self._clock.now(), error), last=last))
+        await runner.record(JobResult(job, Wait(self._clock.now(), error), last=last))
 
     async def _start_in_turn(self) -> Any:
-        """The work to run, an outcome already recorded, or the `Room` that it gave up on."""
+        """The work to run, an outcome already recorded, or the `Capacity` that it gave up on."""
         runner, place = self._runner, (self._job.kind, self._job.lane, self._job.priority)
         runner.in_line[place] += 1
         try:
@@ -75,22 +75,22 @@ class InlineRun:
                 slot_freed = runner.next_free_slot()
                 work = await runner.database.write(self._start)
                 soon = self._clock.now() + LONGEST_WAIT
-                if not isinstance(work, Room) or not work.busy or (work.until or 0) > soon:
+                if not isinstance(work, Capacity) or not work.busy or (work.until or 0) > soon:
                     return work
                 await self._clock.wait(slot_freed, work.until or soon)
-            return Room(0)
+            return Capacity(0)
         finally:
             runner.in_line -= Counter([place])
 
     def _start(self, conn: Connection) -> Any:
         runner, job = self._runner, self._job
         if job.priority in runner.policy.paused:
-            return Room(0)
-        room = room_for(conn, runner, job.kind, job.lane, job.priority)
-        if not room.slots:
-            return room
+            return Capacity(0)
+        capacity = capacity_for(conn, runner, job.kind, job.lane, job.priority)
+        if not capacity.slots:
+            return capacity
         if (job.id, job.token) not in jobs.lock_if_leased(conn, [job]):
-            return Room(0)
+            return Capacity(0)
         self._charge(1)
         on_rollback(conn, lambda: self._charge(-1))
         jobs.update_if_leased(conn, [(job, {"attempts": job.attempts})])

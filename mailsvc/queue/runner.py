@@ -24,7 +24,7 @@ from mailsvc.queue.handler import (
     Done,
     Handler,
     Outcome,
-    Policy,
+    QueueSettings,
     Retry,
     UndecodableError,
     Wait,
@@ -51,7 +51,7 @@ STORE_RETRY_SECONDS = 0.25
 
 
 @dataclass(frozen=True, slots=True)
-class Ending:
+class JobResult:
     job: Job
     outcome: Outcome | Commit
     #: On a `Retry` the job stays leased, for its holder to try again.
@@ -68,11 +68,11 @@ def backoff(attempts: int) -> int:
 
 
 def settle(
-    conn: Connection, endings: Sequence[Ending], handlers: Mapping[str, Handler], retries: int
+    conn: Connection, endings: Sequence[JobResult], handlers: Mapping[str, Handler], retries: int
 ) -> list[Outcome | None]:
     """Records each outcome, or gives None and changes nothing where the lease was lost."""
     held = jobs.lock_if_leased(conn, [ending.job for ending in endings])
-    by_kind: dict[str, list[Ending]] = {}
+    by_kind: dict[str, list[JobResult]] = {}
     for ending in endings:
         if (ending.job.id, ending.job.token) in held:
             by_kind.setdefault(ending.job.kind, []).append(ending)
@@ -93,7 +93,7 @@ def settle(
     return [settled.get((ending.job.id, ending.job.token)) for ending in endings]
 
 
-def _within_budget(conn: Connection, ending: Ending, retries: int) -> Outcome:
+def _within_budget(conn: Connection, ending: JobResult, retries: int) -> Outcome:
     outcome = ending.outcome
     if isinstance(outcome, Commit):
         outcome = outcome.apply(conn)
@@ -128,7 +128,7 @@ def _row(job: Job, outcome: Outcome, instant: int) -> dict[str, Any]:
 
 
 class Runner:
-    def __init__(self, database: Database, policy: Policy, lease: int) -> None:
+    def __init__(self, database: Database, policy: QueueSettings, lease: int) -> None:
         self.database = database
         self.clock = database.clock
         self.policy = policy
@@ -213,7 +213,7 @@ class Runner:
         )
         return Retry(f"{type(error).__name__}: {error}")
 
-    async def record(self, ending: Ending) -> Outcome | None:
+    async def record(self, ending: JobResult) -> Outcome | None:
         """Returns the outcome as recorded, or None if the lease was lost."""
         job = ending.job
         try:
@@ -224,7 +224,7 @@ class Runner:
             had_no_effect = isinstance(ending.outcome, Commit) or (
                 isinstance(error, DamagedError) and ending.outcome.detail is None
             )
-            retried = Ending(job, failure) if had_no_effect else self._lost(job)
+            retried = JobResult(job, failure) if had_no_effect else self._lost(job)
             outcome = await self._record_failure(retried, getattr(failure, "error", ""))
         else:
             if ending.keep_lease and isinstance(outcome, Retry):
@@ -265,19 +265,21 @@ class Runner:
             async with asyncio.timeout(2):
                 await asyncio.gather(*map(self.abandon, list(self._held.values())))
 
-    def _lost(self, job: Job) -> Ending:
-        return Ending(job, Commit(partial(self.handlers[job.kind].abandoned, job=job)))
+    def _lost(self, job: Job) -> JobResult:
+        return JobResult(job, Commit(partial(self.handlers[job.kind].abandoned, job=job)))
 
-    async def _record_failure(self, ending: Ending, error: str) -> Outcome | None:
+    async def _record_failure(self, ending: JobResult, error: str) -> Outcome | None:
         """If the handler can't record even this, the job is dead-lettered without it."""
         with suppress(Exception):
             return await self._write(self._settle, ending)
         with suppress(Exception):
-            return await self._write(_settle_bare, Ending(ending.job, Dead(error)))
+            return await self._write(_settle_bare, JobResult(ending.job, Dead(error)))
         return None
 
     async def _write(
-        self, query: Callable[[Connection, list[Ending]], Sequence[Outcome | None]], ending: Ending
+        self,
+        query: Callable[[Connection, list[JobResult]], Sequence[Outcome | None]],
+        ending: JobResult,
     ) -> Outcome | None:
         heavy = isinstance(ending.outcome, Commit) and ending.outcome.heavy
         try:
@@ -294,7 +296,7 @@ class Runner:
             self.unrecorded -= 1
             self.on_recovery()
 
-    def _settle(self, conn: Connection, endings: list[Ending]) -> list[Outcome | None]:
+    def _settle(self, conn: Connection, endings: list[JobResult]) -> list[Outcome | None]:
         return settle(conn, endings, self.handlers, self.policy.retries)
 
     async def _keep_leases(self) -> None:
@@ -311,5 +313,5 @@ class Runner:
             self._renewing = None
 
 
-def _settle_bare(conn: Connection, endings: list[Ending]) -> list[Outcome | None]:
+def _settle_bare(conn: Connection, endings: list[JobResult]) -> list[Outcome | None]:
     return settle(conn, endings, {}, 0)

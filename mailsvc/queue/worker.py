@@ -15,11 +15,11 @@ from sqlalchemy import Connection
 
 from mailsvc.model.clock import SECOND, earliest
 from mailsvc.model.logs import log
-from mailsvc.queue.handler import Dead, Handler, Outcome, Room
+from mailsvc.queue.handler import Capacity, Dead, Handler, Outcome
 from mailsvc.queue.queries import job_control, jobs
 from mailsvc.queue.queries.jobs import Job
-from mailsvc.queue.queries.lane_heads import Head, Survey, survey
-from mailsvc.queue.runner import STORE_RETRY_SECONDS, Ending, Runner, settle
+from mailsvc.queue.queries.lane_heads import LaneHead, LaneHeads, read_lane_heads
+from mailsvc.queue.runner import STORE_RETRY_SECONDS, JobResult, Runner, settle
 from mailsvc.store.transaction import (
     Signal,
     StoreError,
@@ -34,7 +34,7 @@ EXPIRED = "expired"
 #: Milliseconds until another look at a due job that another worker's open claim has locked.
 _LOCKED_WAIT = 50
 _MOST_AT_ONCE = 200
-_TIDY_BATCH = 200
+_REAP_BATCH = 200
 #: After an outage, other workers get this long to record what they finished during it.
 _REAP_GRACE = 3 * SECOND
 #: A smaller step of the wall clock is not worth correcting for.
@@ -42,8 +42,8 @@ _CLOCK_STEP = SECOND
 
 
 @dataclass(frozen=True, slots=True)
-class Findings:
-    survey: Survey
+class NextWork:
+    lane_heads: LaneHeads
     #: The instant at which there may next be something to claim.
     next_at: int | None
 
@@ -55,49 +55,49 @@ class Claimer:
         #: Jobs whose start failed together. Each is started alone, so that one fails alone.
         self._suspects: set[int] = set()
 
-    def look(self, conn: Connection) -> Findings:
+    def look(self, conn: Connection) -> NextWork:
         """Only reads."""
-        found = survey(conn, self.kinds)
-        return Findings(found, min((head.due_at for head in self._unpaused(found)), default=None))
+        found = read_lane_heads(conn, self.kinds)
+        return NextWork(found, min((head.due_at for head in self._unpaused(found)), default=None))
 
-    def claim(self, conn: Connection) -> Findings:
-        found = survey(conn, self.kinds)
+    def claim(self, conn: Connection) -> NextWork:
+        found = read_lane_heads(conn, self.kinds)
         if found.version != self._runner.policy.version:
-            return Findings(found, None)
+            return NextWork(found, None)
         instant, handlers = now(conn), self._runner.handlers
         due = [head for head in self._unpaused(found) if head.due_at <= instant]
         due.sort(key=lambda head: (handlers[head.kind].urgency(head), head.due_at))
         times = {head[:3]: self._serve(conn, head) for head in due}
         if any(time == instant + _LOCKED_WAIT for time in times.values()):
             # A lane had fewer due jobs than room: what comes next in it is not yet known.
-            found = survey(conn, self.kinds)
+            found = read_lane_heads(conn, self.kinds)
         coming = [
             head.due_at if head.due_at > instant else times.get(head[:3], instant)
             for head in self._unpaused(found)
         ]
-        return Findings(found, earliest(*coming))
+        return NextWork(found, earliest(*coming))
 
-    def _unpaused(self, found: Survey) -> list[Head]:
+    def _unpaused(self, found: LaneHeads) -> list[LaneHead]:
         paused = self._runner.policy.paused
         return [head for head in found.heads if head.priority not in paused]
 
-    def _serve(self, conn: Connection, head: Head) -> int | None:
+    def _serve(self, conn: Connection, head: LaneHead) -> int | None:
         """Returns when to come back to the lane, if it still has due jobs."""
         runner, handler = self._runner, self._runner.handlers[head.kind]
-        room = room_for(conn, runner, head.kind, head.lane, head.priority)
-        if not room.slots:
-            return room.until
+        capacity = capacity_for(conn, runner, head.kind, head.lane, head.priority)
+        if not capacity.slots:
+            return capacity.until
         more_urgent = sum(runner.in_line[head.kind, head.lane, p] for p in range(head.priority))
-        if room.slots <= more_urgent:
+        if capacity.slots <= more_urgent:
             return now(conn) + _LOCKED_WAIT
-        most = min(room.slots - more_urgent, _MOST_AT_ONCE)
+        most = min(capacity.slots - more_urgent, _MOST_AT_ONCE)
         claimed = jobs.claim_due(conn, head.kind, head.lane, head.priority, most, runner.lease)
         started = self._start(conn, handler, claimed) if claimed else 0
         if len(claimed) < most:
             return now(conn) + _LOCKED_WAIT
-        if started == room.slots:
-            room = room_for(conn, runner, head.kind, head.lane, head.priority)
-        return now(conn) if room.slots else room.until
+        if started == capacity.slots:
+            capacity = capacity_for(conn, runner, head.kind, head.lane, head.priority)
+        return now(conn) if capacity.slots else capacity.until
 
     def _start(self, conn: Connection, handler: Handler, claimed: list[Job]) -> int:
         runner, together = self._runner, []
@@ -121,7 +121,7 @@ class Claimer:
             self._runner.spawn(self._run(job, work))
 
     async def _run(self, job: Job, work: Any) -> None:
-        await self._runner.record(Ending(job, await self._runner.perform(job, work)))
+        await self._runner.record(JobResult(job, await self._runner.perform(job, work)))
 
     def _launch_alone(self, job: Job) -> None:
         self._suspects.discard(job.id)
@@ -139,7 +139,7 @@ class Claimer:
         try:
             work = await runner.database.write(start)
         except Exception as error:
-            await runner.record(Ending(job, runner.outcome_of(error, job)))
+            await runner.record(JobResult(job, runner.outcome_of(error, job)))
             return
         if isinstance(work, Outcome):
             runner.release(job)
@@ -147,13 +147,13 @@ class Claimer:
             await self._run(job, work)
 
 
-def room_for(conn: Connection, runner: Runner, kind: str, lane: str, priority: int) -> Room:
+def capacity_for(conn: Connection, runner: Runner, kind: str, lane: str, priority: int) -> Capacity:
     handler, running = runner.handlers[kind], runner.running
     share = min(handler.slots - running[kind], handler.lane_slots(lane) - running[kind, lane])
     if share <= 0:
-        return Room(0, busy=True)
-    room = handler.room(conn, lane, priority)
-    return Room(share) if room.slots > share else room
+        return Capacity(0, busy=True)
+    capacity = handler.capacity(conn, lane, priority)
+    return Capacity(share) if capacity.slots > share else capacity
 
 
 def start_jobs(
@@ -168,7 +168,7 @@ def start_jobs(
     ended = []
     for job, work in zip(leased, works, strict=True):
         if isinstance(work, Outcome):
-            ended.append(Ending(job, work))
+            ended.append(JobResult(job, work))
         else:
             runner.count(job, 1)
             on_rollback(conn, partial(runner.count, job, -1))
@@ -184,13 +184,13 @@ class Worker:
         self._clock = runner.clock
         self._max_idle = max_idle
         self._claimer = Claimer(runner)
-        self._stirred = asyncio.Event()
+        self._woken = asyncio.Event()
         self._loop: asyncio.Task[None] | None = None
         # When to claim, to reap or expire, and to check for what sent no signal: monotonic times.
         self._claim_at: int | None = 0
-        self._tidy_at: int | None = None
+        self._reap_at: int | None = None
         self._check_at = 0
-        self._tidy_from = 0
+        self._reap_from = 0
         self._stale = False
         self._wall_offset = 0
 
@@ -201,13 +201,13 @@ class Worker:
         for handler in self._runner.handlers.values():
             await self._database.write_heavy(handler.sweep)
         self._database.listen(Signal.JOBS, self.wake)
-        self._database.writer.rider = self._claim
+        self._database.writer.before_commit = self._claim
         self._runner.on_recovery = self._recovered
         self._loop = asyncio.create_task(self._run())
 
     async def stop(self) -> None:
         """Claims nothing more. The runner finishes what is in flight."""
-        self._database.writer.rider = None
+        self._database.writer.before_commit = None
         if loop := self._loop:
             self._loop = None
             loop.cancel()
@@ -217,10 +217,10 @@ class Worker:
 
     def wake(self) -> None:
         self._claim_at = 0
-        self._stirred.set()
+        self._woken.set()
 
     def _recovered(self) -> None:
-        self._tidy_from = max(self._tidy_from, self._clock.monotonic() + _REAP_GRACE)
+        self._reap_from = max(self._reap_from, self._clock.monotonic() + _REAP_GRACE)
         self.wake()
 
     async def _run(self) -> None:
@@ -250,20 +250,20 @@ class Worker:
         elif self._claim_at is not None and self._claim_at <= instant:
             self._claim_at = None
             await self._database.write(self._claim)
-        elif self._tidy_at is not None and self._tidy_at <= instant:
-            self._tidy_at = None
+        elif self._reap_at is not None and self._reap_at <= instant:
+            self._reap_at = None
             # The lease has usually been renewed or released since, so look before writing.
             if await self._check():
-                if not any(await tidy(self._runner)):
+                if not any(await reap_and_expire(self._runner)):
                     # Another worker has them locked.
-                    self._tidy_from = instant + SECOND // 4
-                self._tidy_at = None
+                    self._reap_from = instant + SECOND // 4
+                self._reap_at = None
                 self._claim_at = 0
         elif self._check_at <= instant:
             await self._check()
         else:
-            self._stirred.clear()
-            await self._clock.wait_for(self._stirred, self._next_at() - instant)
+            self._woken.clear()
+            await self._clock.wait_for(self._woken, self._next_at() - instant)
 
     async def _follow_clock(self, step: int) -> None:
         """The wall clock has been stepped, and stored times go by it."""
@@ -272,23 +272,23 @@ class Worker:
             await self._database.write_heavy(job_control.correct_future_times, -step, lease)
         else:
             # Live leases may now look as if they had run out, until their holders next renew them.
-            self._tidy_from = self._clock.monotonic() + lease // 2
+            self._reap_from = self._clock.monotonic() + lease // 2
         log(logging.WARNING, "the clock was stepped", seconds=round(step / SECOND))
         self._wall_offset += step
-        self._tidy_at = None
+        self._reap_at = None
         self._claim_at = 0
 
     def _next_at(self) -> int:
-        return min(at for at in (self._claim_at, self._tidy_at, self._check_at) if at is not None)
+        return min(at for at in (self._claim_at, self._reap_at, self._check_at) if at is not None)
 
     async def _check(self) -> bool:
         """The single SELECT of an idle worker. Returns whether there is tidying to do."""
         findings, offset = await self._database.read(self._look)
         instant = self._clock.monotonic()
         self._plan(findings, instant, offset)
-        return self._tidy_at is not None and self._tidy_at <= instant
+        return self._reap_at is not None and self._reap_at <= instant
 
-    def _look(self, conn: Connection) -> tuple[Findings, int]:
+    def _look(self, conn: Connection) -> tuple[NextWork, int]:
         return self._claimer.look(conn), wall_offset(conn)
 
     def _claim(self, conn: Connection) -> None:
@@ -296,32 +296,32 @@ class Worker:
             findings = self._claimer.claim(conn)
             after_commit(conn, partial(self._plan, findings, monotonic(conn), wall_offset(conn)))
 
-    def _plan(self, findings: Findings, instant: int, offset: int) -> None:
+    def _plan(self, findings: NextWork, instant: int, offset: int) -> None:
         """Times only move earlier here, so that no wake-up that came meanwhile is lost."""
-        before, found = self._next_at(), findings.survey
+        before, found = self._next_at(), findings.lane_heads
         lease_end = None if found.lease_left is None else instant + found.lease_left
         due = None if findings.next_at is None else findings.next_at - offset
         expiry = None if found.first_expiry is None else found.first_expiry - offset
         self._stale |= found.version != self._runner.policy.version
         self._claim_at = earliest(self._claim_at, due)
-        self._tidy_at = earliest(self._tidy_at, lease_end, expiry)
-        if self._tidy_at is not None:
-            self._tidy_at = max(self._tidy_at, self._tidy_from)
+        self._reap_at = earliest(self._reap_at, lease_end, expiry)
+        if self._reap_at is not None:
+            self._reap_at = max(self._reap_at, self._reap_from)
         self._check_at = instant + self._max_idle
         stepped = abs(offset - self._wall_offset) > _CLOCK_STEP
         if self._stale or stepped or self._next_at() < before:
-            self._stirred.set()
+            self._woken.set()
 
 
-async def tidy(runner: Runner) -> tuple[int, int]:
+async def reap_and_expire(runner: Runner) -> tuple[int, int]:
     """Reaps leases that have run out and ends expired jobs, one batch of each; counts them."""
     kinds = tuple(runner.handlers)
 
     def take(conn: Connection) -> tuple[list[Job], list[Job]]:
         runner.renew(conn)
         return (
-            jobs.take_abandoned(conn, kinds, _TIDY_BATCH, runner.lease),
-            jobs.take_expired(conn, kinds, _TIDY_BATCH, runner.lease),
+            jobs.take_abandoned(conn, kinds, _REAP_BATCH, runner.lease),
+            jobs.take_expired(conn, kinds, _REAP_BATCH, runner.lease),
         )
 
     async def take_and_end() -> tuple[int, int]:
@@ -332,7 +332,7 @@ async def tidy(runner: Runner) -> tuple[int, int]:
             log(logging.WARNING, "reaping", job=job.id, kind=job.kind, email_id=job.email_id)
         await asyncio.gather(
             *map(runner.abandon, abandoned),
-            *(runner.record(Ending(job, Dead(EXPIRED))) for job in expired),
+            *(runner.record(JobResult(job, Dead(EXPIRED))) for job in expired),
         )
         return len(abandoned), len(expired)
 

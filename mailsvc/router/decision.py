@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 from msgspec import Struct
 
-from mailsvc.router.digests.schedule import Schedule
+from mailsvc.router.digests.schedule import DigestSchedule
 from mailsvc.router.recipients.preferences import (
     Preference,
     Rule,
@@ -26,7 +26,7 @@ INBOX = "inbox"
 NO_RECIPIENT = "the recipient is unknown or has been deleted"
 
 
-class Notice(Struct, frozen=True, kw_only=True):
+class NotificationFacts(Struct, frozen=True, kw_only=True):
     """What matters of a notification and its topic. Build it once for a whole fan-out."""
 
     topic: str
@@ -34,10 +34,10 @@ class Notice(Struct, frozen=True, kw_only=True):
     #: The topic's: passes mutes, unsubscribes, digests and quiet hours.
     mandatory: bool = False
     #: The topic's default, for recipients with no rule about digests.
-    digest: Schedule | None = None
+    digest: DigestSchedule | None = None
 
 
-class Listener(Struct, frozen=True, kw_only=True):
+class RecipientFacts(Struct, frozen=True, kw_only=True):
     """What matters of a recipient."""
 
     #: The recipient's own, or else the service's.
@@ -57,15 +57,15 @@ class Decision(Struct, frozen=True):
     deliver_at: int | None = None
     #: For a digest: it belongs in the window for (recipient, channel, `schedule.key`), which
     #: closes at `closes_at`. That is before `deliver_at` if the close falls in quiet hours.
-    schedule: Schedule | None = None
+    schedule: DigestSchedule | None = None
     closes_at: int | None = None
     #: For a skip: it is an email to an address that may not be mailed.
     suppressed: bool = False
 
 
 def decide(
-    notice: Notice,
-    listener: Listener | None,
+    notice: NotificationFacts,
+    listener: RecipientFacts | None,
     channel: str,
     now: int,
     *,
@@ -131,7 +131,7 @@ def decide(
 
 
 def _fold(
-    schedule: Schedule,
+    schedule: DigestSchedule,
     preference: Preference,
     zone: ZoneInfo,
     now: int,

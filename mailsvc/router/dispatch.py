@@ -25,8 +25,8 @@ from mailsvc.router.items import item_in
 from mailsvc.router.jobs import BundlePayload, kind_of
 from mailsvc.router.planning import Planner
 from mailsvc.router.queries import bundles, recipients
-from mailsvc.router.queries.bundles import Strand, Window
-from mailsvc.router.recipients.recipient import Person
+from mailsvc.router.queries.bundles import DeliveryGroup, Window
+from mailsvc.router.recipients.recipient import Recipient
 from mailsvc.store.transaction import now
 
 DIGEST_ITEMS = 50
@@ -43,11 +43,11 @@ class BundleHandler(Handler):
 
     def start(self, conn: Connection, jobs: Sequence[Job]) -> Sequence[Bundle | Outcome]:
         ids = [_bundle_id(job) for job in jobs]
-        strands, windows = bundles.load_strands(conn, ids), bundles.load_windows(conn, ids)
-        owners = {id: found[0].recipient_id for id, found in strands.items() if found}
+        groups, windows = bundles.load_groups(conn, ids), bundles.load_windows(conn, ids)
+        owners = {id: found[0].recipient_id for id, found in groups.items() if found}
         people = self._planner.people.load(conn, set(owners.values()))
         return [
-            self._judge(conn, id, strands[id], people.get(owners.get(id, "")), windows.get(id))
+            self._judge(conn, id, groups[id], people.get(owners.get(id, "")), windows.get(id))
             if id
             else Dead("the job cannot be decoded: it names no bundle")
             for id in ids
@@ -73,8 +73,8 @@ class BundleHandler(Handler):
 
     def replay(self, conn: Connection, jobs: Sequence[Job]) -> Mapping[int, int | None]:
         """One whose deliveries have been pruned or erased has nothing left to send."""
-        strands = bundles.load_strands(conn, [_bundle_id(job) for job in jobs])
-        kept = [job for job in jobs if strands[_bundle_id(job)]]
+        groups = bundles.load_groups(conn, [_bundle_id(job) for job in jobs])
+        kept = [job for job in jobs if groups[_bundle_id(job)]]
         for job in kept:
             changes = {"error": None, "deliver_at": now(conn)}
             bundles.update_bundle(conn, _bundle_id(job), DeliveryStatus.QUEUED, **changes)
@@ -84,11 +84,11 @@ class BundleHandler(Handler):
         self,
         conn: Connection,
         id: str,
-        strands: Sequence[Strand],
-        person: Person | None,
+        groups: Sequence[DeliveryGroup],
+        person: Recipient | None,
         window: Window | None,
     ) -> Bundle:
-        return judge(self._planner, id, self._name, strands, person, window, now(conn))
+        return judge(self._planner, id, self._name, groups, person, window, now(conn))
 
     def _closing(
         self, bundle: Bundle, hand_over: Callable[[Connection], Mapping[str, Any]] | None = None
@@ -100,7 +100,7 @@ class BundleHandler(Handler):
             if not self._still_holds(conn, bundle):
                 return Wait(now(conn))
             if hand_over:
-                bundles.update_strands(conn, bundle.going, **hand_over(conn))
+                bundles.update_groups(conn, bundle.going, **hand_over(conn))
             outcome = settle_rest(conn, self._planner, bundle)
             if isinstance(outcome, Wait) and bundle.person:
                 self._planner.replan_if_outdated(conn, version, [bundle.person.id])
@@ -110,11 +110,11 @@ class BundleHandler(Handler):
 
     def _still_holds(self, conn: Connection, bundle: Bundle) -> bool:
         """Locks the recipient, and says whether judging the same items now gives the same."""
-        ids = {each.recipient_id for each in (*bundle.strands, bundle.window) if each}
+        ids = {each.recipient_id for each in (*bundle.groups, bundle.window) if each}
         recipients.lock_recipients(conn, ids)
         person = next(iter(self._planner.people.load(conn, ids).values()), None)
-        strands = bundles.load_strands(conn, [bundle.id], up_to=bundle.last_id)[bundle.id]
-        return self._judge(conn, bundle.id, strands, person, bundle.window) == bundle
+        groups = bundles.load_groups(conn, [bundle.id], up_to=bundle.last_id)[bundle.id]
+        return self._judge(conn, bundle.id, groups, person, bundle.window) == bundle
 
     async def _message(self, bundle: Bundle) -> Message | Outcome:
         topics = [
@@ -127,7 +127,7 @@ class BundleHandler(Handler):
         rows = await self._database.read(bundles.first_items, bundle.going, DIGEST_ITEMS)
         if not rows or bundle.person is None:
             return Wait(self._database.clock.now())
-        total = sum(strand.size for strand in bundle.going)
+        total = sum(group.size for group in bundle.going)
         owners, sessions = {row.owner for row in rows}, {row.session_id for row in rows}
         return Message(
             id=bundle.id,

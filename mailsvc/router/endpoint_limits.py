@@ -18,7 +18,7 @@ _PER_URL = 4
 _PER_HOST = 32
 
 
-class Crowding:
+class EndpointLimits:
     def __init__(self) -> None:
         self._in_flight: Counter[str] = Counter()
 

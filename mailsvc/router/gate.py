@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from mailsvc.delivery.attempt import Withdraw
 from mailsvc.delivery.queries import Email
-from mailsvc.delivery.status import Event
+from mailsvc.delivery.status import EmailEvent
 from mailsvc.mime.addresses import address_key
 from mailsvc.model.deliveries import DeliveryStatus
 from mailsvc.model.emails import Priority
@@ -22,7 +22,7 @@ from mailsvc.router.decision import NO_RECIPIENT, Decision, Severity
 from mailsvc.router.jobs import bundle_job
 from mailsvc.router.planning import Planner
 from mailsvc.router.queries import bundles, deliveries
-from mailsvc.router.recipients.recipient import EMAIL, Person
+from mailsvc.router.recipients.recipient import EMAIL, Recipient
 from mailsvc.store.transaction import now
 
 #: The recipient's id, the severity, and the topics.
@@ -41,12 +41,14 @@ def together(decisions: Sequence[Decision]) -> Decision:
     return max(wanted, key=lambda decision: decision.deliver_at or 0, default=decisions[0])
 
 
-def decide_email(planner: Planner, email: Email, person: Person | None, instant: int) -> Decision:
+def decide_email(
+    planner: Planner, email: Email, person: Recipient | None, instant: int
+) -> Decision:
     _, severity, topics = _GATE.decode(email.gate or "")
     return together([planner.when_due(person, EMAIL, t, severity, instant) for t in topics])
 
 
-def is_misaddressed(email: Email, person: Person | None) -> bool:
+def is_misaddressed(email: Email, person: Recipient | None) -> bool:
     """Whether the recipient's address has changed since the email was made."""
     theirs = address_key(person.email or "") if person else None
     return any(address_key(to.mailbox) != theirs for to in email.read_addresses().to)
@@ -97,14 +99,14 @@ def ask_gate(
     return answers
 
 
-def follow_emails(conn: Connection, events: Sequence[Event]) -> None:
+def follow_emails(conn: Connection, events: Sequence[EmailEvent]) -> None:
     """Copies what became of emails to their deliveries, which may be kept for longer."""
     changes = filter(None, (_change(event, now(conn)) for event in events if event.email.gate))
     for (status, _), alike in groupby(changes, lambda change: (change[0], change[1].keys())):
         deliveries.update_of_emails(conn, status, [columns for _, columns in alike])
 
 
-def _change(event: Event, instant: int) -> tuple[DeliveryStatus, dict[str, Any]] | None:
+def _change(event: EmailEvent, instant: int) -> tuple[DeliveryStatus, dict[str, Any]] | None:
     email = event.email
     columns: dict[str, Any] = {"email": email.id, "error": email.error}
     match event.type:

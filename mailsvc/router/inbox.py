@@ -10,7 +10,7 @@ from mailsvc.model.errors import InvalidRequestError
 from mailsvc.model.parsing import parse
 from mailsvc.router.items import item_in
 from mailsvc.router.queries import inbox
-from mailsvc.router.recipients.recipient import People
+from mailsvc.router.recipients.recipient import RecipientStore
 from mailsvc.router.records import InboxItem, InboxPage, MarkedRead
 from mailsvc.router.requests import InboxFilter, MarkReadRequest
 from mailsvc.store.database import Database
@@ -18,7 +18,7 @@ from mailsvc.store.tables.base import AnyRow
 
 
 class Inbox:
-    def __init__(self, database: Database, people: People) -> None:
+    def __init__(self, database: Database, people: RecipientStore) -> None:
         self._database = database
         self._people = people
 

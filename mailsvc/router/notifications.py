@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from mailsvc.config.core import Core
 from mailsvc.delivery import idempotency
-from mailsvc.delivery.idempotency import once_for
+from mailsvc.delivery.idempotency import key_for
 from mailsvc.delivery.queries import number_sessions
 from mailsvc.model import values
 from mailsvc.model.callers import LOCAL, Caller
@@ -30,7 +30,7 @@ from mailsvc.router.planning import Plan, Planner, audience_page
 from mailsvc.router.queries import bundles, deliveries, notifications
 from mailsvc.router.queries.notifications import Notification
 from mailsvc.router.recipients.admin import ADDRESS_FIELDS, Recipients
-from mailsvc.router.recipients.recipient import Change
+from mailsvc.router.recipients.recipient import RecipientChange
 from mailsvc.router.records import (
     Accepted,
     DeliveryRecord,
@@ -60,7 +60,7 @@ _MANY_CHANGES = 50
 class Audience:
     ids: set[str] = field(default_factory=set)
     groups: set[str] = field(default_factory=set)
-    changes: list[Change] = field(default_factory=list)
+    changes: list[RecipientChange] = field(default_factory=list)
     #: By recipient and channel, why the address given was refused.
     bad_addresses: dict[str, dict[str, str]] = field(default_factory=dict)
 
@@ -130,13 +130,13 @@ class Notifications:
     ) -> Accepted:
         """Takes the fields of `NotificationRequest`, and returns once it is safely stored."""
         request = parse(_as_json(fields), NotificationRequest)
-        once = once_for(idempotency_key, "notify", request, caller, self._vault)
+        once = key_for(idempotency_key, "notify", request, caller, self._vault)
         # A repeat gets its answer even if what it names has since become invalid.
         if once and (known := await self._database.read(idempotency.recall, once)):
             return Accepted(known.answer_for(once))
         notification, changes = await self._checked(request, self._clock.now())
 
-        def accept(conn: Connection) -> idempotency.Earlier | None:
+        def accept(conn: Connection) -> idempotency.EarlierRequest | None:
             if once and (earlier := idempotency.claim(conn, once, notification.id)):
                 return earlier
             self._replanner.replan(conn, self._planner.people.save(conn, changes))
@@ -226,7 +226,7 @@ class Notifications:
 
     async def _checked(
         self, request: NotificationRequest, instant: int
-    ) -> tuple[Notification, Sequence[Change]]:
+    ) -> tuple[Notification, Sequence[RecipientChange]]:
         topic = self._planner.topics.in_effect(check_topic_name(request.topic, "topic"))
         if not request.title.strip():
             raise InvalidRequestError("title: it cannot be empty")

@@ -18,7 +18,7 @@ from mailsvc.router.notifications import Notifications
 from mailsvc.router.planning import Planner
 from mailsvc.router.queries import removal
 from mailsvc.router.recipients.admin import Recipients
-from mailsvc.router.recipients.recipient import People
+from mailsvc.router.recipients.recipient import RecipientStore
 from mailsvc.router.recipients.subscriptions import Subscriptions
 from mailsvc.router.remote import RemoteHandler
 from mailsvc.router.replanning import Replanner
@@ -32,8 +32,8 @@ class Router:
     ) -> None:
         #: By name.
         self.channels = load_channels(Context(client, core.config.environ, core, delivery))
-        self.people = people = People(core)
-        self.topics = Topics(core.mirror, delivery, self.channels)
+        self.people = people = RecipientStore(core)
+        self.topics = Topics(core.cache, delivery, self.channels)
         planner = Planner(core, people, self.topics, self.channels)
         replanner = Replanner(core, planner, delivery.lifecycle)
         self.recipients = Recipients(core, people, self.channels, replanner)

@@ -8,16 +8,16 @@ from typing import NamedTuple, cast
 from sqlalchemy import Connection
 
 from mailsvc.config.core import Core
-from mailsvc.delivery.suppressions import NOT_ALLOWED, Screen, suppressed_among
+from mailsvc.delivery.suppressions import NOT_ALLOWED, RecipientScreen, suppressed_among
 from mailsvc.mime.addresses import address_key
 from mailsvc.router.channel import Channel, RemoteChannel
 from mailsvc.router.decision import Decision, Severity, decide
 from mailsvc.router.jobs import ReplanPayload, replan_later
 from mailsvc.router.queries import recipients
-from mailsvc.router.queries.bundles import Strand, Window
+from mailsvc.router.queries.bundles import DeliveryGroup, Window
 from mailsvc.router.queries.notifications import Notification, already_heard
 from mailsvc.router.queries.waiting import hold_version
-from mailsvc.router.recipients.recipient import EMAIL, People, Person
+from mailsvc.router.recipients.recipient import EMAIL, Recipient, RecipientStore
 from mailsvc.router.topic import Topic
 from mailsvc.router.topics import Topics
 
@@ -56,13 +56,13 @@ def audience_page(conn: Connection, notification: Notification, size: int) -> Au
 
 class Planner:
     def __init__(
-        self, core: Core, people: People, topics: Topics, channels: Mapping[str, Channel]
+        self, core: Core, people: RecipientStore, topics: Topics, channels: Mapping[str, Channel]
     ) -> None:
         self.people = people
         self.topics = topics
         self.channels = channels
         self._settings = core.settings
-        self._screen = Screen(core.config.allow_recipients)
+        self._screen = RecipientScreen(core.config.allow_recipients)
 
     @property
     def version(self) -> int:
@@ -79,7 +79,7 @@ class Planner:
         conn: Connection,
         notification: Notification,
         ids: Sequence[str],
-        people: Mapping[str, Person],
+        people: Mapping[str, Recipient],
         windows: Sequence[Window],
         instant: int,
     ) -> list[Plan]:
@@ -119,7 +119,7 @@ class Planner:
         return plans
 
     def when_due(
-        self, person: Person | None, channel: str, topic: str, severity: Severity, instant: int
+        self, person: Recipient | None, channel: str, topic: str, severity: Severity, instant: int
     ) -> Decision:
         """For work that was routed earlier: send, defer or skip."""
         notice = self.topics.in_effect(topic).notice(severity)
@@ -128,14 +128,14 @@ class Planner:
 
     def again(
         self,
-        person: Person | None,
+        person: Recipient | None,
         channel: str,
-        strand: Strand,
+        group: DeliveryGroup,
         instant: int,
         open_windows: Mapping[str, int],
     ) -> Decision:
         """For work that is not yet due, and so may still be folded."""
-        notice = self.topics.in_effect(strand.topic).notice(strand.severity)
+        notice = self.topics.in_effect(group.topic).notice(group.severity)
         listener, barred = self.people.listener(person), self._not_allowed(person, channel)
         return decide(notice, listener, channel, instant, barred=barred, open_windows=open_windows)
 
@@ -147,14 +147,14 @@ class Planner:
         except Exception as error:  # a faulty plug-in must not hold up the other channels
             return f"its plug-in raised {type(error).__name__}"
 
-    def _unmailable(self, conn: Connection, people: Mapping[str, Person]) -> dict[str, str]:
+    def _unmailable(self, conn: Connection, people: Mapping[str, Recipient]) -> dict[str, str]:
         """Why, by recipient. Email that waits is screened again by delivery, when it is due."""
         keys = {id: address_key(person.email) for id, person in people.items() if person.email}
         causes = suppressed_among(conn, set(keys.values()))
         causes |= {key: NOT_ALLOWED for key in keys.values() if not self._screen.allows(key)}
         return {id: _THEIR_ADDRESS + causes[key] for id, key in keys.items() if key in causes}
 
-    def _not_allowed(self, person: Person | None, channel: str) -> str | None:
+    def _not_allowed(self, person: Recipient | None, channel: str) -> str | None:
         """A staging copy reaches nobody outside ALLOW_RECIPIENTS, on any channel that leaves it."""
         if person is None or not isinstance(self.channels.get(channel), RemoteChannel):
             return None

@@ -45,7 +45,7 @@ class DigestRecord(Struct, frozen=True, kw_only=True):
     deliver_at: datetime
 
 
-class WebhookSecret(Struct, frozen=True):
+class RecipientWebhookSecret(Struct, frozen=True):
     signing_secret: str
 
 

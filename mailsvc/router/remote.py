@@ -48,7 +48,7 @@ class RemoteHandler(BundleHandler):
         super().__init__(name, core, planner)
         self._channel = channel
         self._vault = core.vault
-        self._crowding = endpoint_limits.Crowding()
+        self._limits = endpoint_limits.EndpointLimits()
 
     def lane_slots(self, lane: str) -> int:
         return (
@@ -63,7 +63,7 @@ class RemoteHandler(BundleHandler):
         for place, (job, work) in enumerate(zip(jobs, works, strict=True)):
             if job.lane != endpoint_limits.MAIN_LANE or not isinstance(work, Bundle) or work.window:
                 continue
-            if lane := self._crowding.side_lane([*self._pending(job, work).values()], starting):
+            if lane := self._limits.side_lane([*self._pending(job, work).values()], starting):
                 bundles.move_job(conn, job.id, lane)
                 works[place] = Wait(now(conn))
         return works
@@ -74,7 +74,7 @@ class RemoteHandler(BundleHandler):
         if work.window:
             return self._closing(work, self._seal)
         pending = self._pending(job, work)
-        with self._crowding.sending_to([*pending.values()]):
+        with self._limits.sending_to([*pending.values()]):
             message = await self._message(work)
             if not isinstance(message, Message):
                 return message

@@ -17,7 +17,7 @@ from sqlalchemy import Connection
 from mailsvc.config.core import Core
 from mailsvc.config.queries import read_saved, save
 from mailsvc.delivery.queries import Email, load_emails, load_recipients
-from mailsvc.delivery.status import Lifecycle, closing, ended, save_changed
+from mailsvc.delivery.status import Lifecycle, end_pending, ended, save_changed
 from mailsvc.model.clock import SECOND
 from mailsvc.model.deliveries import DeliveryStatus
 from mailsvc.model.emails import Priority, RecipientStatus
@@ -31,9 +31,9 @@ from mailsvc.router.digests.bundle import judge, next_close, open_window, skip
 from mailsvc.router.jobs import REPLAN, BundlePayload, ReplanPayload, bundle_job, replan_later
 from mailsvc.router.planning import Planner
 from mailsvc.router.queries import bundles, deliveries, recipients, waiting
-from mailsvc.router.queries.bundles import Strand, Window
+from mailsvc.router.queries.bundles import DeliveryGroup, Window
 from mailsvc.router.queries.waiting import PendingJob, Waiting
-from mailsvc.router.recipients.recipient import Person
+from mailsvc.router.recipients.recipient import Recipient
 from mailsvc.store.transaction import now
 
 #: A page's transaction holds up every other write, so pages are small.
@@ -127,8 +127,8 @@ class _Pass:
         windows = {window.bundle_id: window for window in bundles.windows_of(conn, ids)}
         singles = {w.bundle_id: w for w in page if w.bundle_id and w.bundle_id not in windows}
         mailed = {w.email_id: w.recipient_id for w in page if w.email_id}
-        strands = bundles.load_strands(conn, [*windows, *singles])
-        singles = {id: each for id, each in singles.items() if strands[id]}
+        groups = bundles.load_groups(conn, [*windows, *singles])
+        singles = {id: each for id, each in singles.items() if groups[id]}
         owners = {id: each.recipient_id for id, each in (windows | singles).items()} | mailed
 
         found = waiting.jobs_of_bundles(conn, [*windows, *singles])
@@ -149,11 +149,11 @@ class _Pass:
         free = [window for window in windows.values() if window.recipient_id not in busy]
         self._recompute_closes(free, people)
         for window in free:
-            self._replan_window(window, strands[window.bundle_id], people.get(window.recipient_id))
+            self._replan_window(window, groups[window.bundle_id], people.get(window.recipient_id))
         for id, each in singles.items():
             if id in held:
                 person = people.get(each.recipient_id)
-                self._replan_bundle(id, each.channel, strands[id], person, held[id])
+                self._replan_bundle(id, each.channel, groups[id], person, held[id])
         self._settle_windows(held)
         for email in load_emails(conn, [id for id in mailed if id in held]).values():
             self._replan_email(email, people.get(mailed[email.id]), held[email.id])
@@ -162,7 +162,7 @@ class _Pass:
             job_control.delete_jobs(conn, self._spent)
         return busy
 
-    def _recompute_closes(self, windows: Sequence[Window], people: Mapping[str, Person]) -> None:
+    def _recompute_closes(self, windows: Sequence[Window], people: Mapping[str, Recipient]) -> None:
         """From when each opened, since quiet hours or another time zone set the stored close."""
         oldest = waiting.oldest_items(self.conn, [window.bundle_id for window in windows])
         for window in windows:
@@ -174,59 +174,59 @@ class _Pass:
             theirs[window.schedule_key] = window._replace(closes_at=closes_at)
 
     def _replan_window(
-        self, window: Window, strands: Sequence[Strand], person: Person | None
+        self, window: Window, groups: Sequence[DeliveryGroup], person: Recipient | None
     ) -> None:
         conn, released = self.conn, dict[int | None, str]()
-        for strand in strands:
-            decision = self._decide(strand, window.channel, person)
+        for group in groups:
+            decision = self._decide(group, window.channel, person)
             if decision.action == "skip":
-                skip(conn, strand, decision.reason)
+                skip(conn, group, decision.reason)
             elif decision.action == "digest":
-                self._fold(strand, window.channel, decision)
+                self._fold(group, window.channel, decision)
             else:
                 # What was gathered still goes as one digest, not as a flood of single messages.
                 if not (id := released.get(decision.deliver_at)):
                     id = released[decision.deliver_at] = new_id(now(conn))
                     job = bundle_job(window.channel, id, Priority.BULK, decision.deliver_at)
                     jobs.publish(conn, [job])
-                self._record(strand, decision, bundle_id=id)
+                self._record(group, decision, bundle_id=id)
 
     def _replan_bundle(
         self,
         id: str,
         channel: str,
-        strands: Sequence[Strand],
-        person: Person | None,
+        groups: Sequence[DeliveryGroup],
+        person: Recipient | None,
         job: PendingJob,
     ) -> None:
         """For a bundle that takes no more items."""
-        instant, first = now(self.conn), strands[0]
+        instant, first = now(self.conn), groups[0]
         reached = msgspec.json.decode(job.payload, type=BundlePayload).reached
         is_untried = job.due_at > instant and not (job.attempts or reached)
-        if is_untried and len(strands) == 1 and first.decision != "digest":
+        if is_untried and len(groups) == 1 and first.decision != "digest":
             decision = self._decide(first, channel, person)
             if decision.action == "digest":
                 self._fold(first, channel, decision)
                 self._spent.append(job.id)
                 return
         earliest = _earliest(job, instant)
-        bundle = judge(self.planner, id, channel, strands, person, None, earliest)
-        for strand, decision in bundle.held:
+        bundle = judge(self.planner, id, channel, groups, person, None, earliest)
+        for group, decision in bundle.held:
             if decision.action == "skip":
-                skip(self.conn, strand, decision.reason)
+                skip(self.conn, group, decision.reason)
             else:
-                self._record(strand, decision)
+                self._record(group, decision)
         if bundle.going and job.due_at > earliest:
-            for strand in bundle.going:
-                asked = (person, channel, strand.topic, strand.severity, earliest)
-                self._record(strand, self.planner.when_due(*asked))
+            for group in bundle.going:
+                asked = (person, channel, group.topic, group.severity, earliest)
+                self._record(group, self.planner.when_due(*asked))
         times = [decision.deliver_at for _, decision in bundle.held if decision.deliver_at]
         if bundle.going or times:
             self._due[job] = min(times, default=earliest)
         else:
             self._spent.append(job.id)
 
-    def _replan_email(self, email: Email, person: Person | None, job: PendingJob) -> None:
+    def _replan_email(self, email: Email, person: Recipient | None, job: PendingJob) -> None:
         conn = self.conn
         earliest = max(_earliest(job, now(conn)), email.scheduled_at or 0)
         decision = gate.decide_email(self.planner, email, person, earliest)
@@ -240,32 +240,32 @@ class _Pass:
             return
         self._spent.append(job.id)
         before = load_recipients(conn, [email.id])[email.id]
-        after = closing(before, RecipientStatus.CANCELED, decision.reason)
+        after = end_pending(before, RecipientStatus.CANCELED, decision.reason)
         save_changed(conn, before, after)
         self.lifecycle.change(conn, [(email, ended(email, after, now(conn), decision.reason))])
 
-    def _decide(self, strand: Strand, channel: str, person: Person | None) -> Decision:
-        theirs = self._windows.get((strand.recipient_id, channel), {})
+    def _decide(self, group: DeliveryGroup, channel: str, person: Recipient | None) -> Decision:
+        theirs = self._windows.get((group.recipient_id, channel), {})
         closes = {key: window.closes_at for key, window in theirs.items()}
-        return self.planner.again(person, channel, strand, now(self.conn), closes)
+        return self.planner.again(person, channel, group, now(self.conn), closes)
 
-    def _fold(self, strand: Strand, channel: str, decision: Decision) -> None:
+    def _fold(self, group: DeliveryGroup, channel: str, decision: Decision) -> None:
         assert decision.schedule
-        theirs = self._windows.setdefault((strand.recipient_id, channel), {})
+        theirs = self._windows.setdefault((group.recipient_id, channel), {})
         if not (window := theirs.get(decision.schedule.key)):
-            window, job = open_window(strand.recipient_id, channel, decision, now(self.conn))
+            window, job = open_window(group.recipient_id, channel, decision, now(self.conn))
             theirs[window.schedule_key] = window
             bundles.open_windows(self.conn, [window])
             jobs.publish(self.conn, [job])
-        self._record(strand, decision, bundle_id=window.bundle_id)
+        self._record(group, decision, bundle_id=window.bundle_id)
 
-    def _record(self, strand: Strand, decision: Decision, **columns: Any) -> None:
+    def _record(self, group: DeliveryGroup, decision: Decision, **columns: Any) -> None:
         action, reason = decision.action, decision.reason
-        if strand.decision == "digest" and action != "digest":
+        if group.decision == "digest" and action != "digest":
             action, reason = "digest", f"its digest has closed, and {reason}"
         status = DeliveryStatus.QUEUED if decision.action == "send" else DeliveryStatus.WAITING
         columns |= {"decision": action, "reason": reason, "deliver_at": decision.deliver_at}
-        bundles.update_strands(self.conn, [strand], status, **columns)
+        bundles.update_groups(self.conn, [group], status, **columns)
 
     def _settle_windows(self, held: Mapping[str, PendingJob]) -> None:
         """Gives each window that was open its new close, or ends it if it is now empty."""

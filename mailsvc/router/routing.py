@@ -36,7 +36,7 @@ from mailsvc.router.jobs import FAN_OUT, ROUTE, RoutePayload, bundle_job, priori
 from mailsvc.router.planning import AudiencePage, Plan, Planner, audience_page
 from mailsvc.router.queries import bundles, deliveries, notifications, recipients
 from mailsvc.router.queries.notifications import Notification
-from mailsvc.router.recipients.recipient import Person
+from mailsvc.router.recipients.recipient import Recipient
 from mailsvc.store.database import Database
 from mailsvc.store.transaction import now
 
@@ -53,7 +53,7 @@ _PAGES_PER_RUN = 20
 class _Page:
     notification: Notification
     audience: AudiencePage
-    people: dict[str, Person]
+    people: dict[str, Recipient]
     plans: list[Plan]
     #: What stored channels have made ready, by recipient and channel.
     prepared: dict[tuple[str, str], Any] = field(default_factory=dict)
@@ -181,7 +181,7 @@ class RoutingHandler(Handler):
         return Wait(now(conn)) if page.audience.has_more else Done()
 
     def _store(
-        self, conn: Connection, page: _Page, people: Mapping[str, Person], plans: Sequence[Plan]
+        self, conn: Connection, page: _Page, people: Mapping[str, Recipient], plans: Sequence[Plan]
     ) -> dict[tuple[str, str], Stored]:
         """Stores what was prepared, where it is still to be sent and its recipient is the same."""
         ready = [

@@ -6,8 +6,8 @@ from msgspec import Meta, Struct, field
 
 from mailsvc.model.parsing import Shape
 from mailsvc.model.requests import Label
-from mailsvc.router.decision import Notice, Severity
-from mailsvc.router.digests.schedule import Schedule, parse_schedule
+from mailsvc.router.decision import NotificationFacts, Severity
+from mailsvc.router.digests.schedule import DigestSchedule, parse_schedule
 
 DEFAULT_CHANNELS = ("email", "inbox")
 
@@ -40,11 +40,11 @@ class Topic(Struct, frozen=True, kw_only=True):
     mandatory: bool = False
     digest: str | dict[str, str] | None = None
 
-    def notice(self, severity: Severity) -> Notice:
+    def notice(self, severity: Severity) -> NotificationFacts:
         digest = self.digest and parse_schedule(self.digest, "digest")
-        return Notice(
+        return NotificationFacts(
             topic=self.name,
             severity=severity,
             mandatory=self.mandatory,
-            digest=digest if isinstance(digest, Schedule) else None,
+            digest=digest if isinstance(digest, DigestSchedule) else None,
         )

@@ -7,7 +7,7 @@ import msgspec
 from sqlalchemy import Connection
 
 from mailsvc.config.audit import record_change
-from mailsvc.config.cache import Mirror
+from mailsvc.config.cache import ConfigCache
 from mailsvc.delivery.parts import Delivery
 from mailsvc.mime.addresses import display, parse_address, parse_addresses
 from mailsvc.model.callers import LOCAL, Caller
@@ -16,7 +16,7 @@ from mailsvc.model.paging import Deleted, Page, Paging
 from mailsvc.model.parsing import parse
 from mailsvc.model.requests import as_written
 from mailsvc.model.text import clean
-from mailsvc.router.digests.schedule import Schedule, parse_schedule
+from mailsvc.router.digests.schedule import DigestSchedule, parse_schedule
 from mailsvc.router.jobs import ReplanPayload, replan_later
 from mailsvc.router.names import check_channels, check_topic_name
 from mailsvc.router.queries import recipients
@@ -24,12 +24,12 @@ from mailsvc.router.topic import DEFAULT_CHANNELS, Topic, TopicRequest
 
 
 class Topics:
-    def __init__(self, mirror: Mirror, delivery: Delivery, channels: Collection[str]) -> None:
-        self._mirror = mirror
+    def __init__(self, cache: ConfigCache, delivery: Delivery, channels: Collection[str]) -> None:
+        self._cache = cache
         self._delivery = delivery
         self._channels = channels
         self._declared: dict[str, Topic] = {}
-        mirror.keep(recipients.read_topics, self._use)
+        cache.keep(recipients.read_topics, self._use)
 
     def in_effect(self, name: str) -> Topic:
         """The topic as declared, or else the defaults."""
@@ -49,7 +49,7 @@ class Topics:
             record_change(conn, caller, "topic.saved", name)
             replan_later(conn, ReplanPayload(topic=name))
 
-        await self._mirror.change(save)
+        await self._cache.change(save)
         return topic
 
     async def delete(self, name: str, *, caller: Caller = LOCAL) -> Deleted:
@@ -61,7 +61,7 @@ class Topics:
             record_change(conn, caller, "topic.deleted", name)
             replan_later(conn, ReplanPayload(topic=name))
 
-        await self._mirror.change(remove)
+        await self._cache.change(remove)
         return Deleted("topic", name)
 
     async def list(self, **paging: Any) -> Page[Topic]:
@@ -79,7 +79,7 @@ class Topics:
         if given.template and given.template not in self._delivery.templates.library.names():
             raise InvalidRequestError(f"template: there is no template {quoted(given.template)}")
         for provider in given.providers or ():
-            if provider not in self._delivery.roster.stations:
+            if provider not in self._delivery.selector.active_providers:
                 raise InvalidRequestError(f"providers: there is no provider {quoted(provider)}")
         channels = DEFAULT_CHANNELS if given.channels is None else given.channels
         digest = None if given.digest is None else parse_schedule(given.digest, "digest")
@@ -93,7 +93,7 @@ class Topics:
             reply_to=tuple(map(display, parse_addresses(given.reply_to or (), "reply_to"))),
             providers=tuple(sorted(set(given.providers or ()))),
             mandatory=given.mandatory,
-            digest=digest.to_json() if isinstance(digest, Schedule) else digest,
+            digest=digest.to_json() if isinstance(digest, DigestSchedule) else digest,
         )
 
     def _use(self, stored: dict[str, str]) -> None:

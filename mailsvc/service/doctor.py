@@ -27,7 +27,7 @@ _MOST_NAMED = 5
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class Diagnosis:
     level: Literal["ok", "warn", "fail"]
     topic: str
     text: str
@@ -35,16 +35,16 @@ class Finding:
     hint: str | None = None
 
 
-async def check_up(config: Path | None) -> AsyncIterator[Finding]:
+async def diagnose(config: Path | None) -> AsyncIterator[Diagnosis]:
     """Starts a service with no worker, and examines it. What stops the start is a finding too."""
     try:
         mail = MailService(config=config, worker=False)
     except MailError as error:
-        yield Finding("fail", "config", error.message)
+        yield Diagnosis("fail", "config", error.message)
         return
-    yield Finding("ok", "config", f"the data folder is {mail.config.data_dir.absolute()}")
+    yield Diagnosis("ok", "config", f"the data folder is {mail.config.data_dir.absolute()}")
     for name, near in unknown_variables(mail.config.environ).items():
-        yield Finding("warn", "config", f"{name} is not a setting", near and f"try {near}")
+        yield Diagnosis("warn", "config", f"{name} is not a setting", near and f"try {near}")
     for finding in _key_files(mail):
         yield finding
     file = _database_file(mail)
@@ -60,9 +60,9 @@ async def check_up(config: Path | None) -> AsyncIterator[Finding]:
             for finding in await _providers(mail):
                 yield finding
     except MailError as error:
-        yield Finding("fail", "database", error.message)
+        yield Diagnosis("fail", "database", error.message)
     except OSError as error:
-        yield Finding("fail", "database", str(error))
+        yield Diagnosis("fail", "database", str(error))
 
 
 def _is_open_to_others(file: Path) -> bool:
@@ -73,7 +73,7 @@ def _chmod(file: Path) -> str:
     return f"chmod 600 {shlex.quote(str(file))}"
 
 
-def _key_files(mail: MailService) -> Iterator[Finding]:
+def _key_files(mail: MailService) -> Iterator[Diagnosis]:
     config = mail.config
     for given, name in ((config.secret_key, SECRET_KEY_FILE), (config.admin_key, ADMIN_KEY_FILE)):
         file = config.data_dir / name
@@ -82,12 +82,12 @@ def _key_files(mail: MailService) -> Iterator[Finding]:
                 continue
             key_in_file(file)
         except (MailError, OSError) as error:
-            yield Finding("fail", "keys", str(error))
+            yield Diagnosis("fail", "keys", str(error))
             continue
         if _is_open_to_others(file):
-            yield Finding("fail", "keys", f"other users have access to {file}", _chmod(file))
+            yield Diagnosis("fail", "keys", f"other users have access to {file}", _chmod(file))
         elif sys.platform != "win32":
-            yield Finding("ok", "keys", f"only its owner can read {file}")
+            yield Diagnosis("ok", "keys", f"only its owner can read {file}")
 
 
 def _database_file(mail: MailService) -> Path | None:
@@ -95,35 +95,39 @@ def _database_file(mail: MailService) -> Path | None:
     return file
 
 
-async def _database(mail: MailService, size_before: int | None) -> list[Finding]:
+async def _database(mail: MailService, size_before: int | None) -> list[Diagnosis]:
     database, file = mail.core.database, _database_file(mail)
     if not database.backend.durable:
-        return [Finding("warn", "database", "it is in memory, so nothing outlives the process")]
+        return [Diagnosis("warn", "database", "it is in memory, so nothing outlives the process")]
     found, place = await _damage(mail), database.backend.location
     try:
         await database.check_writable()
     except UnavailableError as error:
-        found.append(Finding("fail", "database", f"{place} does not take writes: {error.message}"))
+        found.append(
+            Diagnosis("fail", "database", f"{place} does not take writes: {error.message}")
+        )
     if file and size_before is None:
         hint = "if you expected to find one, check MAILSVC_DATA_DIR and the working folder"
-        found.append(Finding("warn", "database", f"{file} did not exist, and has been made", hint))
+        found.append(
+            Diagnosis("warn", "database", f"{file} did not exist, and has been made", hint)
+        )
     if size_before == 0:
-        found.append(Finding("warn", "database", f"{file} {WAS_EMPTY}"))
+        found.append(Diagnosis("warn", "database", f"{file} {WAS_EMPTY}"))
     if file and _is_open_to_others(file):
         found.append(
-            Finding("warn", "database", f"other users have access to {file}", _chmod(file))
+            Diagnosis("warn", "database", f"other users have access to {file}", _chmod(file))
         )
-    return found or [Finding("ok", "database", f"{place} is writable and up to date")]
+    return found or [Diagnosis("ok", "database", f"{place} is writable and up to date")]
 
 
-async def _damage(mail: MailService) -> list[Finding]:
+async def _damage(mail: MailService) -> list[Diagnosis]:
     database, found, unreadable = mail.core.database, [], []
     if fault := await database.backend.find_damage():
         text = f"{database.backend.location} is damaged: {fault}"
         hint = (
             "stop mailsvc, then `mailsvc restore` a backup, or salvage it with sqlite3's .recover"
         )
-        found.append(Finding("fail", "database", text, hint))
+        found.append(Diagnosis("fail", "database", text, hint))
     try:
         for id in await database.read(job_control.emails_of_open_jobs, _MOST_BODIES):
             try:
@@ -131,107 +135,109 @@ async def _damage(mail: MailService) -> list[Finding]:
             except DamagedError:
                 unreadable.append(id)
     except UnavailableError as error:
-        found.append(Finding("fail", "database", error.message))
+        found.append(Diagnosis("fail", "database", error.message))
     if unreadable:
         named = ", ".join(unreadable[:_MOST_NAMED]) + (", …" if unreadable[_MOST_NAMED:] else "")
         text = f"unsent emails whose content is damaged: {len(unreadable)} ({named})"
-        found.append(Finding("fail", "database", text, "check the disk, and send them anew"))
+        found.append(Diagnosis("fail", "database", text, "check the disk, and send them anew"))
     return found
 
 
-async def _queue(mail: MailService) -> list[Finding]:
+async def _queue(mail: MailService) -> list[Diagnosis]:
     state, found = await mail.queue.state(), []
     queue, long_ago = state.queue, mail.core.clock.now() - _OVERDUE_AFTER
     if state.paused:
         text = f"paused for {', '.join(state.paused)} mail"
-        found.append(Finding("warn", "queue", text, "`mailsvc queue resume` releases it"))
+        found.append(Diagnosis("warn", "queue", text, "`mailsvc queue resume` releases it"))
     if queue.stuck_count:
         hint = "a worker died or hangs; a running `mailsvc serve` or `mailsvc worker` takes over"
-        found.append(Finding("fail", "queue", f"stuck jobs: {queue.stuck_count}", hint))
+        found.append(Diagnosis("fail", "queue", f"stuck jobs: {queue.stuck_count}", hint))
     held = await mail.queue.stranded()
     for stranded in held:
         text = f"{stranded.count} waiting cannot go: {stranded.reason}"
-        found.append(Finding("fail", "queue", text))
+        found.append(Diagnosis("fail", "queue", text))
     if queue.total_failed:
         hint = "`mailsvc queue failed` lists them, and `mailsvc queue replay` tries them again"
-        found.append(Finding("warn", "queue", f"dead letters: {queue.total_failed}", hint))
+        found.append(Diagnosis("warn", "queue", f"dead letters: {queue.total_failed}", hint))
     is_overdue = await mail.core.database.read(
         job_control.any_overdue, long_ago, mail.settings.paused
     )
     if is_overdue and not (held or queue.total_processing or state.recently_processed):
         hint = "check the providers, and that `mailsvc serve` or `mailsvc worker` is running"
-        found.append(Finding("warn", "queue", "mail is overdue, and none is moving", hint))
+        found.append(Diagnosis("warn", "queue", "mail is overdue, and none is moving", hint))
     text = f"{queue.total_pending} waiting, {queue.total_processing} under way"
-    return found or [Finding("ok", "queue", text)]
+    return found or [Diagnosis("ok", "queue", text)]
 
 
-async def _templates(mail: MailService) -> list[Finding]:
+async def _templates(mail: MailService) -> list[Diagnosis]:
     folder = mail.config.templates_dir
-    problems = [Finding("fail", "templates", p) for p in await mail.templates.library.problems()]
+    problems = [Diagnosis("fail", "templates", p) for p in await mail.templates.library.problems()]
     hint = "it is still sent as it stands; mend the template"
     leftovers = await mail.templates.library.leftovers()
-    problems += [Finding("warn", "templates", leftover, hint) for leftover in leftovers]
+    problems += [Diagnosis("warn", "templates", leftover, hint) for leftover in leftovers]
     text = f"no fault in {folder}" if folder else "no folder of template files is set"
-    return problems or [Finding("ok", "templates", text)]
+    return problems or [Diagnosis("ok", "templates", text)]
 
 
-def _public_url(mail: MailService) -> Finding:
+def _public_url(mail: MailService) -> Diagnosis:
     url, topic = mail.config.public_url, "public URL"
     hint = "set MAILSVC_PUBLIC_URL to the https address at which recipients reach this service"
     if not url:
-        return Finding("warn", topic, "not set, so unsubscribe links are left out", hint)
+        return Diagnosis("warn", topic, "not set, so unsubscribe links are left out", hint)
     if urlsplit(url).scheme != "https":
         # RFC 8058 §3.1
-        return Finding("warn", topic, "one-click unsubscribing needs an https address", hint)
-    return Finding("ok", topic, url)
+        return Diagnosis("warn", topic, "one-click unsubscribing needs an https address", hint)
+    return Diagnosis("ok", topic, url)
 
 
-def _sender(mail: MailService) -> Finding:
-    sender, roster = mail.settings.current.sender, mail.delivery.roster
+def _sender(mail: MailService) -> Diagnosis:
+    sender, selector = mail.settings.current.sender, mail.delivery.selector
     if not sender:
         text = "there is no default, so each email must name its own"
-        return Finding("warn", "sender", text, "set MAILSVC_FROM")
-    is_on = any(station.spec.enabled for station in roster.stations.values())
-    if is_on and not roster.eligible(roster.resolve(Route(parse_address(sender, "from").domain))):
+        return Diagnosis("warn", "sender", text, "set MAILSVC_FROM")
+    is_on = any(active.spec.enabled for active in selector.active_providers.values())
+    if is_on and not selector.eligible(
+        selector.resolve(Route(parse_address(sender, "from").domain))
+    ):
         hint = "change MAILSVC_FROM, or a provider's from_domains"
-        return Finding("fail", "sender", f"no provider sends for {sender}", hint)
-    return Finding("ok", "sender", sender)
+        return Diagnosis("fail", "sender", f"no provider sends for {sender}", hint)
+    return Diagnosis("ok", "sender", sender)
 
 
-def _allowed(mail: MailService) -> Finding:
+def _allowed(mail: MailService) -> Diagnosis:
     allowed = mail.config.allow_recipients
     if allowed is None:
-        return Finding("ok", "recipients", "anyone may be mailed")
+        return Diagnosis("ok", "recipients", "anyone may be mailed")
     text = f"mail goes only to {', '.join(allowed)}" if allowed else "mail goes to nobody"
-    return Finding("warn", "recipients", text, "unset MAILSVC_ALLOW_RECIPIENTS in production")
+    return Diagnosis("warn", "recipients", text, "unset MAILSVC_ALLOW_RECIPIENTS in production")
 
 
-async def _providers(mail: MailService) -> list[Finding]:
+async def _providers(mail: MailService) -> list[Diagnosis]:
     providers = (await mail.providers.list()).data
     if not providers:
-        return [Finding("fail", "providers", NO_PROVIDER)]
+        return [Diagnosis("fail", "providers", NO_PROVIDER)]
     found = await asyncio.gather(*(_provider(mail, provider) for provider in providers))
     if all(provider["health"]["state"] == "off" for provider in providers):
-        found.append(Finding("fail", "providers", "every one is switched off"))
+        found.append(Diagnosis("fail", "providers", "every one is switched off"))
     return found
 
 
-async def _provider(mail: MailService, provider: dict[str, Any]) -> Finding:
+async def _provider(mail: MailService, provider: dict[str, Any]) -> Diagnosis:
     name, health = provider["name"], provider["health"]
     topic = f"provider {name}"
     if health["state"] == "broken":
-        return Finding("fail", topic, health["error"])
+        return Diagnosis("fail", topic, health["error"])
     if health["state"] == "off":
-        return Finding("warn", topic, "switched off, so not checked")
+        return Diagnosis("warn", topic, "switched off, so not checked")
     if not provider["delivers"]:
-        return Finding("warn", topic, "it sends nothing: mail given to it is logged and dropped")
+        return Diagnosis("warn", topic, "it sends nothing: mail given to it is logged and dropped")
     result = await mail.providers.check(name)
     try_it = f"`mailsvc test --provider {name} ADDRESS` sends a real one"
     if result is None:
-        return Finding("warn", topic, "its kind cannot be checked without sending mail", try_it)
+        return Diagnosis("warn", topic, "its kind cannot be checked without sending mail", try_it)
     if result.fault:
-        return Finding("fail", topic, f"failed at {result.stage}: {result.reply}", result.hint)
+        return Diagnosis("fail", topic, f"failed at {result.stage}: {result.reply}", result.hint)
     if health["error"]:
         text = f"it answers, but its last mail met with: {health['error']}"
-        return Finding("warn", topic, text, health["hint"] or try_it)
-    return Finding("ok", topic, result.reply)
+        return Diagnosis("warn", topic, text, health["hint"] or try_it)
+    return Diagnosis("ok", topic, result.reply)

@@ -67,12 +67,12 @@ class MailService:
 
         self.settings = core.settings
         self.emails = delivery.emails
-        self.news = delivery.news
+        self.news = delivery.feedback
         self.providers = delivery.providers
         self.templates = delivery.templates
         self.suppressions = delivery.suppressions
         self.dkim = delivery.dkim
-        self.queue = Queue(self.runner, core.mirror, delivery.emails, delivery.roster)
+        self.queue = Queue(self.runner, core.cache, delivery.emails, delivery.selector)
         self.webhooks = Webhooks(core, self.runner, self._client)
         delivery.lifecycle.observers.append(self.webhooks.observe)
         self.notifications = router.notifications
@@ -108,15 +108,15 @@ class MailService:
             running.push_async_callback(self.delivery.close)
             running.push_async_callback(self._client.close)
             running.push_async_callback(self.router.close)
-            running.push_async_callback(core.mirror.stop)
-            await core.mirror.start(None if self._has_worker else max_idle)
+            running.push_async_callback(core.cache.stop)
+            await core.cache.start(None if self._has_worker else max_idle)
             if self._starts_paused:
                 await self.queue.pause()
             running.push_async_callback(self._give_up_paces)
             running.push_async_callback(self.runner.stop, self.config.shutdown_seconds)
             if self._has_worker:
                 worker = self._worker = Worker(self.runner, max_idle)
-                core.mirror.on_change = worker.wake
+                core.cache.on_change = worker.wake
                 running.push_async_callback(worker.stop)
                 await worker.start()
                 running.push_async_callback(self.operations.stop)
@@ -145,14 +145,14 @@ class MailService:
         With `queue_delivery` off it also delivers it, and raises `DeliveryError` if that fails.
         """
         request = convert(as_written(message), SendRequest)
-        return await self.delivery.sending.send(request, idempotency_key=idempotency_key)
+        return await self.delivery.acceptor.send(request, idempotency_key=idempotency_key)
 
     async def send_inline(
         self, *, idempotency_key: str | None = None, **message: Unpack[EmailFields]
     ) -> SendResult:
         """Like `send` with `queue_delivery` off, whatever the setting is."""
         request = convert(as_written(message), SendRequest)
-        sending = self.delivery.sending
+        sending = self.delivery.acceptor
         return await sending.send(request, idempotency_key=idempotency_key, inline=True)
 
     async def send_batch(
@@ -164,7 +164,7 @@ class MailService:
     ) -> BatchResult:
         """Queues up to 100 messages: all or none, or with `permissive` the good ones."""
         written = [as_written(message) for message in messages]
-        sending = self.delivery.sending
+        sending = self.delivery.acceptor
         return await sending.send_batch(
             written, idempotency_key=idempotency_key, permissive=permissive
         )
@@ -177,7 +177,7 @@ class MailService:
 
     async def send_test(self, **request: Any) -> TestMailResult:
         """Takes the fields of `POST /mail/test`, and returns the provider's own reply."""
-        return await self.delivery.trial.send(parse(as_written(request), TestMailRequest))
+        return await self.delivery.test_mail.send(parse(as_written(request), TestMailRequest))
 
     async def ping(self) -> None:
         """Raises `UnavailableError` unless the database answers."""
@@ -185,10 +185,10 @@ class MailService:
 
     async def _give_up_paces(self) -> None:
         def give_up(conn: Connection) -> None:
-            for station in self.delivery.roster.stations.values():
-                station.give_up_pace(conn)
+            for provider in self.delivery.selector.active_providers.values():
+                provider.give_up_pace(conn)
 
-        if any(station.pace for station in self.delivery.roster.stations.values()):
+        if any(provider.pace for provider in self.delivery.selector.active_providers.values()):
             with suppress(MailError):
                 await self.core.database.write(give_up)
 

@@ -14,7 +14,7 @@ from sqlalchemy import Connection
 
 from mailsvc.delivery import idempotency
 from mailsvc.delivery.accept import FOR_EVER
-from mailsvc.delivery.idempotency import Once
+from mailsvc.delivery.idempotency import IdempotencyKey
 from mailsvc.mime.addresses import address_key, parse_address
 from mailsvc.model.errors import InvalidRequestError, UnavailableError
 from mailsvc.model.requests import SendRequest
@@ -31,7 +31,7 @@ _BATCH_BYTES = 16 * 1024 * 1024
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class MailingRow:
     line: int
     to: str
     variables: dict[str, Any]
@@ -83,7 +83,7 @@ class Mailing:
         self._spool.close()
 
     async def check(
-        self, rows: Iterable[Row | Problem]
+        self, rows: Iterable[MailingRow | Problem]
     ) -> AsyncIterator[Checked | Repeat | Problem]:
         """A verdict on each row, in order. Nothing is stored."""
         # A fault of the shared fields is raised once, rather than laid on every row.
@@ -97,14 +97,14 @@ class Mailing:
 
     async def queue(self) -> AsyncIterator[bool]:
         """Stores each row's email. False stands for someone whom the session has dealt with."""
-        send_once = self._mail.delivery.sending.send_once
+        send_once = self._mail.delivery.acceptor.send_once
         spooled = self._spool.execute("SELECT key, row FROM rows ORDER BY line")
         for batch in _batches(spooled, self._batch):
             sends = (send_once(self._request(pickle.loads(row)), key) for key, row in batch)
             for result in await _all(sends):
                 yield result is not None
 
-    def _admit(self, row: Row | Problem) -> tuple[str, Row] | Repeat | Problem:
+    def _admit(self, row: MailingRow | Problem) -> tuple[str, MailingRow] | Repeat | Problem:
         if isinstance(row, Problem):
             return row
         try:
@@ -124,7 +124,7 @@ class Mailing:
         return key, row
 
     async def _verdict(
-        self, entry: tuple[str, Row] | Repeat | Problem, used: set[str]
+        self, entry: tuple[str, MailingRow] | Repeat | Problem, used: set[str]
     ) -> Checked | Repeat | Problem:
         if not isinstance(entry, tuple):
             return entry
@@ -135,7 +135,7 @@ class Mailing:
             return Problem(row.line, error.message)
         return Checked(draft.recipients[0].address, draft.email.subject, key not in used)
 
-    def _request(self, row: Row) -> SendRequest:
+    def _request(self, row: MailingRow) -> SendRequest:
         shared = self._template.variables or {}
         # An empty cell gives way to a shared value, and does not pass for a required one.
         own = {
@@ -158,7 +158,7 @@ def _key(session_id: str, mailbox: str) -> str:
 
 
 def _used_among(conn: Connection, keys: list[str]) -> set[str]:
-    return {key for key in keys if idempotency.recall(conn, Once(FOR_EVER, key, ""))}
+    return {key for key in keys if idempotency.recall(conn, IdempotencyKey(FOR_EVER, key, ""))}
 
 
 def _batches(items: Iterator[T], size: int) -> Iterator[list[T]]:

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from sqlalchemy import Connection, false, or_, text
 
 from mailsvc.config.audit import record_change
-from mailsvc.config.cache import Mirror
+from mailsvc.config.cache import ConfigCache
 from mailsvc.config.queries import read_paused, save_paused
 from mailsvc.delivery import search
-from mailsvc.delivery.accept import KIND
+from mailsvc.delivery.accept import EMAIL_JOB
 from mailsvc.delivery.emails import Emails
 from mailsvc.delivery.prepare import read_priority
 from mailsvc.model.callers import LOCAL, Caller
@@ -22,7 +22,7 @@ from mailsvc.model.paging import Page, Paging
 from mailsvc.model.parsing import parse
 from mailsvc.model.requests import EmailFilter, as_written
 from mailsvc.model.text import clean
-from mailsvc.providers.selector import Roster, Route
+from mailsvc.providers.selector import ProviderSelector, Route
 from mailsvc.queue.queries import job_control, queue_state
 from mailsvc.queue.queries.jobs import Job
 from mailsvc.queue.records import (
@@ -39,7 +39,7 @@ from mailsvc.queue.records import (
     Stranded,
 )
 from mailsvc.queue.runner import Runner
-from mailsvc.queue.worker import tidy
+from mailsvc.queue.worker import reap_and_expire
 from mailsvc.store.paging import read_page
 from mailsvc.store.tables.base import AnyRow, Query
 from mailsvc.store.tables.emails import emails
@@ -51,11 +51,13 @@ _FILTERS = sorted(set(EmailFilter.__struct_fields__) - set(Paging.__struct_field
 
 
 class Queue:
-    def __init__(self, runner: Runner, mirror: Mirror, emails: Emails, roster: Roster) -> None:
-        self._roster = roster
+    def __init__(
+        self, runner: Runner, cache: ConfigCache, emails: Emails, selector: ProviderSelector
+    ) -> None:
+        self._selector = selector
         self._runner = runner
         self._database = runner.database
-        self._mirror = mirror
+        self._cache = cache
         self._emails = emails
 
     async def state(self) -> QueueState:
@@ -132,7 +134,7 @@ class Queue:
     async def process(self) -> Processed:
         """Reaps leases that have run out, and makes waiting retries due now."""
         reaped = expired = 0
-        while any(counts := await tidy(self._runner)):
+        while any(counts := await reap_and_expire(self._runner)):
             reaped, expired = reaped + counts[0], expired + counts[1]
         return Processed(
             reaped, expired, await self._database.write_heavy(job_control.hasten_retries)
@@ -168,9 +170,9 @@ class Queue:
             return f"nothing is installed that handles {quoted(kind)}"
         route = Route.of_lane(lane)
         # A bare request, or mail in an outdated lane, gets its real lane when it is due.
-        if kind != KIND or not lane or self._roster.is_outdated(route):
+        if kind != EMAIL_JOB or not lane or self._selector.is_outdated(route):
             return None
-        return self._roster.why_stranded(route)
+        return self._selector.why_stranded(route)
 
     async def _set_paused(
         self,
@@ -187,7 +189,7 @@ class Queue:
             record_change(conn, caller, action, named[0].label if priority else "all")
             return paused
 
-        return Paused(_labels(await self._mirror.change(save)))
+        return Paused(_labels(await self._cache.change(save)))
 
     async def _each_dead(
         self, written: dict[str, Any], act: Callable[[Connection, list[Job]], int]

@@ -19,7 +19,7 @@ DROPPED = "dropped"
 
 
 @dataclass(frozen=True, slots=True)
-class Tally:
+class SessionProgress:
     #: By fate: a status, where `queued` takes in `sending`; or `DROPPED`.
     counts: Counter[str]
     #: One reason for each fate that has any.
@@ -29,31 +29,33 @@ class Tally:
 
 
 def fate_of(mail: MailService, status: str, provider: str | None) -> str:
-    station = mail.delivery.roster.stations.get(provider or "")
-    if status == Status.SENT and station and not station.delivers:
+    active = mail.delivery.selector.active_providers.get(provider or "")
+    if status == Status.SENT and active and not active.delivers:
         return DROPPED
     return Status.QUEUED.value if status in UNFINISHED else str(status)
 
 
-async def tally(mail: MailService, session_id: str) -> Tally:
+async def session_progress(mail: MailService, session_id: str) -> SessionProgress:
     counts: Counter[str] = Counter()
     reasons, held = {}, 0
-    for group in await mail.core.database.read(read_tally, session_id):
+    for group in await mail.core.database.read(read_progress, session_id):
         fate = fate_of(mail, group.status, group.provider)
         counts[fate] += group.number
         if group.error:
             reasons[fate] = group.error
         if group.status == Status.QUEUED and group.priority in mail.settings.paused:
             held += group.number
-    return Tally(counts, reasons, 0 < held == counts[Status.QUEUED])
+    return SessionProgress(counts, reasons, 0 < held == counts[Status.QUEUED])
 
 
-async def follow(mail: MailService, session_id: str, patience: float) -> AsyncIterator[Tally]:
+async def follow(
+    mail: MailService, session_id: str, patience: float
+) -> AsyncIterator[SessionProgress]:
     """Until nothing is left that could go, or no email has ended for `patience` real seconds."""
     left, give_up_at = None, 0.0
     while True:
         asked_at = time.monotonic()
-        found = await tally(mail, session_id)
+        found = await session_progress(mail, session_id)
         now = time.monotonic()
         yield found
         if found.counts[Status.QUEUED] != left:
@@ -64,7 +66,7 @@ async def follow(mail: MailService, session_id: str, patience: float) -> AsyncIt
         await asyncio.sleep(min(0.05 + 5 * (now - asked_at), 5))
 
 
-def read_tally(conn: Connection, label: str) -> Sequence[AnyRow]:
+def read_progress(conn: Connection, label: str) -> Sequence[AnyRow]:
     """The `number` of emails, and one `error`, for each status, provider and priority."""
     group = (emails.c.status, emails.c.provider, emails.c.priority)
     query = select(*group, func.count().label("number"), func.max(emails.c.error).label("error"))

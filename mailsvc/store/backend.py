@@ -11,7 +11,7 @@ from mailsvc.store.transaction import Signal
 T = TypeVar("T")
 
 
-class Backend(ABC):
+class DatabaseBackend(ABC):
     """`read` and `write` raise `StoreError` for trouble that is not the work's own fault."""
 
     #: False for an in-memory database.

@@ -11,7 +11,7 @@ from sqlalchemy.exc import ArgumentError
 from mailsvc.model.clock import SECOND, Clock
 from mailsvc.model.errors import ConfigError, UnavailableError
 from mailsvc.store import schema
-from mailsvc.store.backend import Backend
+from mailsvc.store.backend import DatabaseBackend
 from mailsvc.store.tables.emails import blobs
 from mailsvc.store.transaction import Signal, StoreError, Transaction
 from mailsvc.store.writer import Write, Writer
@@ -129,7 +129,7 @@ def _each(conn: Connection, calls: list[Any]) -> list[Any]:
     return [query(conn, *args) for query, args in calls]
 
 
-def _backend_for(written: str | URL) -> Backend:
+def _backend_for(written: str | URL) -> DatabaseBackend:
     try:
         url = make_url(written)
     except (ArgumentError, ValueError):

@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 
 from mailsvc.model.clock import Clock
 from mailsvc.model.logs import log
-from mailsvc.store.backend import Backend, CollisionError
+from mailsvc.store.backend import CollisionError, DatabaseBackend
 from mailsvc.store.transaction import Signal, StoreError, Transaction
 
 _MOST_WRITES = 128
@@ -30,7 +30,9 @@ class Write:
 
 
 class Writer:
-    def __init__(self, backend: Backend, clock: Clock, on_signal: Callable[[Signal], None]) -> None:
+    def __init__(
+        self, backend: DatabaseBackend, clock: Clock, on_signal: Callable[[Signal], None]
+    ) -> None:
         self._backend = backend
         self._clock = clock
         self._on_signal = on_signal
@@ -40,7 +42,7 @@ class Writer:
         self.failures = 0
         #: Runs last in a transaction that adds jobs or frees slots, so a claim needs no commit
         #: of its own.
-        self.rider: Callable[[Connection], object] | None = None
+        self.before_commit: Callable[[Connection], object] | None = None
 
     def submit(self, write: Write) -> None:
         self._waiting.append(write)
@@ -55,7 +57,7 @@ class Writer:
         try:
             while self._waiting:
                 batch = self._next_batch()
-                await self._commit(batch, ride=not batch[0].heavy)
+                await self._commit(batch, with_claim=not batch[0].heavy)
                 # Lets the callers just answered join the next batch, and other processes write.
                 for _ in range(_GATHERING_TURNS):
                     await asyncio.sleep(0)
@@ -70,8 +72,8 @@ class Writer:
             batch.append(self._waiting.popleft())
         return batch
 
-    async def _commit(self, batch: list[Write], *, ride: bool, collisions: int = 0) -> None:
-        run = _Run(batch, Transaction(self._clock), self.rider if ride else None)
+    async def _commit(self, batch: list[Write], *, with_claim: bool, collisions: int = 0) -> None:
+        run = _Run(batch, Transaction(self._clock), self.before_commit if with_claim else None)
         try:
             await self._backend.write(run, heavy=batch[0].heavy)
         except Exception as error:
@@ -80,7 +82,7 @@ class Writer:
             return
         _call_all(run.transaction.committed)
         signals = run.transaction.signals | ({Signal.JOBS} if run.wants_claim else set())
-        for what in signals - ({Signal.JOBS} if run.rode else set()):
+        for what in signals - ({Signal.JOBS} if run.claimed else set()):
             self._on_signal(what)
         for write, result in run.results:
             if not write.done.done():
@@ -90,21 +92,21 @@ class Writer:
         batch = run.batch
         if isinstance(error, CollisionError):
             if collisions < _COLLISIONS:
-                await self._commit(batch, ride=False, collisions=collisions + 1)
+                await self._commit(batch, with_claim=False, collisions=collisions + 1)
                 return
             error = StoreError(str(error))
         self.failures += isinstance(error, StoreError)
-        if isinstance(error, StoreError) or (len(batch) == 1 and not run.rode):
+        if isinstance(error, StoreError) or (len(batch) == 1 and not run.claimed):
             for write in batch:
                 if not write.done.done():
                     write.done.set_exception(error)
-        elif run.rode:
-            await self._commit(batch, ride=False)
+        elif run.claimed:
+            await self._commit(batch, with_claim=False)
         else:
             # Halving finds the bad write in a few commits, and it fails alone.
             middle = len(batch) // 2
-            await self._commit(batch[:middle], ride=False)
-            await self._commit(batch[middle:], ride=False)
+            await self._commit(batch[:middle], with_claim=False)
+            await self._commit(batch[middle:], with_claim=False)
 
 
 class _Run:
@@ -114,13 +116,13 @@ class _Run:
         self,
         batch: list[Write],
         transaction: Transaction,
-        rider: Callable[[Connection], object] | None,
+        before_commit: Callable[[Connection], object] | None,
     ) -> None:
         self.batch = batch
         self.transaction = transaction
         self.results: list[tuple[Write, Any]] = []
-        self.rode = False
-        self._rider = rider
+        self.claimed = False
+        self._before_commit = before_commit
 
     @property
     def wants_claim(self) -> bool:
@@ -133,9 +135,9 @@ class _Run:
             groups.setdefault(write.apply, []).append(write)
         for apply, writes in groups.items():
             self.results += zip(writes, apply(conn, [w.item for w in writes]), strict=True)
-        if self._rider and self.wants_claim:
-            self.rode = True
-            self._rider(conn)
+        if self._before_commit and self.wants_claim:
+            self.claimed = True
+            self._before_commit(conn)
         return self.transaction.signals
 
 

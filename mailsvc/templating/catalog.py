@@ -18,7 +18,7 @@ _ENDINGS: dict[str, Part] = {"html": "html", "txt": "text", "subject": "subject"
 _DEFAULT_LOCALE = "en"
 
 
-class Entry(Struct, frozen=True):
+class CatalogEntry(Struct, frozen=True):
     origin: Origin
     source: TemplateSource
     #: Why its files can't be read. It still hides later origins: the wrong mail is worse than none.
@@ -33,8 +33,8 @@ class Entry(Struct, frozen=True):
 class Catalog:
     """A snapshot that never changes, so that a render process can keep a copy."""
 
-    def __init__(self, entries: Iterable[Entry] = ()) -> None:
-        self._by_name: dict[str, dict[tuple[Origin, str], Entry]] = {}
+    def __init__(self, entries: Iterable[CatalogEntry] = ()) -> None:
+        self._by_name: dict[str, dict[tuple[Origin, str], CatalogEntry]] = {}
         for entry in entries:
             variants = self._by_name.setdefault(entry.source.name, {})
             variants[entry.origin, entry.source.locale] = entry
@@ -45,7 +45,7 @@ class Catalog:
     def names(self) -> list[str]:
         return sorted(self._by_name)
 
-    def variants(self, name: str) -> list[Entry]:
+    def variants(self, name: str) -> list[CatalogEntry]:
         """The variants that some locale would get, the default first."""
         locales = sorted({locale for _, locale in self._by_name.get(name, ())})
         winners = ((locale, next(self._matches(name, locale))) for locale in locales)
@@ -87,7 +87,7 @@ class Catalog:
                     return entry.source, part
         return None
 
-    def _matches(self, name: str, locale: str) -> Iterator[Entry]:
+    def _matches(self, name: str, locale: str) -> Iterator[CatalogEntry]:
         # Origin comes before locale: whoever rewrites a mail doesn't want the old one in Spanish.
         variants = self._by_name.get(name, {})
         for origin in _ORDER:
@@ -101,7 +101,7 @@ def unknown_template(name: str) -> NotFoundError:
 
 
 @cache
-def builtin_entries() -> tuple[Entry, ...]:
+def builtin_entries() -> tuple[CatalogEntry, ...]:
     folder = shipped("templates") / "mail"
     sources = [
         TemplateSource(
@@ -128,7 +128,7 @@ def builtin_entries() -> tuple[Entry, ...]:
                     expires_in=options.get("expires_in"),
                 )
             )
-    return tuple(Entry("built-in", source) for source in sources)
+    return tuple(CatalogEntry("built-in", source) for source in sources)
 
 
 def builtin_example(name: str) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from mailsvc.model import limits
 from mailsvc.model.errors import InvalidRequestError
 from mailsvc.model.parsing import Shape, parse
 from mailsvc.model.text import clean
-from mailsvc.templating.catalog import Entry
+from mailsvc.templating.catalog import CatalogEntry
 from mailsvc.templating.locales import normalize_locale
 from mailsvc.templating.source import TemplateSource, check_name, check_options
 
@@ -57,7 +57,7 @@ class Directory:
         self._root = root
         self._listing: list[_File | str] | None = None
         self._next_look = 0.0
-        self.entries: list[Entry] = []
+        self.entries: list[CatalogEntry] = []
         #: What is wrong with files that belong to no entry.
         self.strays: list[str] = []
 
@@ -127,7 +127,7 @@ class Directory:
 
     def _entry(
         self, name: str, locale: str, group: dict[str, _File], shared: _File | None
-    ) -> Entry:
+    ) -> CatalogEntry:
         try:
             fields = self._options(shared) | self._options(group.get("options"))
             fields |= {role: self._read(file) for role, file in group.items() if role != "options"}
@@ -137,10 +137,10 @@ class Directory:
                     f"{path}: there is no {name}.html or {name}.txt beside it"
                 )
         except InvalidRequestError as error:
-            return Entry("file", TemplateSource(name, locale), error.message)
+            return CatalogEntry("file", TemplateSource(name, locale), error.message)
         if "subject" in fields:
             fields["subject"] = fields["subject"].strip()
-        return Entry("file", TemplateSource(name, locale, **fields))
+        return CatalogEntry("file", TemplateSource(name, locale, **fields))
 
     def _options(self, file: _File | None) -> dict[str, Any]:
         if file is None:

@@ -9,7 +9,7 @@ from mailsvc.model.brand import Brand
 from mailsvc.model.errors import InvalidRequestError
 from mailsvc.templating.catalog import (
     Catalog,
-    Entry,
+    CatalogEntry,
     builtin_entries,
     builtin_example,
     unknown_template,
@@ -32,13 +32,13 @@ from mailsvc.templating.source import (
 class Library:
     def __init__(self, directory: Path | None) -> None:
         self._directory = None if directory is None else Directory(directory.absolute())
-        self._stored: list[Entry] = []
+        self._stored: list[CatalogEntry] = []
         self._catalog: Catalog | None = None
         self._pool = Pool()
 
     def load(self, stored: Sequence[TemplateSource]) -> None:
         """Replaces the templates that were saved through the API."""
-        entries = [Entry("api", source) for source in stored]
+        entries = [CatalogEntry("api", source) for source in stored]
         if entries != self._stored:
             self._stored, self._catalog = entries, None
 
@@ -119,7 +119,7 @@ class Library:
         is_blank = not ((source.html or "").strip() or (source.text or "").strip())
         return is_blank and (source.subject is not None or bool(builtin_example(source.name)))
 
-    async def _refusal(self, entry: Entry, *, leftovers: bool) -> str | None:
+    async def _refusal(self, entry: CatalogEntry, *, leftovers: bool) -> str | None:
         try:
             await self.check(entry.usable(), leftovers=leftovers)
         except InvalidRequestError as error:

@@ -17,7 +17,7 @@ from litestar.types import ControllerRouterHandler
 from mailsvc.model.brand import palette
 from mailsvc.model.errors import InvalidRequestError, MailError, NotFoundError
 from mailsvc.model.shipped import shipped
-from mailsvc.router.recipients.subscriptions import Overview
+from mailsvc.router.recipients.subscriptions import SubscriptionChoices
 from mailsvc.service.mail_service import MailService
 from mailsvc.web.bodies import header
 
@@ -43,12 +43,12 @@ _HEADERS = {
 def handlers(mail: MailService) -> list[ControllerRouterHandler]:
     subscriptions = mail.router.subscriptions
 
-    async def choose(request: _Request, token: str) -> Overview:
+    async def choose(request: _Request, token: str) -> SubscriptionChoices:
         await subscriptions.read(token)
         form = await _read_form(request)
         return await subscriptions.choose(token, form.get("shown", ()), form.get("wanted", ()))
 
-    async def unsubscribe(request: _Request, token: str) -> Overview:
+    async def unsubscribe(request: _Request, token: str) -> SubscriptionChoices:
         # RFC 8058 §3.2: the body comes in either form encoding, and there must be no redirect.
         return await subscriptions.unsubscribe(token)
 
@@ -62,7 +62,7 @@ def _page(
     mail: MailService,
     path: str,
     template: str,
-    on_post: Callable[[_Request, str], Awaitable[Overview]],
+    on_post: Callable[[_Request, str], Awaitable[SubscriptionChoices]],
 ) -> HTTPRouteHandler:
     async def handle(request: _Request) -> ASGIResponse:
         token, posted = request.path_params["token"], request.method == "POST"

@@ -24,8 +24,8 @@ from mailsvc.store.tables.base import AnyRow
 from mailsvc.store.transaction import now
 from mailsvc.webhooks import queries
 from mailsvc.webhooks.endpoints import MOST_ENDPOINTS, Endpoints, without_password
-from mailsvc.webhooks.events import Event, Notice, publish_notices
-from mailsvc.webhooks.job import EventHandler
+from mailsvc.webhooks.events import EventPayload, _EventBody, publish_notices
+from mailsvc.webhooks.job import WebhookHandler
 
 EventType: TypeAlias = Literal[
     "email.sent",
@@ -102,13 +102,13 @@ class WebhookHealth(Struct, frozen=True, kw_only=True):
 class Webhooks:
     def __init__(self, core: Core, runner: Runner, client: GuardedClient) -> None:
         self._database = core.database
-        self._mirror = core.mirror
+        self._cache = core.cache
         self._vault = core.vault
         self._allow = client.allow
-        self._endpoints = Endpoints(core.mirror, core.vault)
-        runner.register(EventHandler(core.database, self._endpoints, client))
+        self._endpoints = Endpoints(core.cache, core.vault)
+        runner.register(WebhookHandler(core.database, self._endpoints, client))
 
-    def observe(self, conn: Connection, events: Sequence[Event]) -> None:
+    def observe(self, conn: Connection, events: Sequence[_EventBody]) -> None:
         """Runs in the transaction that changes the emails."""
         if subscribers := self._endpoints.subscribers:
             publish_notices(conn, events, subscribers)
@@ -133,7 +133,7 @@ class Webhooks:
             )
             record_change(conn, caller, "webhook.created", id, f"{_host(url)}; {events}")
 
-        await self._mirror.change(save)
+        await self._cache.change(save)
         return WebhookSecret(id=id, signing_secret=secret)
 
     async def get(self, id: str, /) -> Webhook:
@@ -170,7 +170,7 @@ class Webhooks:
                 record_change(conn, caller, "webhook.updated", row.id, "; ".join(told))
             return str(row.id)
 
-        return Reference("webhook", await self._mirror.change(save))
+        return Reference("webhook", await self._cache.change(save))
 
     async def rotate_secret(self, id: str, /, *, caller: Caller = LOCAL) -> WebhookSecret:
         """Every attempt from now on is signed with the new secret alone."""
@@ -182,7 +182,7 @@ class Webhooks:
             record_change(conn, caller, "webhook.rotated", found)
             return found
 
-        return WebhookSecret(id=await self._mirror.change(save), signing_secret=secret)
+        return WebhookSecret(id=await self._cache.change(save), signing_secret=secret)
 
     async def delete(self, id: str, /, *, caller: Caller = LOCAL) -> Deleted:
         """Its waiting events and dead letters go with it."""
@@ -193,7 +193,7 @@ class Webhooks:
             record_change(conn, caller, "webhook.deleted", found)
             return found
 
-        deleted = await self._mirror.change(remove)
+        deleted = await self._cache.change(remove)
         await self._database.write_heavy(queries.drop_jobs, deleted)
         return Deleted("webhook", deleted)
 
@@ -239,9 +239,9 @@ def _health(conn: Connection, id: str) -> WebhookHealth:
 
 def _failure(job: AnyRow) -> WebhookFailure:
     try:
-        notice = msgspec.json.decode(job.payload, type=Notice)
+        notice = msgspec.json.decode(job.payload, type=EventPayload)
     except msgspec.DecodeError:
-        notice = Notice("", 0, "", "")  # The job's error says that it cannot be decoded.
+        notice = EventPayload("", 0, "", "")  # The job's error says that it cannot be decoded.
     return WebhookFailure(
         job_id=job.id,
         event_id=notice.id,

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from mailsvc.config.cache import Mirror
+from mailsvc.config.cache import ConfigCache
 from mailsvc.config.secrets import Vault
 from mailsvc.store.tables.base import AnyRow
 from mailsvc.webhooks import queries
@@ -23,12 +23,12 @@ class Endpoint:
 
 
 class Endpoints:
-    def __init__(self, mirror: Mirror, vault: Vault) -> None:
+    def __init__(self, cache: ConfigCache, vault: Vault) -> None:
         self._vault = vault
         self.by_id: dict[str, Endpoint] = {}
         #: For each event type that has any, the ids of the enabled endpoints that want it.
         self.subscribers: dict[str, list[str]] = {}
-        mirror.keep(queries.read_webhooks, self._use)
+        cache.keep(queries.read_webhooks, self._use)
 
     def _use(self, rows: list[AnyRow]) -> None:
         by_id: dict[str, Endpoint] = {}

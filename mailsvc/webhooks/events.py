@@ -8,7 +8,7 @@ from msgspec import Struct
 from sqlalchemy import Connection
 
 from mailsvc.delivery import contents
-from mailsvc.delivery.queries import Email, Recipient, load_emails, load_recipients
+from mailsvc.delivery.queries import Email, EnvelopeRecipient, load_emails, load_recipients
 from mailsvc.mime.addresses import display
 from mailsvc.mime.bounces.findings import is_dead, statuses_in
 from mailsvc.model.clock import DAY, to_datetime
@@ -33,7 +33,7 @@ _TYPES = {
 }
 
 
-class Event(Protocol):
+class _EventBody(Protocol):
     """Something that happened to an email, as delivery tells it."""
 
     @property
@@ -52,7 +52,7 @@ class Event(Protocol):
     def permanent(self) -> bool: ...
 
 
-class Notice(Struct, frozen=True, omit_defaults=True):
+class EventPayload(Struct, frozen=True, omit_defaults=True):
     """A job's payload: a stored format. The rest of the body is read from the email when sent."""
 
     #: The `webhook-id` header, the same on every attempt.
@@ -75,14 +75,14 @@ class _Fact(NamedTuple):
 
 
 def publish_notices(
-    conn: Connection, events: Sequence[Event], subscribers: Mapping[str, Sequence[str]]
+    conn: Connection, events: Sequence[_EventBody], subscribers: Mapping[str, Sequence[str]]
 ) -> None:
     instant = now(conn)
     new = [
         NewJob(
             kind=KIND,
             lane=webhook,
-            payload=Notice(f"msg_{new_id(instant)}", instant, *fact),
+            payload=EventPayload(f"msg_{new_id(instant)}", instant, *fact),
             expires_at=instant + LIFETIME,
         )
         for fact in _facts(conn, events)
@@ -91,7 +91,7 @@ def publish_notices(
     jobs.publish(conn, new)
 
 
-def _facts(conn: Connection, events: Sequence[Event]) -> Iterator[_Fact]:
+def _facts(conn: Connection, events: Sequence[_EventBody]) -> Iterator[_Fact]:
     missed_some = {e.email.id for e in events if e.type in ("sent", "failed") and e.email.error}
     recipients = load_recipients(conn, missed_some)
     for event in events:
@@ -103,7 +103,7 @@ def _facts(conn: Connection, events: Sequence[Event]) -> Iterator[_Fact]:
                 yield from _of_recipient(recipient, others_got_it=event.type == "sent")
 
 
-def _of_recipient(recipient: Recipient, *, others_got_it: bool) -> Iterator[_Fact]:
+def _of_recipient(recipient: EnvelopeRecipient, *, others_got_it: bool) -> Iterator[_Fact]:
     """What the email's own ending does not say about one of its recipients."""
     about, reply = (recipient.email_id, recipient.address, recipient.reply), recipient.reply or ""
     failed = recipient.status == RecipientStatus.FAILED
@@ -123,7 +123,7 @@ class _Content(msgspec.Struct):
 _CONTENT = msgspec.msgpack.Decoder(_Content)
 
 
-def read_body(conn: Connection, notice: Notice) -> bytes | None:
+def read_body(conn: Connection, notice: EventPayload) -> bytes | None:
     """None if the email has been deleted since."""
     email = load_emails(conn, [notice.email_id]).get(notice.email_id)
     if email is None:
@@ -153,7 +153,7 @@ def _headers(conn: Connection, email: Email) -> list[dict[str, str]]:
     return [{"name": name, "value": value} for name, value in headers]
 
 
-def _cause(notice: Notice) -> dict[str, Any]:
+def _cause(notice: EventPayload) -> dict[str, Any]:
     detail = notice.detail or "no reason was given"
     match notice.type:
         case "email.bounced":

@@ -9,13 +9,22 @@ from sqlalchemy import Connection
 
 from mailsvc import outbound
 from mailsvc.model.clock import MINUTE, SECOND
-from mailsvc.queue.handler import Commit, Dead, Done, Handler, Outcome, Retry, Room, read_payload
+from mailsvc.queue.handler import (
+    Capacity,
+    Commit,
+    Dead,
+    Done,
+    Handler,
+    Outcome,
+    Retry,
+    read_payload,
+)
 from mailsvc.queue.queries.jobs import Job
 from mailsvc.store.database import Database
 from mailsvc.store.transaction import monotonic, now, wall_offset
 from mailsvc.webhooks import queries
 from mailsvc.webhooks.endpoints import MOST_ENDPOINTS, Endpoint, Endpoints
-from mailsvc.webhooks.events import LIFETIME, Notice, read_body
+from mailsvc.webhooks.events import LIFETIME, EventPayload, read_body
 
 SLOTS_PER_ENDPOINT = 4
 #: After this many failures in a row an endpoint is tried with one event at a time, and seldom,
@@ -32,7 +41,7 @@ class _Streak:
     rests_until: int
 
 
-class EventHandler(Handler):
+class WebhookHandler(Handler):
     kind = queries.KIND
     slots = MOST_ENDPOINTS * SLOTS_PER_ENDPOINT
 
@@ -48,16 +57,16 @@ class EventHandler(Handler):
         streak = self._streak(lane)
         return 1 if streak and streak.failures >= _FAILURES_TO_REST else SLOTS_PER_ENDPOINT
 
-    def room(self, conn: Connection, lane: str, priority: int) -> Room:
+    def capacity(self, conn: Connection, lane: str, priority: int) -> Capacity:
         endpoint, streak = self._endpoints.by_id.get(lane), self._streak(lane)
         if endpoint and not endpoint.enabled:
-            return Room(0)
+            return Capacity(0)
         if streak and streak.rests_until > monotonic(conn):
-            return Room(0, streak.rests_until + wall_offset(conn))
-        return Room(SLOTS_PER_ENDPOINT)
+            return Capacity(0, streak.rests_until + wall_offset(conn))
+        return Capacity(SLOTS_PER_ENDPOINT)
 
     async def run(self, job: Job, work: None) -> Outcome | Commit:
-        notice = read_payload(job, Notice)
+        notice = read_payload(job, EventPayload)
         body = await self._database.read(read_body, notice)
         endpoint = self._endpoints.by_id.get(job.lane)
         if endpoint is None or body is None:
@@ -90,7 +99,7 @@ class EventHandler(Handler):
         self._streaks[endpoint.id] = _Streak(endpoint, failures, until)
 
 
-def _done(job: Job, notice: Notice) -> Outcome | Commit:
+def _done(job: Job, notice: EventPayload) -> Outcome | Commit:
     if not (notice.address or notice.detail):
         return Done()
 

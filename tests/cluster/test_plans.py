@@ -5,7 +5,7 @@ from sqlalchemy import text
 
 from mailsvc.config.queries import join_cluster
 from mailsvc.queue.queries import jobs
-from mailsvc.queue.queries.lane_heads import survey
+from mailsvc.queue.queries.lane_heads import read_lane_heads
 from mailsvc.store.database import Database
 
 pytestmark = pytest.mark.only_on("postgresql")
@@ -38,7 +38,7 @@ def steps(conn):
     return {
         name: rows_read(conn, step)
         for name, step in {
-            "survey": lambda c: survey(c, KINDS),
+            "survey": lambda c: read_lane_heads(c, KINDS),
             "claim": lambda c: held.extend(jobs.claim_due(c, KINDS[0], "lane", 1, 8, 30_000)),
             "renew": lambda c: jobs.renew_leases(c, held, 30_000),
             "lock": lambda c: jobs.lock_if_leased(c, held),
@@ -64,7 +64,7 @@ async def test_a_round_reads_few_rows_after_a_burst(
         postgres_server.sql(statement, database_url)
 
     def idle_check(conn):
-        return rows_read(conn, lambda c: survey(c, KINDS))
+        return rows_read(conn, lambda c: read_lane_heads(c, KINDS))
 
     sql("ALTER TABLE mailsvc_jobs SET (autovacuum_enabled = off)")
     for statement in STATISTICS[statistics]:

@@ -7,7 +7,7 @@ import pytest
 
 from mailsvc.config.boot import load_config
 from mailsvc.ingress import listener
-from mailsvc.ingress.policy import Policy, peer_of
+from mailsvc.ingress.policy import IngressPolicy, peer_of
 from mailsvc.ingress.session import IDLE, LOGIN_REPLIES, LOGIN_TIME
 from mailsvc.model import limits
 from mailsvc.model.errors import ConfigError
@@ -17,7 +17,7 @@ from tests.support.waiting import eventually
 
 
 def policy(bound="0.0.0.0", **settings):
-    return Policy(load_config(settings, {}), peer_of(bound))
+    return IngressPolicy(load_config(settings, {}), peer_of(bound))
 
 
 def test_tls_is_required_off_loopback_unless_the_operator_says_otherwise(certificate):

@@ -17,7 +17,7 @@ def arrivals(rate, duration, took, *, bulk=False):
             answered, started = heapq.heappop(flying)
             pace.finish(started, answered, bulk=bulk, accepted=True)
             seen.append(answered)
-        slots, until = pace.room(now, bulk=bulk)
+        slots, until = pace.capacity(now, bulk=bulk)
         for _ in range(slots):
             pace.start(now, bulk=bulk)
             heapq.heappush(flying, (now + took(now, chance), now))
@@ -55,4 +55,4 @@ def test_another_process_carries_on_from_what_was_spent():
         first.start(1000, bulk=False)
     first.finish(1000, 1100, bulk=False, accepted=True)
     second.load(first.dump(1200))
-    assert second.room(30_000, bulk=False)[0] == 1
+    assert second.capacity(30_000, bulk=False)[0] == 1

@@ -358,12 +358,12 @@ async def test_inline_delivery_news_and_the_test_mail(mail, call, smtp):
     await call("GET /suppressions")
     await call("POST /emails", HELLO, about="to a suppressed address")
 
-    trial = {"to": ["bo@example.com"], "from": "shop@example.com", "provider": "smtp"}
-    await call("POST /mail/test", trial)
-    await call("POST /mail/test", trial | {"overrides": {"ehlo": "shop.example"}})
-    await call("POST /mail/test", trial | {"provider": "none"})
+    test_mail = {"to": ["bo@example.com"], "from": "shop@example.com", "provider": "smtp"}
+    await call("POST /mail/test", test_mail)
+    await call("POST /mail/test", test_mail | {"overrides": {"ehlo": "shop.example"}})
+    await call("POST /mail/test", test_mail | {"provider": "none"})
     smtp.on("rcpt", "550 5.7.1 Not from you")
-    await call("POST /mail/test", trial, about="refused")
+    await call("POST /mail/test", test_mail, about="refused")
     await call("POST /emails", HELLO | {"to": "bo@example.com"}, loose=["message"])
     call.check()
 

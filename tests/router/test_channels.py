@@ -106,7 +106,7 @@ async def test_an_endpoint_that_hangs_delays_no_other(mail, endpoint):
 
 
 def test_a_busy_url_leaves_room_for_its_neighbours_and_lanes_are_bounded():
-    crowd, starting = endpoint_limits.Crowding(), Counter()
+    crowd, starting = endpoint_limits.EndpointLimits(), Counter()
     lanes = [crowd.side_lane([f"https://a.test/{n // 5}"], starting) for n in range(10)]
     assert [lane is not None for lane in lanes] == ([False] * 4 + [True]) * 2
     urls = [f"https://{n // 5}.test/" for n in range(10_000)]

@@ -9,20 +9,20 @@ import pytest
 
 from mailsvc.model.clock import DAY, HOUR, MINUTE
 from mailsvc.model.times import parse_instant
-from mailsvc.router.decision import Listener, Notice, decide
+from mailsvc.router.decision import NotificationFacts, RecipientFacts, decide
 from mailsvc.router.digests.schedule import parse_schedule
 from mailsvc.router.recipients.preferences import Unsubscribe, parse_rules
 from mailsvc.router.recipients.quiet_hours import DAYS
 
 NIGHT = {"start": "22:00", "end": "07:00"}
 MIDNIGHT = parse_instant("2027-01-05T00:00-05:00", "at")
-INFO = Notice(topic="t")
-CRITICAL = Notice(topic="t", severity="critical")
-MANDATORY = Notice(topic="t", mandatory=True)
+INFO = NotificationFacts(topic="t")
+CRITICAL = NotificationFacts(topic="t", severity="critical")
+MANDATORY = NotificationFacts(topic="t", mandatory=True)
 
 
 def listener(zone="America/New_York", unsubscribes=(), **rule):
-    return Listener(
+    return RecipientFacts(
         zone=ZoneInfo(zone),
         reachable_on={"email"},
         rules=parse_rules({"rules": [rule]}, None),
@@ -68,7 +68,7 @@ def test_a_channel_that_is_not_set_up_is_skipped_with_the_cause():
 
 
 def test_a_repeated_dedup_key_is_skipped_unless_the_severity_has_risen():
-    warning = Notice(topic="t", severity="warning", mandatory=True)
+    warning = NotificationFacts(topic="t", severity="warning", mandatory=True)
     actions = [
         decide(warning, listener(), "email", MIDNIGHT, already_heard=heard).action
         for heard in (None, "info", "warning", "critical")
@@ -77,7 +77,7 @@ def test_a_repeated_dedup_key_is_skipped_unless_the_severity_has_risen():
 
 
 def test_a_digest_that_closes_in_quiet_hours_waits_for_their_end():
-    notice = Notice(topic="t", digest=parse_schedule({"every": "2h"}, "digest"))
+    notice = NotificationFacts(topic="t", digest=parse_schedule({"every": "2h"}, "digest"))
     decision = decide(notice, listener(quiet_hours=NIGHT), "email", MIDNIGHT - 3 * HOUR)
     assert (decision.closes_at, decision.deliver_at) == (MIDNIGHT - HOUR, MIDNIGHT + 7 * HOUR)
     assert "quiet hours" in decision.reason

@@ -271,7 +271,7 @@ async def test_what_is_routed_by_a_topic_that_has_just_changed_is_planned_again(
     prepare = handler._prepare
 
     async def change_it_unnoticed(page):
-        await mail.core.mirror._refreshing.acquire()
+        await mail.core.cache._refreshing.acquire()
         await other.topics.put("news", digest="daily")
         return await prepare(page)
 
@@ -279,7 +279,7 @@ async def test_what_is_routed_by_a_topic_that_has_just_changed_is_planned_again(
     id = (await mail.notify(topic="news", to="ada", title="Hello", **EMAIL)).id
     await eventually(lambda: count_rows(mail, "deliveries"))
     assert await shown(mail, id) == at("2027-01-18T09:00")
-    mail.core.mirror._refreshing.release()
+    mail.core.cache._refreshing.release()
     await goes_at(mail, smtp, id, at("2027-01-16T09:00"))
 
 

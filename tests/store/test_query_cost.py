@@ -6,7 +6,7 @@ from sqlalchemy import event
 from mailsvc.model.clock import DAY
 from mailsvc.model.requests import EmailFilter
 from mailsvc.queue.queries import job_control, jobs
-from mailsvc.queue.queries.lane_heads import survey
+from mailsvc.queue.queries.lane_heads import read_lane_heads
 from tests.support.mail import HELLO, sql
 
 pytestmark = pytest.mark.only_on("sqlite")
@@ -16,7 +16,7 @@ QUERIES = {
     "claim": lambda conn: jobs.claim_due(conn, "email.send", LANE, 1, 8, 30_000),
     "reap": lambda conn: jobs.take_abandoned(conn, KINDS, 100, 30_000),
     "expire": lambda conn: jobs.take_expired(conn, KINDS, 100, 30_000),
-    "idle check": lambda conn: survey(conn, KINDS),
+    "idle check": lambda conn: read_lane_heads(conn, KINDS),
     "cancel": lambda conn: job_control.withdraw_if_pending(conn, ["no-such-email"]),
 }
 

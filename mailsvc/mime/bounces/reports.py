@@ -12,7 +12,7 @@ from mailsvc.mime.read.message import read_addresses, read_message_id
 from mailsvc.mime.read.parts import HEADER_BYTES, Part, leaves, read_part, split_header
 from mailsvc.model import limits
 
-__all__ = ["Finding", "Report", "read_report"]
+__all__ = ["BounceReport", "Finding", "read_report"]
 
 _MOST_IDS = 10
 _MOST_BLOCKS = 2 * limits.RECIPIENTS
@@ -34,13 +34,13 @@ _ESCAPED = re.compile(r"\\x\{([0-9A-Fa-f]{2,5}|10[0-9A-Fa-f]{4})\}")
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
+class BounceReport:
     #: The original message's, in angle brackets, the likeliest first. There may be none.
     message_ids: tuple[str, ...]
     findings: tuple[Finding, ...]
 
 
-def read_report(data: bytes) -> Report | None:
+def read_report(data: bytes) -> BounceReport | None:
     """None for anything else, such as an out-of-office reply or a bounce that someone forwards."""
     root = read_part(data)
     parts = leaves(root)
@@ -59,7 +59,7 @@ def read_report(data: bytes) -> Report | None:
     if not findings:
         return None
     unique = tuple(dict.fromkeys(findings))[: limits.RECIPIENTS]
-    return Report(_message_ids(root, originals, text), unique)
+    return BounceReport(_message_ids(root, originals, text), unique)
 
 
 def _text(parts: list[Part]) -> str:

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from mailsvc.delivery import contents
-from mailsvc.delivery.accept import KIND as EMAIL
-from mailsvc.delivery.queries import Addresses, Email, load_emails, load_recipients
+from mailsvc.delivery.accept import EMAIL_JOB as EMAIL
+from mailsvc.delivery.queries import Email, StoredAddresses, load_emails, load_recipients
 from mailsvc.mime.addresses import address_key, display, parse_addresses
 from mailsvc.model.emails import UNFINISHED
 from mailsvc.model.errors import InvalidRequestError
@@ -23,7 +23,7 @@ from mailsvc.operations.retention.queries import delete_emails, delete_unused_se
 from mailsvc.queue.queries import job_control
 from mailsvc.router.queries import deliveries
 from mailsvc.store.tables.base import AnyRow
-from mailsvc.webhooks.events import Notice
+from mailsvc.webhooks.events import EventPayload
 from mailsvc.webhooks.queries import KIND
 
 ERASED = "[erased]"
@@ -100,7 +100,7 @@ class Scrubbed:
 
 def names_them(stored: str, mentions: Mentions) -> bool:
     """Whether an email's stored `addresses` name one of them, other than as its sender."""
-    addresses = msgspec.json.decode(stored, type=Addresses)
+    addresses = msgspec.json.decode(stored, type=StoredAddresses)
     return _without(addresses, mentions) != addresses
 
 
@@ -173,7 +173,7 @@ def _redact(conn: Connection, kept: Sequence[Email], mentions: Mentions) -> None
         )
 
 
-def _without(addresses: Addresses, mentions: Mentions) -> Addresses:
+def _without(addresses: StoredAddresses, mentions: Mentions) -> StoredAddresses:
     others = {
         field: tuple(a for a in getattr(addresses, field) if not mentions.is_theirs(a.mailbox))
         for field in _FIELDS
@@ -210,9 +210,9 @@ def _is_for_others(payload: str, mentions: Mentions) -> bool:
     return bool(to) and not mentions.found_in(str(to))
 
 
-def _notice(job: AnyRow) -> Notice | None:
+def _notice(job: AnyRow) -> EventPayload | None:
     try:
-        return msgspec.json.decode(job.payload, type=Notice)
+        return msgspec.json.decode(job.payload, type=EventPayload)
     except (msgspec.DecodeError, UnicodeError):
         return None
 

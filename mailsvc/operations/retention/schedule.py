@@ -21,7 +21,7 @@ from mailsvc.store.transaction import now
 _SLACK = 0.1
 
 
-class Schedule:
+class RetentionSchedule:
     def __init__(self, core: Core, retention: Retention) -> None:
         self._core = core
         self._retention = retention

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from mailsvc.config.core import Core
 from mailsvc.delivery.parts import Delivery
-from mailsvc.delivery.status import Event
+from mailsvc.delivery.status import EmailEvent
 from mailsvc.model import values
 from mailsvc.operations.stats import counters
 from mailsvc.operations.stats.overview import SPANS, Overview, read_overview
@@ -43,7 +43,7 @@ class Metrics:
         providers = (await self._providers.list()).data
         return prometheus.render(figures, providers, self._core.settings.current.queue_delivery)
 
-    def _observe(self, conn: Connection, events: Sequence[Event]) -> None:
+    def _observe(self, conn: Connection, events: Sequence[EmailEvent]) -> None:
         counted = [event for event in events if event.type in _COUNTED]
         if not counted:
             return

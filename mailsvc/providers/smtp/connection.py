@@ -61,7 +61,7 @@ class No8BitError(ConversationError):
     """The message has 8-bit data, and the server does not offer 8BITMIME."""
 
 
-class Reply(NamedTuple):
+class SmtpReply(NamedTuple):
     code: int
     text: str
 
@@ -89,7 +89,7 @@ class Connection(asyncio.Protocol):
         self._partial_line = b""
         self._lines: list[bytes] = []
         self._reply_size = 0
-        self._replies: list[Reply] = []
+        self._replies: list[SmtpReply] = []
         self._owed = 0
         self._paused = False
         self._waiter: asyncio.Future[None] | None = None
@@ -101,7 +101,7 @@ class Connection(asyncio.Protocol):
         self._timer = self._loop.call_later(self._tick, self._check_deadline)
         transport.set_protocol(self)
 
-    async def ask(self, commands: list[bytes]) -> list[Reply]:
+    async def ask(self, commands: list[bytes]) -> list[SmtpReply]:
         """Sends the commands in one write. Fewer replies come back only with `failure` set."""
         if self.failure is None:
             self._expect(len(commands), self._timeout)
@@ -111,7 +111,7 @@ class Connection(asyncio.Protocol):
         replies, self._replies = self._replies, []
         return replies
 
-    async def send_message(self, data: bytes, before_dot: Callable[[], None]) -> Reply:
+    async def send_message(self, data: bytes, before_dot: Callable[[], None]) -> SmtpReply:
         """Sends what follows a 354, and returns the reply to the final dot."""
         self._expect(1, self._timeout)
         start = 0
@@ -203,7 +203,7 @@ class Connection(asyncio.Protocol):
             self._lines.append(line[4:])
             if separator != b"-":
                 text = b" ".join(self._lines).decode(errors="replace")
-                self._replies.append(Reply(int(code), text))
+                self._replies.append(SmtpReply(int(code), text))
                 self._lines.clear()
                 self._reply_size = 0
                 self._owed -= 1

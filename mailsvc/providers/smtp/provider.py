@@ -8,7 +8,7 @@ from mailsvc.providers.contract import Fault, Outgoing, Provider, ProviderKind, 
 from mailsvc.providers.smtp import settings
 from mailsvc.providers.smtp.connection import FINAL_REPLY_SECONDS, Connection
 from mailsvc.providers.smtp.dialer import Dialer
-from mailsvc.providers.smtp.transaction import SpentConnectionError, Transaction
+from mailsvc.providers.smtp.transaction import MailTransaction, SpentConnectionError
 
 #: Each step has its own timeout. This many of them leave room for a slow sign-in and upload.
 _STEPS = 15
@@ -67,7 +67,7 @@ class SmtpProvider(Provider):
         self, connection: Connection, mail: Outgoing, *, pooled: bool
     ) -> dict[str, Result]:
         try:
-            results = await Transaction(connection, mail, pooled=pooled).run()
+            results = await MailTransaction(connection, mail, pooled=pooled).run()
         except BaseException:
             # Closing in mid-transaction makes the server discard it (RFC 5321 §3.8).
             connection.abort()

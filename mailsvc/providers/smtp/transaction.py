@@ -8,8 +8,8 @@ from mailsvc.providers.smtp.connection import (
     LostError,
     No8BitError,
     NoSmtpUtf8Error,
-    Reply,
     SilenceError,
+    SmtpReply,
     UnconfirmedError,
 )
 from mailsvc.providers.smtp.faults import asks_to_reconnect, judge_error, judge_reply
@@ -21,7 +21,7 @@ class SpentConnectionError(Exception):
     """A pooled connection is of no more use, and the server has not taken the message."""
 
 
-class Transaction:
+class MailTransaction:
     """`run` leaves the connection either ready for another or with its `failure` set."""
 
     def __init__(self, connection: Connection, mail: Outgoing, *, pooled: bool) -> None:
@@ -31,7 +31,7 @@ class Transaction:
         self._results: dict[str, Result] = {}
         self._stage = Stage.SENDER
         #: The replies to pipelined commands that have not been looked at yet, last first.
-        self._ahead: list[Reply] | None = None
+        self._ahead: list[SmtpReply] | None = None
 
     async def run(self) -> dict[str, Result]:
         """A result for each recipient. A refusal of one stands whatever happens to the others."""
@@ -129,13 +129,13 @@ class Transaction:
         if not replies or replies[0].code != 250:
             raise SpentConnectionError
 
-    async def _reply_to(self, command: bytes) -> Reply:
+    async def _reply_to(self, command: bytes) -> SmtpReply:
         replies = await self._connection.ask([command]) if self._ahead is None else self._ahead
         if not replies:
             raise self._connection.failure or LostError()
         return replies.pop()
 
-    def _refusal(self, reply: Reply) -> Result:
+    def _refusal(self, reply: SmtpReply) -> Result:
         if self._pooled and asks_to_reconnect(*reply):
             raise SpentConnectionError
         if _ends_conversation(reply):
@@ -143,7 +143,7 @@ class Transaction:
         return judge_reply(self._stage, reply.code, reply.text, self._connection.secrets)
 
 
-def _ends_conversation(reply: Reply) -> bool:
+def _ends_conversation(reply: SmtpReply) -> bool:
     """The server is closing, or its replies are out of step with our commands."""
     return reply.code == 421 or reply.code // 100 not in (4, 5)
 

@@ -12,7 +12,7 @@ from mailsvc.store.transaction import lease_now
 
 # Hops along the index from each lane and priority to the next, never reading the jobs between.
 # One row comparison would be shorter, but SQLite then seeks on its first columns only.
-_SURVEY = """
+_LANE_HEADS = """
 WITH RECURSIVE heads(id) AS (
     SELECT ({pending} ORDER BY kind, lane, priority, due_at, id LIMIT 1)
     UNION ALL
@@ -41,7 +41,7 @@ _HEAD = {
 }
 
 
-class Head(NamedTuple):
+class LaneHead(NamedTuple):
     """The first pending job of one lane at one priority."""
 
     kind: str
@@ -51,20 +51,20 @@ class Head(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Survey:
+class LaneHeads:
     #: Of settings, keys, providers and pause.
     version: int
-    heads: list[Head]
+    heads: list[LaneHead]
     #: Milliseconds until the first lease runs out.
     lease_left: int | None
     first_expiry: int | None
 
 
-def survey(conn: Connection, kinds: tuple[str, ...]) -> Survey:
+def read_lane_heads(conn: Connection, kinds: tuple[str, ...]) -> LaneHeads:
     rows = conn.execute(_statement(conn.dialect, kinds), {"lease_now": lease_now(conn)}).all()
     _, _, version, lease_left, first_expiry = next(row for row in rows if row[0] is None)
-    heads = [Head(*row[:4]) for row in rows if row[0] in kinds]
-    return Survey(version, heads, lease_left, first_expiry)
+    heads = [LaneHead(*row[:4]) for row in rows if row[0] in kinds]
+    return LaneHeads(version, heads, lease_left, first_expiry)
 
 
 @lru_cache(maxsize=16)
@@ -75,4 +75,4 @@ def _statement(dialect: Dialect, kinds: tuple[str, ...]) -> TextClause:
     any_kind = " OR ".join(f"kind || '' = :{name}" for name in named)
     pending = "SELECT id FROM mailsvc_jobs WHERE status = 'pending'"
     parts = {"pending": pending, "expiring": EXPIRING, "head": _HEAD[dialect.name]}
-    return text(_SURVEY.format(kinds=any_kind, now=now, **parts)).bindparams(**named)
+    return text(_LANE_HEADS.format(kinds=any_kind, now=now, **parts)).bindparams(**named)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, func, or_, select, text
 
 from mailsvc.model.clock import MINUTE
-from mailsvc.queue.queries.lane_heads import Head, survey
+from mailsvc.queue.queries.lane_heads import LaneHead, read_lane_heads
 from mailsvc.store.dialect import LEASE_NOW
 from mailsvc.store.tables.base import AnyRow, Query
 from mailsvc.store.tables.queue import (
@@ -93,13 +93,13 @@ def pending_by_lane(conn: Connection) -> Sequence[AnyRow]:
 def longest_waits(conn: Connection, kinds: tuple[str, ...]) -> dict[str, int]:
     """For each kind, the milliseconds that its longest-due job has been due; 0 with none."""
     waits = dict.fromkeys(kinds, 0)
-    for head in survey(conn, kinds).heads:
+    for head in read_lane_heads(conn, kinds).heads:
         due_at = head.due_at or _created_at(conn, head)
         waits[head.kind] = max(waits[head.kind], now(conn) - due_at)
     return waits
 
 
-def _created_at(conn: Connection, head: Head) -> int:
+def _created_at(conn: Connection, head: LaneHead) -> int:
     """A job published by plain SQL has no due time."""
     query = select(jobs.c.created_at).where(
         text(PENDING),

@@ -28,14 +28,14 @@ class EmailChannel(StoredChannel):
         self._turn = asyncio.Lock()
 
     def why_not_set_up(self, topic: Topic) -> str | None:
-        roster = self.context.delivery.roster
+        selector = self.context.delivery.selector
         sender = topic.from_ or self.context.core.settings.current.sender
-        if not roster.stations:
+        if not selector.active_providers:
             return NO_PROVIDER
         if not sender:
             return _NO_SENDER
         try:
-            roster.require(Route(parse_address(sender, "from").domain, ",".join(topic.providers)))
+            selector.require(Route(parse_address(sender, "from").domain, ",".join(topic.providers)))
         except MailError as error:
             return error.message
         return None
@@ -81,7 +81,7 @@ class EmailChannel(StoredChannel):
         )
 
     def store(self, conn: Connection, prepared: Sequence[Draft]) -> Sequence[Stored]:
-        emails = self.context.delivery.intake.enqueue(conn, prepared)
+        emails = self.context.delivery.email_store.enqueue(conn, prepared)
         return [Stored(email.status, email.id, email.error) for email in emails]
 
     def _sending_topic(self, topics: Sequence[Topic]) -> Topic:

@@ -23,12 +23,12 @@ _LAST_DAYS = {CronSim.LAST: "L", CronSim.LAST_WEEKDAY: "LW"}
 _ANY_START = datetime(2000, 1, 1, tzinfo=UTC)
 
 
-class _Written(Shape, frozen=True):
+class _ScheduleFields(Shape, frozen=True):
     every: str | None = None
     cron: str | None = None
 
 
-class Schedule(Struct, frozen=True):
+class DigestSchedule(Struct, frozen=True):
     """When a digest's windows close. Make one with `parse_schedule`."""
 
     #: The same for schedules that mean the same ("daily" and "0 9 * * *"; "60m" and "1h"). A
@@ -58,22 +58,24 @@ class Schedule(Struct, frozen=True):
         return _next_fire(self.key, zone, opened_at - opened_at % MINUTE)
 
 
-def parse_schedule(value: object, field: str) -> Schedule | Literal["off"]:
+def parse_schedule(value: object, field: str) -> DigestSchedule | Literal["off"]:
     """Reads the `digest` of a rule or a topic, or raises a 422 that names `field`."""
     if value == "off":
         return "off"
     if isinstance(value, str) and value in _NAMED:
-        return Schedule(f"cron {_NAMED[value]}", value)
+        return DigestSchedule(f"cron {_NAMED[value]}", value)
     if not isinstance(value, dict):
         raise InvalidRequestError(f"{field}: {quoted(value)} is not a schedule; use {_FORMS}")
-    written = parse(value, _Written, within=field)
+    written = parse(value, _ScheduleFields, within=field)
     if written.every is not None and written.cron is None:
         length = parse_duration(written.every, f"{field}.every")
-        return Schedule(f"every {format_duration(length)}", "every", written.every.strip(), length)
+        return DigestSchedule(
+            f"every {format_duration(length)}", "every", written.every.strip(), length
+        )
     if written.cron is not None and written.every is None:
         text = " ".join(written.cron.split())
         try:
-            return Schedule(f"cron {_canonical(text)}", "cron", text)
+            return DigestSchedule(f"cron {_canonical(text)}", "cron", text)
         except CronSimError as error:
             raise InvalidRequestError(f"{field}.cron: {quoted(text)} {error}") from None
     raise InvalidRequestError(f"{field}: give either every or cron; use {_FORMS}")

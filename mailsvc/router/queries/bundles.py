@@ -16,7 +16,7 @@ _EVERY_ID = 2**62
 _ID = deliveries.c.id
 
 
-class Strand(NamedTuple):
+class DeliveryGroup(NamedTuple):
     """The items of a bundle that share a topic and severity, and so share every decision."""
 
     bundle_id: str
@@ -40,7 +40,7 @@ class Window(NamedTuple):
     closes_at: int
 
 
-_ALIKE = [deliveries.c[name] for name in Strand._fields[:5]]
+_ALIKE = [deliveries.c[name] for name in DeliveryGroup._fields[:5]]
 _STRANDS = (
     select(*_ALIKE, func.count(), func.max(_ID))
     .where(
@@ -83,31 +83,31 @@ _DELETE_WINDOW = delete(windows).where(_IS_WINDOW)
 _UPDATE_JOB = update(jobs).where(jobs.c.id == bindparam("job"))
 
 
-def load_strands(
+def load_groups(
     conn: Connection, ids: Collection[str], *, after: int = 0, up_to: int = _EVERY_ID
-) -> dict[str, list[Strand]]:
+) -> dict[str, list[DeliveryGroup]]:
     """By bundle, counting the deliveries whose ids are in that range."""
-    found: dict[str, list[Strand]] = {id: [] for id in ids}
+    found: dict[str, list[DeliveryGroup]] = {id: [] for id in ids}
     for row in conn.execute(_STRANDS, {"ids": list(ids), "after": after, "up_to": up_to}).all():
-        found[row[0]].append(Strand._make(row))
+        found[row[0]].append(DeliveryGroup._make(row))
     return found
 
 
-def first_items(conn: Connection, strands: Sequence[Strand], most: int) -> Sequence[AnyRow]:
+def first_items(conn: Connection, groups: Sequence[DeliveryGroup], most: int) -> Sequence[AnyRow]:
     """The oldest notifications in these strands of one bundle."""
-    return conn.execute(_ITEMS, {**_choice(strands, 0), "most": most}).all()
+    return conn.execute(_ITEMS, {**_choice(groups, 0), "most": most}).all()
 
 
-def update_strands(
+def update_groups(
     conn: Connection,
-    strands: Sequence[Strand],
+    groups: Sequence[DeliveryGroup],
     status: DeliveryStatus,
     *,
     after: int = 0,
     **columns: Any,
 ) -> None:
     """Of one bundle. It leaves alone whatever has joined since they were loaded."""
-    change_status(conn, _UPDATE_CHOSEN, status, [{**_choice(strands, after), **columns}])
+    change_status(conn, _UPDATE_CHOSEN, status, [{**_choice(groups, after), **columns}])
 
 
 def update_bundle(conn: Connection, id: str, status: DeliveryStatus, **columns: Any) -> None:
@@ -166,10 +166,10 @@ def postpone_expiries(conn: Connection, by_email: Mapping[str, int]) -> None:
         conn.execute(statement, [{"email": id, "more": more} for id, more in by_email.items()])
 
 
-def _choice(strands: Sequence[Strand], after: int) -> dict[str, Any]:
+def _choice(groups: Sequence[DeliveryGroup], after: int) -> dict[str, Any]:
     return {
-        "bundle": strands[0].bundle_id,
-        "topics": sorted({strand.topic for strand in strands}),
+        "bundle": groups[0].bundle_id,
+        "topics": sorted({group.topic for group in groups}),
         "after": after,
-        "up_to": max(strand.last_id for strand in strands),
+        "up_to": max(group.last_id for group in groups),
     }

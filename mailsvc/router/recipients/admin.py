@@ -23,13 +23,18 @@ from mailsvc.router.decision import INBOX, NO_RECIPIENT
 from mailsvc.router.names import check_name
 from mailsvc.router.queries import bundles, deliveries, recipients
 from mailsvc.router.recipients.preferences import dump_rules, parse_rules, rules_to_json
-from mailsvc.router.recipients.recipient import EMAIL, Change, People, unknown_recipient
+from mailsvc.router.recipients.recipient import (
+    EMAIL,
+    RecipientChange,
+    RecipientStore,
+    unknown_recipient,
+)
 from mailsvc.router.records import (
     DigestRecord,
     Preferences,
     RecipientRecord,
+    RecipientWebhookSecret,
     UnsubscribeRecord,
-    WebhookSecret,
 )
 from mailsvc.router.replanning import Replanner
 from mailsvc.router.requests import RecipientFilter, RecipientRequest
@@ -50,7 +55,11 @@ _NOTHING = dict.fromkeys(RecipientRequest.__struct_fields__)
 
 class Recipients:
     def __init__(
-        self, core: Core, people: People, channels: Mapping[str, Channel], replanner: Replanner
+        self,
+        core: Core,
+        people: RecipientStore,
+        channels: Mapping[str, Channel],
+        replanner: Replanner,
     ) -> None:
         self._database = core.database
         self._vault = core.vault
@@ -109,14 +118,14 @@ class Recipients:
 
         def read(conn: Connection) -> Page[DigestRecord]:
             windows = bundles.windows_of(conn, [self._people.find(conn, id).id])
-            strands = bundles.load_strands(conn, [window.bundle_id for window in windows])
+            groups = bundles.load_groups(conn, [window.bundle_id for window in windows])
             found = [
                 DigestRecord(
                     id=window.bundle_id,
                     channel=window.channel,
                     schedule=msgspec.json.decode(window.schedule),
-                    items=sum(strand.size for strand in strands[window.bundle_id]),
-                    topics=sorted({strand.topic for strand in strands[window.bundle_id]}),
+                    items=sum(group.size for group in groups[window.bundle_id]),
+                    topics=sorted({group.topic for group in groups[window.bundle_id]}),
                     deliver_at=to_datetime(instant),
                 )
                 for window in windows
@@ -126,14 +135,16 @@ class Recipients:
 
         return await self._database.read(read)
 
-    async def webhook_secret(self, id: str) -> WebhookSecret:
+    async def webhook_secret(self, id: str) -> RecipientWebhookSecret:
         """What the recipient's endpoint verifies signatures with."""
         person = await self._database.read(self._people.find, id)
         if not (urls := person.addresses.get("webhook")):
             raise NotFoundError(f"the recipient {quoted(id)} has no webhook_url")
-        return WebhookSecret(signing_secret(self._vault, urls[0]))
+        return RecipientWebhookSecret(signing_secret(self._vault, urls[0]))
 
-    async def check(self, id: object, fields: Mapping[str, Any], within: str = "") -> Change:
+    async def check(
+        self, id: object, fields: Mapping[str, Any], within: str = ""
+    ) -> RecipientChange:
         """The change that `fields` ask for, or a 422. `within` prefixes the names of fields."""
         prefix = f"{within}." if within else ""
         checked_id = check_name(id, f"{prefix}id")
@@ -148,7 +159,7 @@ class Recipients:
             named = enumerate(given.groups or ())
             groups = sorted({check_name(group, f"{prefix}groups[{n}]") for n, group in named})
         addresses = await self._addresses(given, prefix)
-        return Change(checked_id, plain, addresses, groups)
+        return RecipientChange(checked_id, plain, addresses, groups)
 
     async def list(self, **filters: Any) -> Page[RecipientRecord]:
         """In descending order of id. Takes the fields of `RecipientFilter`."""
@@ -183,7 +194,7 @@ class Recipients:
             checked[name] = [*dict.fromkeys(address.strip() for address in each)]
         return checked
 
-    def _save(self, conn: Connection, change: Change, must_exist: bool) -> RecipientRecord:
+    def _save(self, conn: Connection, change: RecipientChange, must_exist: bool) -> RecipientRecord:
         if must_exist:
             self._people.find(conn, change.id)
         self._replanner.replan(conn, self._people.save(conn, [change]))

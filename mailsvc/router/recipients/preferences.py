@@ -10,7 +10,7 @@ from msgspec import Struct
 from mailsvc.model import limits
 from mailsvc.model.errors import InvalidRequestError, quoted
 from mailsvc.model.parsing import Shape, parse
-from mailsvc.router.digests.schedule import Schedule, parse_schedule
+from mailsvc.router.digests.schedule import DigestSchedule, parse_schedule
 from mailsvc.router.recipients.quiet_hours import QuietHours, parse_quiet_hours
 
 #: As a topic or channel: every one.
@@ -28,7 +28,7 @@ class _WrittenRule(Shape, frozen=True):
     quiet_hours: Any = None
 
 
-class _Written(Shape, frozen=True):
+class _RulesFields(Shape, frozen=True):
     rules: list[_WrittenRule]
 
 
@@ -38,7 +38,7 @@ class Rule(Struct, frozen=True, kw_only=True):
     topic: str = ANY
     channel: str = ANY
     enabled: bool | None = None
-    digest: Schedule | Literal["off"] | None = None
+    digest: DigestSchedule | Literal["off"] | None = None
     quiet_hours: QuietHours | Literal["off"] | None = None
 
 
@@ -46,7 +46,7 @@ class Preference(Struct, frozen=True):
     """What the rules come to for one topic and channel. Here None means that there is none."""
 
     enabled: bool
-    digest: Schedule | None
+    digest: DigestSchedule | None
     quiet_hours: QuietHours | None
 
 
@@ -66,7 +66,7 @@ def parse_rules(body: object, channels: Collection[str] | None) -> tuple[Rule, .
     `channels` are all the names that exist, set up or not; None accepts any. Topics need not be
     declared.
     """
-    written = parse(body, _Written).rules
+    written = parse(body, _RulesFields).rules
     if len(written) > MAX_RULES:
         raise InvalidRequestError(f"rules: at most {MAX_RULES} rules are allowed")
     rules = tuple(_parse_rule(rule, f"rules[{n}]", channels) for n, rule in enumerate(written))
@@ -91,14 +91,14 @@ def load_rules(stored: str | None) -> tuple[Rule, ...]:
 
 
 def resolve(
-    rules: Iterable[Rule], topic: str, channel: str, topic_digest: Schedule | None = None
+    rules: Iterable[Rule], topic: str, channel: str, topic_digest: DigestSchedule | None = None
 ) -> Preference:
     """Takes each field from the most specific rule that sets it.
 
     The order is topic and channel, topic, channel, ANY, then the topic's default.
     """
     enabled = True
-    digest: Schedule | str | None = topic_digest
+    digest: DigestSchedule | str | None = topic_digest
     quiet_hours: QuietHours | str | None = None
     matching = [r for r in rules if r.topic in (topic, ANY) and r.channel in (channel, ANY)]
     for rule in sorted(matching, key=_specificity):
@@ -107,7 +107,7 @@ def resolve(
         quiet_hours = rule.quiet_hours or quiet_hours
     return Preference(
         enabled,
-        digest if isinstance(digest, Schedule) else None,
+        digest if isinstance(digest, DigestSchedule) else None,
         quiet_hours if isinstance(quiet_hours, QuietHours) else None,
     )
 
@@ -162,5 +162,7 @@ def _rule_to_json(rule: Rule) -> dict[str, Any]:
     written: dict[str, Any] = {"topic": rule.topic, "channel": rule.channel}
     for name in _SETTINGS:
         if (value := getattr(rule, name)) is not None:
-            written[name] = value.to_json() if isinstance(value, Schedule | QuietHours) else value
+            written[name] = (
+                value.to_json() if isinstance(value, DigestSchedule | QuietHours) else value
+            )
     return written

@@ -23,7 +23,7 @@ _EPOCH_WEEKDAY = 3
 _TIME = re.compile(r"([01]?[0-9]|2[0-3]):([0-5][0-9])")
 
 
-class _Written(Shape, frozen=True):
+class _QuietHoursFields(Shape, frozen=True):
     start: str
     end: str
     days: list[str] | None = None
@@ -81,7 +81,7 @@ def parse_quiet_hours(value: object, field: str) -> QuietHours | Literal["off"]:
         raise InvalidRequestError(
             f'{field}: must be "off" or an object like {{"start": "22:00", "end": "07:00"}}'
         )
-    written = parse(value, _Written, within=field)
+    written = parse(value, _QuietHoursFields, within=field)
     start = _parse_time(written.start, f"{field}.start")
     end = DAY if written.end == "24:00" else _parse_time(written.end, f"{field}.end")
     days = _EVERY_DAY if written.days is None else _parse_days(written.days, f"{field}.days")

@@ -12,7 +12,7 @@ from mailsvc.mime.addresses import address_key
 from mailsvc.model.errors import NotFoundError, quoted
 from mailsvc.model.text import clean
 from mailsvc.router.channel import Contact
-from mailsvc.router.decision import Listener
+from mailsvc.router.decision import RecipientFacts
 from mailsvc.router.queries import recipients
 from mailsvc.router.recipients.preferences import Rule, Unsubscribe, load_rules
 from mailsvc.store.tables.base import AnyRow
@@ -22,7 +22,7 @@ EMAIL = "email"
 
 
 @dataclass(frozen=True, slots=True)
-class Person:
+class Recipient:
     id: str
     email: str | None = None
     name: str | None = None
@@ -36,7 +36,7 @@ class Person:
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class RecipientChange:
     """Checked values for a recipient. What it does not name stays as it is."""
 
     id: str
@@ -48,36 +48,36 @@ class Change:
     #: Whether the addresses on every other channel go.
     replaces: bool = False
 
-    def applied_to(self, person: Person | None) -> Person:
-        person = person or Person(self.id)
+    def applied_to(self, person: Recipient | None) -> Recipient:
+        person = person or Recipient(self.id)
         merged = {**({} if self.replaces else person.addresses), **self.addresses}
         addresses = {channel: found for channel, found in merged.items() if found}
         return replace(person, addresses=addresses, **self.fields)
 
 
-class People:
+class RecipientStore:
     def __init__(self, core: Core) -> None:
         self._vault = core.vault
         self._settings = core.settings
 
-    def load(self, conn: Connection, ids: Collection[str]) -> dict[str, Person]:
+    def load(self, conn: Connection, ids: Collection[str]) -> dict[str, Recipient]:
         return {row.id: self._person(row) for row in recipients.load_recipients(conn, ids)}
 
-    def load_deleted(self, conn: Connection, ids: Collection[str]) -> dict[str, Person]:
+    def load_deleted(self, conn: Connection, ids: Collection[str]) -> dict[str, Recipient]:
         """Of those who do not exist: the preferences that they would have if added again."""
         return {
-            row.recipient_id: Person(
+            row.recipient_id: Recipient(
                 row.recipient_id, rules=load_rules(row.rules), unsubscribes=_unsubscribes(row)
             )
             for row in recipients.load_preferences(conn, ids)
         }
 
-    def find(self, conn: Connection, id: str) -> Person:
+    def find(self, conn: Connection, id: str) -> Recipient:
         if person := self.load(conn, [clean(id)]).get(id):
             return person
         raise unknown_recipient(id)
 
-    def save(self, conn: Connection, changes: Sequence[Change]) -> set[str]:
+    def save(self, conn: Connection, changes: Sequence[RecipientChange]) -> set[str]:
         """Adds those who are new. Returns those whose addresses or time zone have changed."""
         if not changes:
             return set()
@@ -92,17 +92,17 @@ class People:
         recipients.set_groups(conn, {c.id: c.groups for c in changes if c.groups is not None})
         return {id for id, person in people.items() if _reach(person) != before.get(id)}
 
-    def listener(self, person: Person | None) -> Listener | None:
+    def listener(self, person: Recipient | None) -> RecipientFacts | None:
         if person is None:
             return None
-        return Listener(
+        return RecipientFacts(
             zone=time_zone(self._timezone(person)),
             reachable_on=(*person.addresses, EMAIL) if person.email else person.addresses,
             rules=person.rules,
             unsubscribes=person.unsubscribes,
         )
 
-    def contact(self, person: Person) -> Contact:
+    def contact(self, person: Recipient) -> Contact:
         return Contact(person.id, person.name, person.email, person.locale, self._timezone(person))
 
     def addresses_in(self, row: AnyRow) -> dict[str, list[str]]:
@@ -111,11 +111,11 @@ class People:
             found = msgspec.json.decode(self._vault.unseal(row.addresses))
         return found
 
-    def _timezone(self, person: Person) -> str:
+    def _timezone(self, person: Recipient) -> str:
         return person.timezone or self._settings.current.timezone
 
-    def _person(self, row: AnyRow) -> Person:
-        return Person(
+    def _person(self, row: AnyRow) -> Recipient:
+        return Recipient(
             row.id,
             row.email,
             row.name,
@@ -127,7 +127,7 @@ class People:
             row.link_salt,
         )
 
-    def _columns(self, person: Person) -> dict[str, Any]:
+    def _columns(self, person: Recipient) -> dict[str, Any]:
         secrets = person.addresses
         return {
             "email": person.email,
@@ -139,7 +139,7 @@ class People:
         }
 
 
-def _reach(person: Person) -> tuple[object, ...]:
+def _reach(person: Recipient) -> tuple[object, ...]:
     return person.email, person.timezone, set(person.addresses)
 
 

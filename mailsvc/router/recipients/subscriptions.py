@@ -12,7 +12,7 @@ from mailsvc.router.jobs import ReplanPayload, replan_later
 from mailsvc.router.queries import deliveries, recipients
 from mailsvc.router.recipients.links import Link, invalid_link, read_token
 from mailsvc.router.recipients.preferences import ANY, Unsubscribe
-from mailsvc.router.recipients.recipient import EMAIL, People, Person
+from mailsvc.router.recipients.recipient import EMAIL, Recipient, RecipientStore
 from mailsvc.router.topics import Topics
 
 
@@ -23,7 +23,7 @@ class Choice(Struct, frozen=True):
     mandatory: bool
 
 
-class Overview(Struct, frozen=True, kw_only=True):
+class SubscriptionChoices(Struct, frozen=True, kw_only=True):
     email: str | None
     locale: str | None
     #: The topics that the link unsubscribes from; none if it is for all.
@@ -35,41 +35,43 @@ class Overview(Struct, frozen=True, kw_only=True):
 
 
 #: From the link's topics and what is shown, the topics to opt out of and those to opt in to.
-_Edit: TypeAlias = Callable[[Sequence[str], Overview], tuple[set[str], set[str]]]
+_Edit: TypeAlias = Callable[[Sequence[str], SubscriptionChoices], tuple[set[str], set[str]]]
 
 
 class Subscriptions:
-    def __init__(self, core: Core, people: People, topics: Topics) -> None:
+    def __init__(self, core: Core, people: RecipientStore, topics: Topics) -> None:
         self._database = core.database
         self._vault = core.vault
         self._people = people
         self._topics = topics
 
-    async def read(self, token: str) -> Overview:
+    async def read(self, token: str) -> SubscriptionChoices:
         link = read_token(self._vault, token)
         return await self._database.read(
             lambda conn: self._overview(conn, self._owner(conn, link), link.topics)
         )
 
-    async def unsubscribe(self, token: str) -> Overview:
+    async def unsubscribe(self, token: str) -> SubscriptionChoices:
         """From the link's topics."""
         return await self._change(token, lambda topics, _: (set(topics), set()))
 
-    async def choose(self, token: str, shown: Collection[str], wanted: Collection[str]) -> Overview:
+    async def choose(
+        self, token: str, shown: Collection[str], wanted: Collection[str]
+    ) -> SubscriptionChoices:
         """Of the topics `shown`, among which `*` is email as a whole, keeps only those `wanted`."""
 
-        def edit(_: Sequence[str], before: Overview) -> tuple[set[str], set[str]]:
+        def edit(_: Sequence[str], before: SubscriptionChoices) -> tuple[set[str], set[str]]:
             optional = {ANY, *(choice.topic for choice in before.choices if not choice.mandatory)}
             offered = optional.intersection(shown)
             return offered.difference(wanted), offered.intersection(wanted)
 
         return await self._change(token, edit)
 
-    async def _change(self, token: str, edit: _Edit) -> Overview:
+    async def _change(self, token: str, edit: _Edit) -> SubscriptionChoices:
         link = read_token(self._vault, token)
         id, topics = link.recipient_id, link.topics
 
-        def change(conn: Connection) -> Overview:
+        def change(conn: Connection) -> SubscriptionChoices:
             recipients.lock_recipients(conn, [id])
             person = self._owner(conn, link)
             off, on = edit(topics, self._overview(conn, person, topics))
@@ -82,14 +84,16 @@ class Subscriptions:
 
         return await self._database.write(change)
 
-    def _owner(self, conn: Connection, link: Link) -> Person:
+    def _owner(self, conn: Connection, link: Link) -> Recipient:
         """Whoever the link was made for, and never someone who was given their id later."""
         rows = recipients.load_recipients(conn, [link.recipient_id])
         if not rows or rows[0].link_salt != link.salt:
             raise invalid_link()
         return self._people.find(conn, link.recipient_id)
 
-    def _overview(self, conn: Connection, person: Person, linked: Sequence[str]) -> Overview:
+    def _overview(
+        self, conn: Connection, person: Recipient, linked: Sequence[str]
+    ) -> SubscriptionChoices:
         off = {each.topic for each in person.unsubscribes if each.channel == EMAIL}
         names = {*linked, *off, *deliveries.recent_topics(conn, person.id, EMAIL)} - {ANY}
         choices = {
@@ -101,7 +105,7 @@ class Subscriptions:
             )
             for topic in map(self._topics.in_effect, names)
         }
-        return Overview(
+        return SubscriptionChoices(
             email=person.email,
             locale=person.locale,
             linked=[choices[name] for name in linked if name != ANY],

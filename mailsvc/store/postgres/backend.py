@@ -10,10 +10,10 @@ from typing import TypeVar
 from sqlalchemy import URL, Connection, Engine, text
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
-from mailsvc.store.backend import Backend, CollisionError
+from mailsvc.store.backend import CollisionError, DatabaseBackend
 from mailsvc.store.postgres import errors
-from mailsvc.store.postgres.connections import APPLICATION, Sessions
-from mailsvc.store.postgres.signals import CHANNEL, Listener
+from mailsvc.store.postgres.connections import APPLICATION, PostgresConnections
+from mailsvc.store.postgres.signals import CHANNEL, SignalListener
 from mailsvc.store.postgres.url import read_url
 from mailsvc.store.transaction import Signal, StoreError
 
@@ -42,13 +42,13 @@ WHERE datname = current_database() AND usename = current_user
 _PLANS = {"enable_seqscan": "off", "enable_bitmapscan": "off", "jit": "off"}
 
 
-class Postgres(Backend):
+class Postgres(DatabaseBackend):
     def __init__(self, url: URL) -> None:
         target = read_url(url)
         self.location = target.location
         self._timeout = target.timeout
-        self._sessions = Sessions(target)
-        self._listener = Listener(self._sessions)
+        self._sessions = PostgresConnections(target)
+        self._listener = SignalListener(self._sessions)
         self._writes = self._engine("READ COMMITTED", kept=1, spare=0)
         self._reads = self._engine("REPEATABLE READ", kept=4, spare=4)
         self._evicted_at = time.monotonic()

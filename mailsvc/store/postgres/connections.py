@@ -10,7 +10,7 @@ from typing import Any
 import asyncpg
 
 from mailsvc.model.errors import ConfigError
-from mailsvc.store.postgres.url import Target
+from mailsvc.store.postgres.url import PostgresUrl
 
 APPLICATION = "mailsvc"
 #: The first that knows all the settings that a session is given.
@@ -33,7 +33,7 @@ _SERVER_KEEPALIVE = {
 _DURABLE = "coalesce(nullif(current_setting('synchronous_commit'), 'off'), 'on')"
 
 
-class Session(asyncpg.Connection):  # type: ignore[misc]
+class PostgresConnection(asyncpg.Connection):  # type: ignore[misc]
     #: Sent along with each BEGIN, where the server's session is ours for one transaction only.
     preamble = ""
 
@@ -62,13 +62,13 @@ class Session(asyncpg.Connection):  # type: ignore[misc]
             self.terminate()
 
 
-class Sessions:
-    def __init__(self, target: Target) -> None:
+class PostgresConnections:
+    def __init__(self, target: PostgresUrl) -> None:
         self.target = target
         self.pooled = target.pooled
-        self._open: weakref.WeakSet[Session] = weakref.WeakSet()
+        self._open: weakref.WeakSet[PostgresConnection] = weakref.WeakSet()
 
-    async def connect(self, settings: Mapping[str, object]) -> Session:
+    async def connect(self, settings: Mapping[str, object]) -> PostgresConnection:
         async with asyncio.timeout(self.target.connect_timeout):
             while True:
                 as_pooled = self.pooled
@@ -85,7 +85,7 @@ class Sessions:
                 self.pooled = True
                 await session.close()
 
-    async def connect_to_listen(self) -> Session:
+    async def connect_to_listen(self) -> PostgresConnection:
         return await self._dial(self.target.listen_dsn or self.target.dsn, prepares=False)
 
     def hang_up(self) -> None:
@@ -93,12 +93,12 @@ class Sessions:
         for session in list(self._open):
             session.terminate()
 
-    async def _dial(self, dsn: str, *, prepares: bool) -> Session:
-        session: Session = await asyncpg.connect(
+    async def _dial(self, dsn: str, *, prepares: bool) -> PostgresConnection:
+        session: PostgresConnection = await asyncpg.connect(
             dsn,
             ssl=self.target.tls,
             timeout=self.target.connect_timeout,
-            connection_class=Session,
+            connection_class=PostgresConnection,
             # With no cache the driver names no statement, so none outlives its transaction.
             statement_cache_size=100 if prepares else 0,
             # One of the few start-up parameters that PgBouncer lets through.
@@ -110,13 +110,15 @@ class Sessions:
         return session
 
 
-async def _is_pooled(session: Session) -> bool:
+async def _is_pooled(session: PostgresConnection) -> bool:
     """A pooler makes up the process id that it greets a client with."""
     found = await session.execute(f"SELECT WHERE pg_backend_pid() = {session.get_server_pid():d}")
     return bool(found != "SELECT 1")
 
 
-async def _set_up(session: Session, settings: Mapping[str, object], *, pooled: bool) -> None:
+async def _set_up(
+    session: PostgresConnection, settings: Mapping[str, object], *, pooled: bool
+) -> None:
     if (version := session.get_server_version().major) < _OLDEST:
         raise ConfigError(
             f"the database server is PostgreSQL {version}, and mailsvc needs {_OLDEST} or newer"

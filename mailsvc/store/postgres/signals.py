@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from mailsvc.model.logs import log
-from mailsvc.store.postgres.connections import Session, Sessions
+from mailsvc.store.postgres.connections import PostgresConnection, PostgresConnections
 from mailsvc.store.transaction import Signal
 
 CHANNEL = "mailsvc"
@@ -16,8 +16,8 @@ _RETRY_SECONDS = 0.5
 _FROM_A_NODE = re.compile(r"([0-9a-f]{16}) ([a-z]+)")
 
 
-class Listener:
-    def __init__(self, sessions: Sessions) -> None:
+class SignalListener:
+    def __init__(self, sessions: PostgresConnections) -> None:
         self._sessions = sessions
         self._name = secrets.token_hex(8)
         self._task: asyncio.Task[None] | None = None
@@ -42,7 +42,7 @@ class Listener:
             self._task.cancel()
             await asyncio.wait([self._task])
 
-    async def _listen(self, on_signal: Callable[[Signal], None]) -> Session:
+    async def _listen(self, on_signal: Callable[[Signal], None]) -> PostgresConnection:
         def receive(_session: object, _pid: int, _channel: str, message: str) -> None:
             node = _FROM_A_NODE.fullmatch(message)
             if node is None:
@@ -62,7 +62,9 @@ class Listener:
             raise
         return session
 
-    async def _keep_listening(self, session: Session, on_signal: Callable[[Signal], None]) -> None:
+    async def _keep_listening(
+        self, session: PostgresConnection, on_signal: Callable[[Signal], None]
+    ) -> None:
         while True:
             try:
                 await _until_closed(session)
@@ -78,7 +80,7 @@ class Listener:
                 on_signal(what)
 
 
-async def _until_closed(session: Session) -> None:
+async def _until_closed(session: PostgresConnection) -> None:
     closed = asyncio.Event()
     session.add_termination_listener(lambda _: closed.set())
     if not session.is_closed():

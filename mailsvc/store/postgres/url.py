@@ -59,7 +59,7 @@ _LONGEST = 86_400
 
 
 @dataclass(frozen=True, slots=True)
-class Target:
+class PostgresUrl:
     #: With no password.
     location: str
     dsn: str = field(repr=False)
@@ -77,7 +77,7 @@ class Target:
     settings: dict[str, str]
 
 
-def read_url(url: URL) -> Target:
+def read_url(url: URL) -> PostgresUrl:
     if "@" in f"{url.host}{url.database}":
         # What follows a bare @ in a password has been taken for the host, so show none of it.
         raise ConfigError("the database URL holds more than one @: write %40 for one in a password")
@@ -109,7 +109,7 @@ def read_url(url: URL) -> Target:
         raise ConfigError(f"the database URL: listen_port must be a port, not {quoted(port)}")
     url = url.set(query=options)
     direct = url.set(host=host, port=int(port) if port else None, database=dbname)
-    return Target(
+    return PostgresUrl(
         location=url.set(query={}).render_as_string(hide_password=True),
         dsn=url.render_as_string(hide_password=False),
         listen_dsn=direct.render_as_string(hide_password=False) if host or port or dbname else None,

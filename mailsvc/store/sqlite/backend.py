@@ -19,7 +19,7 @@ from sqlalchemy.ext.asyncio import create_async_engine
 
 from mailsvc.model.errors import ConfigError
 from mailsvc.model.logs import log
-from mailsvc.store.backend import Backend
+from mailsvc.store.backend import DatabaseBackend
 from mailsvc.store.sqlite.signals import Pipes
 from mailsvc.store.transaction import Signal, StoreError
 
@@ -44,7 +44,7 @@ _TROUBLE = frozenset(
 WAS_EMPTY = "had length 0, so a new database starts in it; if it held mail, restore a backup"
 
 
-class Sqlite(Backend):
+class Sqlite(DatabaseBackend):
     def __init__(self, database: str | None) -> None:
         self.file = Path(database).resolve() if database and database != ":memory:" else None
         self.durable = self.file is not None

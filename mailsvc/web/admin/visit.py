@@ -61,8 +61,10 @@ class Visit:
     @cached_property
     def silent_providers(self) -> set[str]:
         """Those that send nothing, which must say so wherever they are named."""
-        stations = self.mail.delivery.roster.stations.values()
-        return {station.name for station in stations if not find_kind(station.spec.kind).delivers}
+        active_providers = self.mail.delivery.selector.active_providers.values()
+        return {
+            active.name for active in active_providers if not find_kind(active.spec.kind).delivers
+        }
 
     def header(self, name: str) -> str:
         return header(self.request, name.encode()) or ""

@@ -7,8 +7,8 @@ from mailsvc.router.records import (
     MarkedRead,
     Preferences,
     RecipientRecord,
+    RecipientWebhookSecret,
     UnsubscribeRecord,
-    WebhookSecret,
 )
 from mailsvc.router.requests import (
     InboxFilter,
@@ -77,7 +77,7 @@ async def list_digests(call: Call) -> Page[DigestRecord]:
 
 
 @routes.add("GET /recipients/{id}/webhook-secret", Access.SEND)
-async def get_webhook_secret(call: Call) -> WebhookSecret:
+async def get_webhook_secret(call: Call) -> RecipientWebhookSecret:
     """Get the secret that verifies what is posted to a recipient's `webhook_url`."""
     return await call.mail.recipients.webhook_secret(call["id"])
 

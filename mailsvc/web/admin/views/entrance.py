@@ -64,6 +64,6 @@ def _enter(visit: Visit, caller: Caller) -> ASGIResponse:
     if _OWN_PAGE.fullmatch(visit.query["next"]):
         return visit.redirect(visit.query["next"])
     needs_provider = (
-        caller.permission is Permission.FULL and not visit.mail.delivery.roster.stations
+        caller.permission is Permission.FULL and not visit.mail.delivery.selector.active_providers
     )
     return visit.redirect("/admin/settings" if needs_provider else "/admin")
