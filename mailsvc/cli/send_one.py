@@ -41,7 +41,7 @@ async def send_one(
     config: Path | None, request: SendRequest, key: str | None, *, queue_only: bool, patience: float
 ) -> int:
     async with service(config, if_missing="create") as mail:
-        sending = mail.delivery.acceptor
+        sending = mail.acceptor
         try:
             result = await sending.send(request, idempotency_key=key, inline=not queue_only)
             id, status = result.id, str(result.status)

@@ -97,7 +97,7 @@ async def _service(**arguments: Any) -> AsyncIterator["MailService"]:
 
 
 def _started(mail: "MailService") -> None:
-    if not mail.delivery.selector.active_providers:
+    if not mail.providers.names():
         log(logging.WARNING, "no email provider: set MAILSVC_SMTP_URL, or add one at /admin")
     if mail.settings.paused:
         log(logging.WARNING, "the queue is paused: `mailsvc queue resume` releases it")

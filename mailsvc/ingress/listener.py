@@ -85,7 +85,7 @@ class _Door(asyncio.Protocol):
 
 
 async def _time_out(shared: Shared, closed: asyncio.Event) -> None:
-    clock = shared.mail.core.clock
+    clock = shared.mail.clock
     while not closed.is_set():
         for session in list(shared.sessions):
             if session.deadline <= clock.monotonic() and not session.committing:

@@ -69,7 +69,7 @@ class SmtpSession(SMTP):
         self.peer = peer
         self._shared = shared
         self._mail = shared.mail
-        self._clock = shared.mail.core.clock
+        self._clock = shared.mail.clock
         self._trusted = shared.policy.trusts(peer)
         self._socket: asyncio.Transport | None = None
         self._token: str | None = None

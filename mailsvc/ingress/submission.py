@@ -37,7 +37,7 @@ async def draft_of(
     large: bool,
 ) -> Draft:
     def build() -> Draft:
-        now = mail.core.clock.now()
+        now = mail.clock.now()
         id = new_id(now)
         relayed = prepare_relayed(
             data.take(),
@@ -60,7 +60,7 @@ async def draft_of(
 async def submit(mail: MailService, draft: Draft) -> str:
     """Returns the 250, once the message is committed."""
     try:
-        result = await mail.delivery.acceptor.send_draft(draft)
+        result = await mail.acceptor.send_draft(draft)
     except DeliveryError as error:
         if mail.core.database.backend.durable or _FINAL_REPLY.search(error.message):
             raise

@@ -30,6 +30,11 @@ class Providers:
         self._cache = cache
         self._registry = registry
 
+    def names(self, *, delivering: bool | None = None) -> set[str]:
+        """Of the usable providers; or only of those that send mail, or that only log it."""
+        active = self._registry.selector.active_providers.values()
+        return {provider.name for provider in active if delivering in (None, provider.delivers)}
+
     async def list(self) -> Page[dict[str, Any]]:
         """In failover order."""
         health = await self._database.read(queries.read_health)

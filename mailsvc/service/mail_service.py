@@ -12,6 +12,7 @@ from sqlalchemy import Connection
 from mailsvc.config.boot import load_config
 from mailsvc.config.core import Core
 from mailsvc.config.queries import read_version
+from mailsvc.config.secrets import Vault
 from mailsvc.delivery.parts import Delivery
 from mailsvc.model.clock import SECOND, Clock
 from mailsvc.model.emails import BatchResult, SendResult, TestMailResult
@@ -46,7 +47,7 @@ class MailService:
         **arguments: Any,
     ) -> None:
         self.config = load_config(arguments, os.environ if environ is None else environ, config)
-        self._clock = clock or Clock()
+        self.clock = clock or Clock()
         self._has_worker = worker
         self._starts_paused = paused
         self._running: AsyncExitStack | None = None
@@ -56,7 +57,7 @@ class MailService:
         """Builds the parts. They serve for one run, since they hold threads and an event loop."""
         self._is_used = False
         self._worker: Worker | None = None
-        self.core = core = Core(self.config, self._clock)
+        self.core = core = Core(self.config, self.clock)
         self.runner = Runner(core.database, core.settings, _ms(self.config.lease_seconds))
         self.delivery = delivery = Delivery(core, self.runner, has_worker=self._has_worker)
         self._client = GuardedClient(self.config.webhook_allow)
@@ -67,6 +68,10 @@ class MailService:
 
         self.settings = core.settings
         self.emails = delivery.emails
+        self.acceptor = delivery.acceptor
+        self.test_mail = delivery.test_mail
+        self.feedback = delivery.feedback
+        #: The released name of `feedback`.
         self.news = delivery.feedback
         self.providers = delivery.providers
         self.templates = delivery.templates
@@ -79,6 +84,8 @@ class MailService:
         self.recipients = router.recipients
         self.topics = router.topics
         self.inbox = router.inbox
+        self.subscriptions = router.subscriptions
+        self.channel_names = sorted(router.channels)
         self.keys = operations.keys
         self.audit = operations.audit
         self.metrics = operations.metrics
@@ -182,6 +189,15 @@ class MailService:
     async def ping(self) -> None:
         """Raises `UnavailableError` unless the database answers."""
         await self.core.database.read(read_version)
+
+    async def check_ready(self) -> None:
+        """Raises `UnavailableError` unless the database takes writes."""
+        await self.core.database.check_writable()
+
+    @property
+    def vault(self) -> Vault:
+        """Signs and encrypts with the service's secret key."""
+        return self.core.vault
 
     async def _give_up_paces(self) -> None:
         def give_up(conn: Connection) -> None:

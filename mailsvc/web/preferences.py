@@ -41,7 +41,7 @@ _HEADERS = {
 
 
 def handlers(mail: MailService) -> list[ControllerRouterHandler]:
-    subscriptions = mail.router.subscriptions
+    subscriptions = mail.subscriptions
 
     async def choose(request: _Request, token: str) -> SubscriptionChoices:
         await subscriptions.read(token)
@@ -67,9 +67,7 @@ def _page(
     async def handle(request: _Request) -> ASGIResponse:
         token, posted = request.path_params["token"], request.method == "POST"
         try:
-            found = await (
-                on_post(request, token) if posted else mail.router.subscriptions.read(token)
-            )
+            found = await (on_post(request, token) if posted else mail.subscriptions.read(token))
         except MailError as error:
             gone = isinstance(error, NotFoundError)
             return _render(mail, request, "problem.html", None, error.status, gone=gone)

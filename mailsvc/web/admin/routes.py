@@ -12,7 +12,7 @@ from mailsvc.web.admin.throttle import Throttle
 
 
 def handlers(mail: MailService) -> list[ControllerRouterHandler]:
-    throttle = Throttle(mail.core.clock)
+    throttle = Throttle(mail.clock)
 
     async def console(request: Request[Any, Any, Any]) -> ASGIResponse:
         from mailsvc.web.admin.dispatch import answer

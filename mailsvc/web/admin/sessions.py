@@ -27,7 +27,7 @@ class Session:
 class Sessions:
     def __init__(self, mail: MailService) -> None:
         self._mail = mail
-        self._vault = mail.core.vault
+        self._vault = mail.vault
 
     def cookie_name(self, purpose: str) -> str:
         # Cookies ignore ports (RFC 6265 §8.5), so two services on one host need different names.
@@ -67,7 +67,7 @@ class Sessions:
         return secret if (nonce, name) == (session.nonce, field) else ""
 
     def pack(self, purpose: str, value: Any) -> str:
-        expires = self._mail.core.clock.now() + LIFETIMES[purpose]
+        expires = self._mail.clock.now() + LIFETIMES[purpose]
         body = _encode(msgspec.json.encode([expires, value]))
         return f"{body}.{self._vault.sign(f'console {purpose}', body.encode())}"
 
@@ -76,7 +76,7 @@ class Sessions:
         if not same(signature, self._vault.sign(f"console {purpose}", body.encode())):
             return None
         expires, value = msgspec.json.decode(_decode(body))
-        return value if self._mail.core.clock.now() < expires else None
+        return value if self._mail.clock.now() < expires else None
 
     def _claim(self, caller: Caller) -> list[str | None]:
         return [caller.key_id, self._mail.keys.session_stamp(caller)]

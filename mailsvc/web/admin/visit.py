@@ -12,7 +12,6 @@ from litestar.response.base import ASGIResponse
 from mailsvc.model.callers import Caller, Permission
 from mailsvc.model.clock import SECOND
 from mailsvc.model.errors import MailError, RateLimitError
-from mailsvc.providers.kinds import find_kind
 from mailsvc.service.mail_service import MailService
 from mailsvc.web.admin import policies, rendering
 from mailsvc.web.admin.forms import Form, blame
@@ -61,10 +60,7 @@ class Visit:
     @cached_property
     def silent_providers(self) -> set[str]:
         """Those that send nothing, which must say so wherever they are named."""
-        active_providers = self.mail.delivery.selector.active_providers.values()
-        return {
-            active.name for active in active_providers if not find_kind(active.spec.kind).delivers
-        }
+        return self.mail.providers.names(delivering=False)
 
     def header(self, name: str) -> str:
         return header(self.request, name.encode()) or ""
@@ -129,7 +125,7 @@ class Visit:
         )
 
     def render(self, template: str, /, **values: Any) -> str:
-        now, zone = self.mail.core.clock.now(), self.mail.settings.current.timezone
+        now, zone = self.mail.clock.now(), self.mail.settings.current.timezone
         return rendering.render(template, visit=self, now=now, zone=zone, **values)
 
     def redirect(self, url: str) -> ASGIResponse:

@@ -33,7 +33,7 @@ _VALIDATION = "x-batch-validation"
 async def send(call: Call) -> SendResult:
     """Send an email. The answer comes once it is safely stored, or with inline delivery, sent."""
     request = convert(await call.json(), SendRequest)
-    sending = call.mail.delivery.acceptor
+    sending = call.mail.acceptor
     return await sending.send(request, caller=call.caller, idempotency_key=call.header(_KEY))
 
 
@@ -41,7 +41,7 @@ async def send(call: Call) -> SendResult:
 async def send_batch(call: Call) -> BatchResult:
     """Queue up to 100 emails: all or none, or with `permissive` validation the good ones."""
     mode = values.one_of("strict", "permissive")(call.header(_VALIDATION) or "strict", _VALIDATION)
-    return await call.mail.delivery.acceptor.send_batch(
+    return await call.mail.acceptor.send_batch(
         await call.json(),
         caller=call.caller,
         idempotency_key=call.header(_KEY),
@@ -95,16 +95,16 @@ async def retry(call: Call) -> Reference:
 @routes.add("POST /emails/{id}/events", Access.ADMIN, body=FeedbackRequest)
 async def record_event(call: Call) -> Reference:
     """Record a delivery, bounce or complaint that a provider reported later."""
-    return await call.mail.news.record(call["id"], caller=call.caller, **await call.fields())
+    return await call.mail.feedback.record(call["id"], caller=call.caller, **await call.fields())
 
 
 @routes.add("POST /bounces", Access.ADMIN, body=bytes)
 async def read_bounce(call: Call) -> BounceResult:
     """Record a whole bounce or complaint message, sent as `message/rfc822`."""
-    return await call.mail.news.read_bounce(bytes(await call.body()))
+    return await call.mail.feedback.read_bounce(bytes(await call.body()))
 
 
 @routes.add("POST /mail/test", Access.ADMIN, body=TestMailRequest)
 async def send_test(call: Call) -> TestMailResult:
     """Send a test mail inline, and get the provider's own reply."""
-    return await call.mail.delivery.test_mail.send(await call.parsed(TestMailRequest))
+    return await call.mail.test_mail.send(await call.parsed(TestMailRequest))

@@ -21,7 +21,7 @@ async def readyz(call: Call) -> dict[str, str]:
         # Anyone may ask, so the cause, which can name hosts, is left out.
         raise UnavailableError("the database does not answer") from None
     try:
-        await call.mail.core.database.check_writable()
+        await call.mail.check_ready()
     except UnavailableError:
         raise UnavailableError("the database does not take writes") from None
     return {"status": "ready"}

@@ -63,7 +63,5 @@ def _enter(visit: Visit, caller: Caller) -> ASGIResponse:
     visit.set_cookie("session", visit.sessions.begin(caller))
     if _OWN_PAGE.fullmatch(visit.query["next"]):
         return visit.redirect(visit.query["next"])
-    needs_provider = (
-        caller.permission is Permission.FULL and not visit.mail.delivery.selector.active_providers
-    )
+    needs_provider = caller.permission is Permission.FULL and not visit.mail.providers.names()
     return visit.redirect("/admin/settings" if needs_provider else "/admin")

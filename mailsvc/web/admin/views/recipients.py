@@ -53,7 +53,7 @@ async def recipient(visit: Visit) -> ASGIResponse:
         rules=(await people.preferences(id)).rules,
         unsubscribes=(await people.unsubscribes(id)).data,
         digests=(await people.digests(id)).data,
-        channels=sorted(visit.mail.router.channels),
+        channels=visit.mail.channel_names,
         days=DAYS,
     )
 

@@ -95,7 +95,7 @@ async def send_test(visit: Visit) -> ASGIResponse:
     rendered = await _render_draft(visit)
     parts = {name: getattr(rendered, name) for name in (*PARTS, "sensitive")}
     request = convert({"to": visit.form["to"], **visit.form.filled("from"), **parts}, SendRequest)
-    sent = await visit.mail.delivery.acceptor.send(request, caller=visit.caller, inline=True)
+    sent = await visit.mail.acceptor.send(request, caller=visit.caller, inline=True)
     return await editor(visit, sent)
 
 

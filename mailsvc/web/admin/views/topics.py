@@ -24,7 +24,7 @@ async def topic(visit: Visit) -> ASGIResponse:
     return visit.show(
         "topic",
         topic=await visit.mail.topics.get(name) if name else Topic(id="", name=""),
-        channels=sorted(visit.mail.router.channels),
+        channels=visit.mail.channel_names,
     )
 
 
