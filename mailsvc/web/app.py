@@ -9,7 +9,7 @@ from mailsvc.web.admin import routes as admin
 from mailsvc.web.api.route import handler_for
 from mailsvc.web.api.table import ROUTES
 from mailsvc.web.bodies import BYTES_IN_HAND
-from mailsvc.web.replies import error_reply
+from mailsvc.web.errors import error_reply
 
 
 def create_app(mail: MailService) -> Litestar:

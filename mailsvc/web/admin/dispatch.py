@@ -10,14 +10,14 @@ from litestar.response.base import ASGIResponse
 from mailsvc.model.errors import AccessError, MailError, NotFoundError
 from mailsvc.model.text import clean
 from mailsvc.service.mail_service import MailService
+from mailsvc.web.access import Access
 from mailsvc.web.admin.forms import Form, read_form
 from mailsvc.web.admin.page import Page, url_of
 from mailsvc.web.admin.sessions import same
 from mailsvc.web.admin.table import PAGES
 from mailsvc.web.admin.throttle import Throttle
 from mailsvc.web.admin.visit import Visit
-from mailsvc.web.api.route import Access
-from mailsvc.web.replies import as_mail_error
+from mailsvc.web.errors import as_mail_error
 
 _PUBLIC_FORM_BYTES = 16 * 1024
 #: A template of the largest size, percent-encoded.

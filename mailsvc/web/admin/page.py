@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from litestar.response.base import ASGIResponse
 
-from mailsvc.web.api.route import Access
+from mailsvc.web.access import Access
 
 if TYPE_CHECKING:
     from mailsvc.web.admin.visit import Visit

@@ -21,8 +21,9 @@ from mailsvc.model.requests import (
     SendRequest,
     TestMailRequest,
 )
+from mailsvc.web.access import Access
 from mailsvc.web.api.resend_gaps import explain_gap
-from mailsvc.web.api.route import Access, Call, Routes
+from mailsvc.web.api.route import Call, Routes
 
 routes = Routes("Email")
 _KEY = "Idempotency-Key"

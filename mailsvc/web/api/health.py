@@ -1,7 +1,8 @@
 """Probes for a supervisor or load balancer."""
 
 from mailsvc.model.errors import UnavailableError
-from mailsvc.web.api.route import Access, Call, Routes
+from mailsvc.web.access import Access
+from mailsvc.web.api.route import Call, Routes
 
 routes = Routes("Health")
 

@@ -15,8 +15,9 @@ from mailsvc.router.requests import (
     PreviewRequest,
 )
 from mailsvc.router.topic import Topic, TopicRequest
+from mailsvc.web.access import Access
 from mailsvc.web.api import recipients
-from mailsvc.web.api.route import Access, Call, Routes
+from mailsvc.web.api.route import Call, Routes
 
 routes = Routes("Notifications")
 _KEY = "Idempotency-Key"

@@ -11,9 +11,10 @@ from litestar.response.base import ASGIResponse
 
 from mailsvc.model.callers import Permission
 from mailsvc.model.paging import Page
+from mailsvc.web.access import Access
 from mailsvc.web.api import free_shapes, notes
 from mailsvc.web.api.free_shapes import Schema
-from mailsvc.web.api.route import Access, Route
+from mailsvc.web.api.route import Route
 
 _SCHEMAS = "#/components/schemas/"
 _ERROR = {

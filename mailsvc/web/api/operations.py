@@ -6,7 +6,8 @@ from mailsvc.config.audit import AuditEntry, AuditFilter
 from mailsvc.model.paging import Deleted, Page, Paging
 from mailsvc.operations.erasure.job import Erasure, ErasureRequest
 from mailsvc.operations.keys import ApiKey, IssuedKey, KeyChange, KeyRequest, Rotation
-from mailsvc.web.api.route import Access, Call, Routes
+from mailsvc.web.access import Access
+from mailsvc.web.api.route import Call, Routes
 
 routes = Routes("Operations")
 

@@ -13,7 +13,8 @@ from mailsvc.queue.records import (
     Replayed,
     SessionCanceled,
 )
-from mailsvc.web.api.route import Access, Call, Routes
+from mailsvc.web.access import Access
+from mailsvc.web.api.route import Call, Routes
 
 routes = Routes("Queue")
 

@@ -17,7 +17,8 @@ from mailsvc.router.requests import (
     RecipientFilter,
     RecipientRequest,
 )
-from mailsvc.web.api.route import Access, Call, Routes
+from mailsvc.web.access import Access
+from mailsvc.web.api.route import Call, Routes
 
 routes = Routes("Recipients")
 

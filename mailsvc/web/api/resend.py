@@ -12,8 +12,9 @@ from mailsvc.mime.addresses import parse_address
 from mailsvc.model.errors import ConflictError, InvalidRequestError, NotFoundError, quoted
 from mailsvc.model.paging import Deleted, Page, Paging, Reference
 from mailsvc.model.parsing import Shape, parse
-from mailsvc.web.api.route import Access, Call, Routes
-from mailsvc.web.replies import json_reply
+from mailsvc.web.access import Access
+from mailsvc.web.api.route import Call, Routes
+from mailsvc.web.errors import json_reply
 
 routes = Routes("For Resend's SDKs")
 _Some = Annotated[list[str], Meta(min_length=1, max_length=100)]

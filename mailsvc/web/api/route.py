@@ -3,7 +3,6 @@
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
-from enum import Enum
 from typing import Any, TypeAlias, TypeVar
 from urllib.parse import parse_qsl
 
@@ -17,24 +16,15 @@ from mailsvc.model.limits import ByteBudget
 from mailsvc.model.parsing import decode_json, parse
 from mailsvc.model.text import clean, clean_all
 from mailsvc.service.mail_service import MailService
+from mailsvc.web.access import Access
 from mailsvc.web.bodies import header, read_body
-from mailsvc.web.replies import json_reply
+from mailsvc.web.errors import json_reply
 
 T = TypeVar("T")
 Endpoint: TypeAlias = Callable[["Call"], Awaitable[Any]]
 
 #: Stands in on public routes. It owns no mail and may see none.
 _NOBODY = Caller("nobody", "nobody", Permission.SENDING)
-
-
-class Access(Enum):
-    """The permissions that may call a route."""
-
-    PUBLIC = frozenset[Permission]()
-    ANY_KEY = frozenset(Permission)
-    SEND = frozenset({Permission.SENDING, Permission.FULL})
-    READ = frozenset({Permission.READ_ONLY, Permission.FULL})
-    ADMIN = frozenset({Permission.FULL})
 
 
 @dataclass(frozen=True, slots=True)

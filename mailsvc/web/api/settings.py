@@ -4,7 +4,8 @@ from typing import Any
 
 from mailsvc.config.live import SettingState
 from mailsvc.model.paging import Deleted, Page
-from mailsvc.web.api.route import Access, Call, Routes
+from mailsvc.web.access import Access
+from mailsvc.web.api.route import Call, Routes
 
 routes = Routes("Settings")
 _FIELDS = dict[str, Any]

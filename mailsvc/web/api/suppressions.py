@@ -2,7 +2,8 @@
 
 from mailsvc.delivery.suppressions import Suppression, SuppressionFilter, SuppressionRequest
 from mailsvc.model.paging import Deleted, Page
-from mailsvc.web.api.route import Access, Call, Routes
+from mailsvc.web.access import Access
+from mailsvc.web.api.route import Call, Routes
 
 routes = Routes("Suppressions")
 

@@ -7,7 +7,8 @@ from msgspec import Struct
 from mailsvc.model.paging import Deleted, Page
 from mailsvc.model.parsing import Shape
 from mailsvc.templating.admin import Template, TemplateRequest, TemplateSummary
-from mailsvc.web.api.route import Access, Call, Routes
+from mailsvc.web.access import Access
+from mailsvc.web.api.route import Call, Routes
 
 routes = Routes("Templates")
 

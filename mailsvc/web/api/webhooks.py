@@ -1,7 +1,8 @@
 """The endpoints that are told what happens to mail."""
 
 from mailsvc.model.paging import Deleted, Page, Paging, Reference
-from mailsvc.web.api.route import Access, Call, Routes
+from mailsvc.web.access import Access
+from mailsvc.web.api.route import Call, Routes
 from mailsvc.webhooks.admin import (
     Webhook,
     WebhookChange,

@@ -9,10 +9,10 @@ from litestar.response.base import ASGIResponse
 from mailsvc.mime.read.message import read_message
 from mailsvc.model.emails import EmailRecord, Status
 from mailsvc.model.errors import NotFoundError
+from mailsvc.web.access import Access
 from mailsvc.web.admin import policies, preview
 from mailsvc.web.admin.page import Pages
 from mailsvc.web.admin.visit import Visit
-from mailsvc.web.api.route import Access
 
 pages = Pages()
 _EMAIL = "/emails/{id}"

@@ -8,10 +8,10 @@ from litestar.response.base import ASGIResponse
 from mailsvc.model.callers import Caller, Permission
 from mailsvc.model.errors import AccessError
 from mailsvc.model.logs import log
+from mailsvc.web.access import Access
 from mailsvc.web.admin import assets, policies
 from mailsvc.web.admin.page import Pages
 from mailsvc.web.admin.visit import Visit
-from mailsvc.web.api.route import Access
 
 pages = Pages()
 #: Signing in leads on to no other site, and to no other part of this one.

@@ -3,10 +3,10 @@
 from litestar.response.base import ASGIResponse
 
 from mailsvc.operations.stats.overview import SPANS
+from mailsvc.web.access import Access
 from mailsvc.web.admin.chart import lay_out
 from mailsvc.web.admin.page import Pages
 from mailsvc.web.admin.visit import Visit
-from mailsvc.web.api.route import Access
 
 pages = Pages()
 

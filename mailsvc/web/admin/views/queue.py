@@ -5,10 +5,10 @@ from typing import Any
 from litestar.response.base import ASGIResponse
 
 from mailsvc.model.errors import InvalidRequestError
+from mailsvc.web.access import Access
 from mailsvc.web.admin.page import Pages
 from mailsvc.web.admin.visit import Visit
 from mailsvc.web.admin.wording import counted
-from mailsvc.web.api.route import Access
 
 pages = Pages()
 _SESSIONS_SHOWN = 50
