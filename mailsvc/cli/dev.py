@@ -18,7 +18,7 @@ from mailsvc.config.core import DATABASE_FILE
 from mailsvc.ingress.catcher import catching
 from mailsvc.model.errors import MailError
 from mailsvc.service.mail_service import MailService
-from mailsvc.web.admin.sessions import Sessions
+from mailsvc.web.console.sessions import Sessions
 
 _SENDER = "mailsvc <dev@example.com>"
 

@@ -4,12 +4,13 @@ from litestar import Litestar
 
 from mailsvc.model.limits import ByteBudget
 from mailsvc.service.mail_service import MailService
-from mailsvc.web import docs, preferences
-from mailsvc.web.admin import routes as admin
+from mailsvc.web import docs
 from mailsvc.web.api.route import handler_for
 from mailsvc.web.api.table import ROUTES
 from mailsvc.web.bodies import BYTES_IN_HAND
+from mailsvc.web.console import routes as admin
 from mailsvc.web.errors import error_reply
+from mailsvc.web.public import preferences
 
 
 def create_app(mail: MailService) -> Litestar:

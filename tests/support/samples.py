@@ -12,7 +12,7 @@ from sqlalchemy import inspect
 from mailsvc.ingress.listener import listening
 from mailsvc.operations.erasure.job import Erasures
 from mailsvc.router.channels.inbox import InboxChannel
-from mailsvc.web.admin.sessions import Sessions
+from mailsvc.web.console.sessions import Sessions
 from tests.support import postgres
 from tests.support.smtp_client import Client
 

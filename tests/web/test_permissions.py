@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from mailsvc.web.admin.table import PAGES
 from mailsvc.web.app import create_app
+from mailsvc.web.console.table import PAGES
 from tests.support.mail import drained, hello
 from tests.support.processes import ADMIN_KEY
 

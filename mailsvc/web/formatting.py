@@ -1,0 +1,79 @@
+"""Formats times, sizes, counts and text for pages. Most of these are Jinja filters."""
+
+import re
+from datetime import datetime
+from typing import Any
+from urllib.parse import quote
+from zoneinfo import ZoneInfo
+
+import msgspec
+from markupsafe import Markup, escape
+
+from mailsvc.model.clock import DAY, HOUR, MINUTE, SECOND, to_datetime, to_instant
+
+
+def span(milliseconds: float) -> str:
+    """Rounded to what matters at a glance: `340 ms`, `1.2 s`, `5 min`, `3 days`."""
+    if milliseconds < SECOND:
+        return f"{milliseconds:.0f} ms"
+    if milliseconds < 10 * SECOND:
+        return f"{round(milliseconds / SECOND, 1):g} s"
+    if milliseconds < MINUTE:
+        return f"{milliseconds // SECOND:.0f} s"
+    if milliseconds < HOUR:
+        return f"{milliseconds // MINUTE:.0f} min"
+    if milliseconds < 2 * DAY:
+        return f"{milliseconds // HOUR:.0f} h"
+    return f"{milliseconds // DAY:.0f} days"
+
+
+def relative(moment: datetime | int, now: int) -> str:
+    ahead = instant(moment) - now
+    if abs(ahead) < 10 * SECOND:
+        return "shortly" if ahead > SECOND else "just now"
+    return f"in {span(ahead)}" if ahead > 0 else f"{span(-ahead)} ago"
+
+
+def absolute(moment: datetime | int, zone: str, form: str = "%d %b %Y, %H:%M:%S %Z") -> str:
+    return to_datetime(instant(moment)).astimezone(ZoneInfo(zone)).strftime(form)
+
+
+def instant(moment: datetime | int) -> int:
+    return moment if isinstance(moment, int) else to_instant(moment)
+
+
+def size(count: int) -> str:
+    if count < 1000:
+        return f"{count} B"
+    return f"{count / 1000:.0f} kB" if count < 1_000_000 else f"{count / 1_000_000:.1f} MB"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def sentence(text: str) -> str:
+    """Leaves the case of a leading field name alone, since it is spelt as the API spells it."""
+    first = text.partition(" ")[0]
+    opened = text[:1].upper() + text[1:] if first.isalpha() else text
+    return opened if opened.endswith((".", "?", "!")) else f"{opened}."
+
+
+def with_code(hint: str) -> Markup:
+    """Escapes the text, and puts what stands between backticks in `<code>`."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(hint))))
+
+
+def gist(source: str) -> str:
+    """A template's subject at a glance: its words, with a gap for each value."""
+    worded = re.sub(r"\{%[^%]*%\}", "", source[:1000])
+    return re.sub(r"(\{\{[^{}]*\}\}\s*)+", "… ", worded).strip()
+
+
+def pretty_json(value: Any) -> str:
+    return msgspec.json.format(msgspec.json.encode(value)).decode()
+
+
+def segment(value: object) -> str:
+    """Percent-encodes an id or a name, slashes included, for use in a URL's path."""
+    return quote(str(value), safe="@")

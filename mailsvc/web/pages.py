@@ -1,0 +1,32 @@
+"""The Jinja environment of every HTML page: the console, the public pages and `/docs`.
+
+A template's name is its path under `templates/`, such as `console/emails.html`. Importing this
+module loads Jinja, so import it only when a page is first asked for.
+"""
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from mailsvc.model.shipped import shipped
+from mailsvc.web import formatting
+
+environment = Environment(
+    loader=FileSystemLoader(shipped("templates")),
+    autoescape=True,
+    undefined=StrictUndefined,
+    auto_reload=False,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+environment.filters.update(
+    absolute=formatting.absolute,
+    counted=formatting.counted,
+    gist=formatting.gist,
+    json=formatting.pretty_json,
+    number="{:,}".format,
+    relative=formatting.relative,
+    segment=formatting.segment,
+    sentence=formatting.sentence,
+    size=formatting.size,
+    span=formatting.span,
+    with_code=formatting.with_code,
+)

@@ -1,0 +1,1 @@
+"""The pages that recipients open from links in their mail."""
