@@ -12,7 +12,7 @@ from mailsvc.cli.running import config_option, run
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-    from mailsvc.config.boot import Config
+    from mailsvc.config.settings import Config
     from mailsvc.operations.copy_db.move import Copied
 
 

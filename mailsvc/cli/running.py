@@ -18,7 +18,7 @@ from mailsvc.cli.output import say
 from mailsvc.model.errors import ConfigError
 
 if TYPE_CHECKING:
-    from mailsvc.config.boot import Config
+    from mailsvc.config.settings import Config
     from mailsvc.service.mail_service import MailService
 
 T = TypeVar("T")

@@ -5,10 +5,10 @@ from pathlib import Path
 from sqlalchemy import URL, Connection
 
 from mailsvc.config import queries
-from mailsvc.config.boot import Config
 from mailsvc.config.cache import ConfigCache
 from mailsvc.config.live import Settings
 from mailsvc.config.secrets import ADMIN_KEY_FILE, SECRET_KEY_FILE, Vault, key_in_file, new_key
+from mailsvc.config.settings import Config
 from mailsvc.model.clock import Clock
 from mailsvc.model.errors import ConfigError
 from mailsvc.store.database import Database

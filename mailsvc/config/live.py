@@ -1,9 +1,7 @@
 """Settings that change with no restart. A saved value overrides its boot value; no other does."""
 
 import logging
-import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -11,60 +9,14 @@ from sqlalchemy import Connection
 
 from mailsvc.config import queries
 from mailsvc.config.audit import record_change
-from mailsvc.config.boot import Declared, Source
 from mailsvc.config.cache import ConfigCache
-from mailsvc.mime.addresses import display, parse_address
-from mailsvc.model import values
-from mailsvc.model.brand import DEFAULT_COLOR, Brand
+from mailsvc.config.settings import LIVE, Declared, Source, current_settings
 from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.errors import ConfigError, InvalidRequestError, NotFoundError, quoted
 from mailsvc.model.logs import log
 from mailsvc.model.requests import as_written
-from mailsvc.model.times import parse_duration, parse_timezone
 
 NOT_DURABLE = "queued delivery needs a durable database, and this one is in memory"
-
-
-def _sender(value: Any, field: str) -> str | None:
-    written = "" if value is None else values.text(value, field)
-    return display(parse_address(written, field)) if written else None
-
-
-def _timezone(value: Any, field: str) -> str:
-    return parse_timezone(values.text(value, field), field).key
-
-
-def _name(value: Any, field: str) -> str:
-    name = "" if value is None else values.text(value, field)
-    if len(name) > 100:
-        raise InvalidRequestError(f"{field}: at most 100 characters are allowed")
-    return name
-
-
-def _logo(value: Any, field: str) -> str:
-    return "" if value in (None, "") else values.web_url(value, field)
-
-
-def _color(value: Any, field: str) -> str:
-    color = values.text(value, field).lower()
-    if not re.fullmatch(r"#[0-9a-f]{6}", color):
-        values.refuse(field, value, f"a colour such as {DEFAULT_COLOR}")
-    return color
-
-
-#: Each setting's reader and default.
-_SETTINGS: dict[str, tuple[values.Reader, Any]] = {
-    "queue_delivery": (values.boolean, True),
-    "retries": (values.count, 300),
-    "from": (_sender, None),
-    "timezone": (_timezone, "UTC"),
-    "brand_name": (_name, ""),
-    "brand_logo_url": (_logo, ""),
-    "brand_color": (_color, DEFAULT_COLOR),
-    "keep_jobs": (values.duration, "7d"),
-    "keep_content": (values.duration, "30d"),
-    "keep_emails": (values.duration, "90d"),
-}
 
 
 class SettingState(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -75,21 +27,6 @@ class SettingState(msgspec.Struct, frozen=True, omit_defaults=True):
     reason: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class CurrentSettings:
-    """The values in force."""
-
-    queue_delivery: bool
-    retries: int
-    sender: str | None
-    timezone: str
-    brand: Brand
-    #: Milliseconds.
-    keep_jobs: int
-    keep_content: int
-    keep_emails: int
-
-
 class Settings:
     def __init__(
         self, cache: ConfigCache, declared: Mapping[str, Declared], *, durable: bool
@@ -98,7 +35,7 @@ class Settings:
         self._durable = durable
         #: Each is given the new values, in the transaction that saves or resets them.
         self.observers: list[Callable[[Connection, Mapping[str, Any]], None]] = []
-        self._boot = {name: _at_boot(name, declared.get(name)) for name in _SETTINGS}
+        self._boot = {name: _at_boot(name, declared.get(name)) for name in LIVE}
         queued = self._boot["queue_delivery"]
         if not durable and queued.value and queued.source != "default":
             raise ConfigError(
@@ -128,9 +65,9 @@ class Settings:
         """Saves all of the changes or none."""
         checked = {}
         for name, value in {**(changes or {}), **as_written(named)}.items():
-            if name not in _SETTINGS:
+            if name not in LIVE:
                 raise InvalidRequestError(_unknown(name))
-            checked[name] = _SETTINGS[name][0](value, name)
+            checked[name] = LIVE[name].read(value, name)
 
         def save(conn: Connection) -> None:
             for name, value in checked.items():
@@ -146,7 +83,7 @@ class Settings:
 
     async def reset(self, name: str, *, caller: Caller = LOCAL) -> dict[str, SettingState]:
         """Goes back to the boot value."""
-        if name not in _SETTINGS:
+        if name not in LIVE:
             raise NotFoundError(_unknown(name))
 
         def forget(conn: Connection) -> None:
@@ -166,32 +103,24 @@ class Settings:
         states = self._boot | {
             name: SettingState(value, "saved", value)
             for name, value in saved.items()
-            if name in _SETTINGS
+            if name in LIVE
         }
         if not self._durable and (queued := states["queue_delivery"]).value:
             states["queue_delivery"] = SettingState(True, queued.source, False, NOT_DURABLE)
         self._states = states
-        now = {name: state.effective for name, state in states.items()}
-        self.current = CurrentSettings(
-            now["queue_delivery"],
-            now["retries"],
-            now["from"],
-            now["timezone"],
-            Brand(now["brand_name"], now["brand_logo_url"], now["brand_color"]),
-            *(parse_duration(now[n], n) for n in ("keep_jobs", "keep_content", "keep_emails")),
-        )
+        self.current = current_settings({name: state.effective for name, state in states.items()})
 
 
 def _at_boot(name: str, declared: Declared | None) -> SettingState:
-    read, default = _SETTINGS[name]
+    setting = LIVE[name]
     if declared is None:
-        return SettingState(default, "default", default)
+        return SettingState(setting.default, "default", setting.default)
     try:
-        value = read(declared.value, declared.label)
+        value = setting.read(declared.value, declared.label)
     except InvalidRequestError as error:
         raise ConfigError(error.message) from None
     return SettingState(value, declared.source, value)
 
 
 def _unknown(name: str) -> str:
-    return f"{quoted(name)} is not a live setting; those are {', '.join(_SETTINGS)}"
+    return f"{quoted(name)} is not a live setting; those are {', '.join(LIVE)}"

@@ -6,7 +6,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path
 from typing import TypeAlias
 
-from mailsvc.config.boot import Config
+from mailsvc.config.settings import Config
 from mailsvc.model.errors import ConfigError
 from mailsvc.model.logs import log
 

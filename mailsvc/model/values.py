@@ -3,19 +3,23 @@
 import ipaddress
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, NoReturn, TypeAlias
 from urllib.parse import urlsplit
 
+from mailsvc.model.brand import DEFAULT_COLOR
 from mailsvc.model.errors import InvalidRequestError, quoted
 from mailsvc.model.text import one_line
-from mailsvc.model.times import format_duration, parse_duration
+from mailsvc.model.times import format_duration, parse_duration, parse_timezone
 
 Network: TypeAlias = ipaddress.IPv4Network | ipaddress.IPv6Network
 #: Takes a value and the name to blame, and returns the value checked.
 Reader: TypeAlias = Callable[[Any, str], Any]
+
+LARGEST_COUNT = 1_000_000
+COLOR = "#[0-9a-fA-F]{6}"
 
 _TRUTHS = dict.fromkeys(("true", "yes", "on", "1"), True)
 _TRUTHS |= dict.fromkeys(("false", "no", "off", "0"), False)
@@ -32,6 +36,18 @@ def text(value: Any, field: str) -> str:
     return one_line(value).strip()
 
 
+def text_up_to(longest: int) -> Reader:
+    """None is read as empty."""
+
+    def read(value: Any, field: str) -> str:
+        written = "" if value is None else text(value, field)
+        if len(written) > longest:
+            raise InvalidRequestError(f"{field}: at most {longest} characters are allowed")
+        return written
+
+    return read
+
+
 def boolean(value: Any, field: str) -> bool:
     if isinstance(value, str):
         value = _TRUTHS.get(value.strip().lower(), value)
@@ -43,8 +59,8 @@ def boolean(value: Any, field: str) -> bool:
 def count(value: Any, field: str) -> int:
     if isinstance(value, str) and re.fullmatch(r"\s*[0-9]{1,9}\s*", value):
         value = int(value)
-    if type(value) is not int or not 0 <= value <= 1_000_000:
-        refuse(field, value, "a whole number from 0 to 1000000")
+    if type(value) is not int or not 0 <= value <= LARGEST_COUNT:
+        refuse(field, value, f"a whole number from 0 to {LARGEST_COUNT}")
     return value
 
 
@@ -64,6 +80,17 @@ def duration(value: Any, field: str) -> str:
     return format_duration(parse_duration(value, field))
 
 
+def timezone(value: Any, field: str) -> str:
+    return parse_timezone(text(value, field), field).key
+
+
+def color(value: Any, field: str) -> str:
+    written = text(value, field).lower()
+    if not re.fullmatch(COLOR, written):
+        refuse(field, value, f"a colour such as {DEFAULT_COLOR}")
+    return written
+
+
 def path(value: Any, field: str) -> Path:
     try:
         return (value if isinstance(value, Path) else Path(text(value, field))).expanduser()
@@ -79,13 +106,19 @@ def key(value: Any, field: str) -> str:
 
 
 def words(value: Any, field: str) -> tuple[str, ...]:
-    """A list, or one string parted by commas, semicolons or spaces."""
+    """A list, or one string separated by commas, semicolons or spaces."""
     items = value if isinstance(value, list | tuple) else [value]
     return tuple(word for item in items for word in re.findall(r"[^\s,;]+", text(item, field)))
 
 
+def words_or_all(value: Any, field: str) -> tuple[str, ...] | None:
+    """None for `all` or `*`."""
+    entries = words(value, field)
+    return None if [entry.lower() for entry in entries] in (["all"], ["*"]) else entries
+
+
 def urls(value: Any, field: str) -> tuple[str, ...]:
-    """A list, or one string parted by spaces only, since a password may hold a comma."""
+    """A list, or one string separated by spaces only, since a password may hold a comma."""
     items = value if isinstance(value, list | tuple) else [value]
     return tuple(url for item in items for url in text(item, field).split())
 
@@ -113,11 +146,30 @@ def web_url(value: Any, field: str) -> str:
     return url
 
 
+def web_url_or_empty(value: Any, field: str) -> str:
+    return "" if value in (None, "") else web_url(value, field)
+
+
+def base_url(value: Any, field: str) -> str:
+    return web_url(value, field).rstrip("/")
+
+
 def host_and_port(value: Any, field: str) -> tuple[str, int]:
     match = re.fullmatch(r"(?:\[(.+)\]|([^\s:]+)):([0-9]{1,5})", text(value, field))
     if not match or int(match[3]) > 65535:
         refuse(field, value, "host:port, such as 127.0.0.1:2525")
     return match[1] or match[2], int(match[3])
+
+
+def host_and_port_or_off(value: Any, field: str) -> tuple[str, int] | None:
+    is_off = str(value).strip().lower() in ("off", "false")
+    return None if is_off else host_and_port(value, field)
+
+
+def provider_tables(value: Any, field: str) -> Mapping[str, Mapping[str, Any]]:
+    if not isinstance(value, Mapping) or not all(isinstance(t, Mapping) for t in value.values()):
+        raise InvalidRequestError(f"{field}: write one table for each, as [providers.NAME]")
+    return value
 
 
 def one_of(*choices: str) -> Reader:

@@ -13,9 +13,9 @@ from typing import Any, Literal
 import msgspec
 from sqlalchemy import Connection
 
-from mailsvc.config.boot import Config
 from mailsvc.config.cache import ConfigCache
 from mailsvc.config.secrets import Vault
+from mailsvc.config.settings import Config
 from mailsvc.model.errors import ConfigError, InvalidRequestError
 from mailsvc.model.logs import log
 from mailsvc.providers import calling, queries

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from mailsvc.cli.serve import serve
-from mailsvc.config.boot import NAMES
+from mailsvc.config.settings import LIVE, NAMES, SETTINGS
 from tests.adoption.examples.blocks import service_from
 
 ROOT = Path(__file__).parents[2]
@@ -20,13 +20,32 @@ EXAMPLE = (ROOT / "config/mailsvc.example.toml").read_text()
 #: The example's lines with their # removed.
 LINES = re.findall(r"^#([^ \n].*)", EXAMPLE, re.MULTILINE)
 UNIT = (ROOT / "config/mailsvc.service").read_text()
+PAGE = (ROOT / "docs/configuration.md").read_text()
+
+
+def defaults_in(markdown):
+    """Each setting that the tables name, with its cell in the column of defaults."""
+    rows = re.findall(r"^\| (`.*?) \| (.*?) \|", markdown, re.MULTILINE)
+    return {name: default for names, default in rows for name in re.findall(r"`(\w+)`", names)}
 
 
 def test_the_example_and_the_manual_name_every_setting_and_no_other():
     assert set(tomllib.loads("\n".join(LINES))) == set(NAMES)
-    page = (ROOT / "docs/configuration.md").read_text()
-    first_cells = " ".join(re.findall(r"^\| (`.*?) \|", page, re.MULTILINE))
-    assert set(re.findall(r"`([a-z_]+)`", first_cells)) == set(NAMES)
+    assert set(defaults_in(PAGE)) == set(NAMES)
+
+
+def test_the_manual_lists_the_live_settings_as_live():
+    section = PAGE.partition("## Live settings")[2].partition("\n## ")[0]
+    assert set(defaults_in(section)) == set(LIVE)
+
+
+def test_the_defaults_that_the_manual_shows_are_the_real_ones():
+    shown = defaults_in(PAGE)
+    for name, setting in SETTINGS.items():
+        if literal := re.fullmatch(r"`(.*)`", shown[name]):
+            assert setting.read(literal[1], name) == setting.default, name
+        else:
+            assert setting.default in (None, "", (), {}), name
 
 
 @pytest.mark.parametrize("secrets", ["in the file", "in files of their own"])

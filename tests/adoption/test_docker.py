@@ -11,7 +11,7 @@ from pathlib import Path
 
 from hatchling.builders.wheel import WheelBuilder
 
-from mailsvc.config.boot import NAMES
+from mailsvc.config.settings import NAMES
 from tests.support.processes import Process
 
 ROOT = Path(__file__).parents[2]

@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from mailsvc import MailService
-from mailsvc.config.boot import NAMES, load_config
+from mailsvc.config.boot import load_config
+from mailsvc.config.settings import NAMES
 from mailsvc.model.errors import ConfigError
 
 SECRET = "hunter2-" * 5

@@ -7,7 +7,7 @@ import jsonschema_rs
 import pytest
 import schemathesis
 
-from mailsvc.config.boot import LIVE
+from mailsvc.config.settings import LIVE
 from mailsvc.web.api import notes
 from mailsvc.web.api.openapi import openapi_document
 from mailsvc.web.api.table import ROUTES

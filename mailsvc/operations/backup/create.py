@@ -10,9 +10,9 @@ from pathlib import Path
 
 from sqlalchemy import URL, make_url
 
-from mailsvc.config.boot import Config
 from mailsvc.config.core import DATABASE_FILE
 from mailsvc.config.secrets import ADMIN_KEY_FILE, SECRET_KEY_FILE
+from mailsvc.config.settings import Config
 from mailsvc.model.clock import Clock
 from mailsvc.model.errors import ConflictError, MailError, NotFoundError
 from mailsvc.store.database import Database

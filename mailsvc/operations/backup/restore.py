@@ -7,9 +7,9 @@ from pathlib import Path
 
 from sqlalchemy import URL
 
-from mailsvc.config.boot import Config
 from mailsvc.config.core import DATABASE_FILE
 from mailsvc.config.secrets import ADMIN_KEY_FILE, SECRET_KEY_FILE, Vault
+from mailsvc.config.settings import Config
 from mailsvc.model.errors import ConflictError, NotFoundError
 from mailsvc.operations.backup.create import (
     DUMP_FILE,
