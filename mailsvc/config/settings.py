@@ -81,8 +81,15 @@ def _live(read: values.Reader, default: Any, *, name: str | None = None, **entry
 
 def _retention(default: str, label: str, help: str) -> Any:
     """A duration such as `7d`, which is used in milliseconds."""
-    shown = {"group": RETENTION, "label": label, "help": help}
-    return _live(values.duration, default, type=str, convert=parse_duration, **shown)
+    return _live(
+        values.duration,
+        default,
+        type=str,
+        group=RETENTION,
+        label=label,
+        help=help,
+        convert=parse_duration,
+    )
 
 
 def _sender(value: Any, name: str) -> str | None:
