@@ -40,7 +40,7 @@ async def dev_arguments(config_file: Path | None) -> AsyncIterator[dict[str, Any
 
 
 async def welcome(mail: MailService, url: str) -> None:
-    key = mail.core.admin_key
+    key = mail.admin_key
     body = {
         "from": "shop@example.com",
         "to": "ada@example.com",

@@ -104,7 +104,7 @@ async def service(
 
 def require_durable(mail: "MailService") -> None:
     """For a command whose whole point is to store something."""
-    if not mail.core.database.backend.durable:
+    if not mail.is_durable:
         raise ConfigError(_IN_MEMORY)
 
 

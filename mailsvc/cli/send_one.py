@@ -24,7 +24,7 @@ from mailsvc.service.session_progress import fate_of
 
 async def check_one(config: Path | None, request: SendRequest) -> int:
     async with service(config, if_missing="pretend") as mail:
-        draft = await mail.delivery.preparer.prepare(request)
+        draft = await mail.parts.preparer.prepare(request)
         screen = RecipientScreen(mail.config.allow_recipients)
         barred = await mail.core.database.read(screen.barred, draft.recipients)
     say(f"From: {draft.email.sender}")

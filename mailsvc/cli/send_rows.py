@@ -113,7 +113,7 @@ async def _deliver(config: Path | None, session_id: str, patience: float) -> Ses
                 bar.update(task, total=total, completed=done, note=note[:60])
         # What is in flight ends first, so that the report is the last word.
         await mail.stop_claiming()
-        await mail.runner.stop(mail.config.shutdown_seconds)
+        await mail.finish_work()
         return await session_progress(mail, session_id)
 
 

@@ -54,7 +54,7 @@ async def _serve(listener: socket.socket, dev: bool, **arguments: Any) -> None:
 
             arguments |= await running.enter_async_context(dev_arguments(arguments["config"]))
         mail = await running.enter_async_context(_service(**arguments))
-        key = mail.core.admin_key
+        key = mail.admin_key
         if mail.config.smtp_listen:
             from mailsvc.ingress.listener import listening
 
@@ -62,10 +62,10 @@ async def _serve(listener: socket.socket, dev: bool, **arguments: Any) -> None:
         await running.enter_async_context(serving(mail, listener))
         running.push_async_callback(mail.stop_claiming)
         url = url_of(listener)
-        log(logging.INFO, "listening", url=url, admin_key_file=mail.core.admin_key_file)
+        log(logging.INFO, "listening", url=url, admin_key_file=mail.admin_key_file)
         if dev:
             await welcome(mail, url)
-        elif not mail.config.admin_key and mail.core.admin_key_file is None:
+        elif not mail.config.admin_key and mail.admin_key_file is None:
             click.echo(f"The admin key for this run is {key}")
         _started(mail)
         await stop.wait()
@@ -75,9 +75,9 @@ async def _serve(listener: socket.socket, dev: bool, **arguments: Any) -> None:
 async def _work(config: Path | None) -> None:
     stop = stop_requested()
     async with _service(config=config) as mail:
-        if not mail.core.database.backend.durable:
+        if not mail.is_durable:
             raise click.ClickException("a worker alone cannot share an in-memory database")
-        log(logging.INFO, "worker started", database=mail.core.database.backend.location)
+        log(logging.INFO, "worker started", database=mail.database_location)
         _started(mail)
         await stop.wait()
         log(logging.INFO, "stopping")

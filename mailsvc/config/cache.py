@@ -20,15 +20,14 @@ _RETRY_SECONDS = 0.5
 
 
 class ConfigCache:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, on_reload: Callable[[], object]) -> None:
         self.version = 0
         self._database = database
         self._copies: list[tuple[Callable[[Connection], Any], Callable[[Any], object]]] = []
         self._refreshing = asyncio.Lock()
         self._signalled = asyncio.Event()
         self._following: asyncio.Task[None] | None = None
-        #: Called after each reload.
-        self.on_change: Callable[[], object] = lambda: None
+        self._on_reload = on_reload
 
     def keep(self, read: Callable[[Connection], T], use: Callable[[T], object]) -> None:
         """Calls `use` with what `read` returns, at start and after every `change` anywhere."""
@@ -52,7 +51,7 @@ class ConfigCache:
                 for (_, use), copy in zip(self._copies, copies, strict=True):
                     use(copy)
                 self.version = version
-                self.on_change()
+                self._on_reload()
 
     async def start(self, check_every: int | None) -> None:
         """`check_every` catches a lost signal, in a process that has no worker to notice it."""

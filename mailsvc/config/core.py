@@ -1,29 +1,41 @@
 """What every part of the service stands on: configuration, the database, settings and keys."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from sqlalchemy import URL, Connection
 
 from mailsvc.config import queries
 from mailsvc.config.cache import ConfigCache
-from mailsvc.config.live import Settings
+from mailsvc.config.live import Settings, SettingsObserver
 from mailsvc.config.secrets import ADMIN_KEY_FILE, SECRET_KEY_FILE, Vault, key_in_file, new_key
 from mailsvc.config.settings import Config
 from mailsvc.model.clock import Clock
 from mailsvc.model.errors import ConfigError
 from mailsvc.store.database import Database
+from mailsvc.store.writer import BeforeCommit
 
 DATABASE_FILE = "mailsvc.db"
 
 
 class Core:
-    def __init__(self, config: Config, clock: Clock) -> None:
+    def __init__(
+        self,
+        config: Config,
+        clock: Clock,
+        *,
+        before_commit: BeforeCommit | None,
+        on_reload: Callable[[], object],
+        on_settings_change: SettingsObserver,
+    ) -> None:
         self.config = config
         self.clock = clock
         in_folder = URL.create("sqlite", database=str(config.data_dir / DATABASE_FILE))
-        self.database = Database(config.database_url or in_folder, clock)
-        self.cache = ConfigCache(self.database)
-        self.settings = Settings(self.cache, config.live, durable=self.database.backend.durable)
+        self.database = Database(config.database_url or in_folder, clock, before_commit)
+        self.cache = ConfigCache(self.database, on_reload)
+        self.settings = Settings(
+            self.cache, config.live, on_settings_change, durable=self.database.backend.durable
+        )
         # A key file is read or made by `open`, which knows whether the database has had a key.
         self.vault = Vault(config.secret_key or new_key())
         self._admin_key = config.admin_key

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import msgspec
 from sqlalchemy import Connection
@@ -14,7 +14,10 @@ from mailsvc.config.settings import LIVE, Declared, Source, current_settings
 from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.errors import ConfigError, InvalidRequestError, NotFoundError, quoted
 from mailsvc.model.logs import log
-from mailsvc.model.requests import as_written
+from mailsvc.model.parsing import as_written
+
+#: Is given the new values, in the transaction that saves or resets them.
+SettingsObserver: TypeAlias = Callable[[Connection, Mapping[str, Any]], None]
 
 NOT_DURABLE = "queued delivery needs a durable database, and this one is in memory"
 
@@ -29,12 +32,16 @@ class SettingState(msgspec.Struct, frozen=True, omit_defaults=True):
 
 class Settings:
     def __init__(
-        self, cache: ConfigCache, declared: Mapping[str, Declared], *, durable: bool
+        self,
+        cache: ConfigCache,
+        declared: Mapping[str, Declared],
+        on_change: SettingsObserver,
+        *,
+        durable: bool,
     ) -> None:
         self._cache = cache
         self._durable = durable
-        #: Each is given the new values, in the transaction that saves or resets them.
-        self.observers: list[Callable[[Connection, Mapping[str, Any]], None]] = []
+        self._on_change = on_change
         self._boot = {name: _at_boot(name, declared.get(name)) for name in LIVE}
         queued = self._boot["queue_delivery"]
         if not durable and queued.value and queued.source != "default":
@@ -74,7 +81,7 @@ class Settings:
                 queries.save(conn, name, value)
                 shown = msgspec.json.encode(value).decode()
                 record_change(conn, caller, "setting.saved", name, shown)
-            self._announce(conn, checked)
+            self._on_change(conn, checked)
 
         await self._cache.change(save)
         if checked.get("queue_delivery") and not self._durable:
@@ -89,14 +96,10 @@ class Settings:
         def forget(conn: Connection) -> None:
             queries.forget(conn, name)
             record_change(conn, caller, "setting.reset", name)
-            self._announce(conn, {name: self._boot[name].value})
+            self._on_change(conn, {name: self._boot[name].value})
 
         await self._cache.change(forget)
         return self.get()
-
-    def _announce(self, conn: Connection, changed: Mapping[str, Any]) -> None:
-        for observer in self.observers:
-            observer(conn, changed)
 
     def _use(self, stored: tuple[dict[str, Any], frozenset[int]]) -> None:
         saved, self.paused = stored

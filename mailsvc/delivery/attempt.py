@@ -64,9 +64,9 @@ class Attempt:
 
 class AttemptStarter:
     def __init__(
-        self, selector: ProviderSelector, screen: RecipientScreen, lifecycle: Lifecycle
+        self, selector: ProviderSelector, screen: RecipientScreen, lifecycle: Lifecycle, gate: Gate
     ) -> None:
-        self.gate: Gate | None = None
+        self._gate = gate
         self._selector = selector
         self._screen = screen
         self._lifecycle = lifecycle
@@ -111,7 +111,7 @@ class AttemptStarter:
     ) -> list[tuple[Email, Email]]:
         """Takes out those that the gate stops or that have nobody left to go to."""
         gated = [email for email in queued if email.gate]
-        answers = self.gate(conn, gated) if gated and self.gate else {}
+        answers = self._gate(conn, gated) if gated else {}
         barred = self._screen.barred(conn, (r for group in recipients.values() for r in group))
         changes = []
         for email in queued:

@@ -22,8 +22,8 @@ from mailsvc.model.emails import EmailRecord, EmailSummary, RecipientStatus, Sta
 from mailsvc.model.errors import AccessError, ConflictError, NotFoundError, quoted
 from mailsvc.model.message import Attachment, Message
 from mailsvc.model.paging import Page, Reference
-from mailsvc.model.parsing import parse
-from mailsvc.model.requests import EmailFilter, as_written
+from mailsvc.model.parsing import as_written, parse
+from mailsvc.model.requests import EmailFilter
 from mailsvc.model.text import clean
 from mailsvc.model.times import parse_instant
 from mailsvc.providers.selector import ProviderSelector

@@ -51,9 +51,9 @@ Observer: TypeAlias = Callable[[Connection, Sequence[EmailEvent]], None]
 
 
 class Lifecycle:
-    def __init__(self) -> None:
+    def __init__(self, observers: list[Observer]) -> None:
         #: Each runs in the transaction that makes the change, perhaps in a thread.
-        self.observers: list[Observer] = []
+        self.observers = observers
 
     def change(
         self,

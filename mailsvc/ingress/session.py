@@ -113,7 +113,7 @@ class SmtpSession(SMTP):
 
     async def stop_now(self) -> None:
         """Stops waiting for an inline delivery. If the mail is stored, the queue sees to it."""
-        if (id := self.committing) and self._mail.core.database.backend.durable:
+        if (id := self.committing) and self._mail.is_durable:
             with suppress(MailError):
                 await self._mail.emails.get(id)
                 if self.committing:

@@ -50,7 +50,7 @@ async def draft_of(
         )
         if relayed.hops > MOST_HOPS:
             raise RefusedError(f"554 5.4.6 Over {MOST_HOPS} Received headers: the mail is looping")
-        return mail.delivery.preparer.build_relayed(
+        return mail.parts.preparer.build_relayed(
             id, now, relayed, envelope.sender, envelope.recipients, owner
         )
 
@@ -62,7 +62,7 @@ async def submit(mail: MailService, draft: Draft) -> str:
     try:
         result = await mail.acceptor.send_draft(draft)
     except DeliveryError as error:
-        if mail.core.database.backend.durable or _FINAL_REPLY.search(error.message):
+        if mail.is_durable or _FINAL_REPLY.search(error.message):
             raise
         # Nothing here will retry it or outlive the process, so the client must keep its copy.
         raise RefusedError(f"451 4.4.0 {error.message}") from None

@@ -2,7 +2,13 @@
 
 import json
 import re
-from typing import Any, NoReturn, TypeVar
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from typing import (
+    Any,
+    NoReturn,
+    TypeVar,
+)
 
 import msgspec
 from msgspec import inspect
@@ -10,6 +16,7 @@ from msgspec import inspect
 from mailsvc.model import limits
 from mailsvc.model.errors import InvalidRequestError
 from mailsvc.model.text import clean_all, one_line
+from mailsvc.model.times import format_duration, parse_duration
 
 T = TypeVar("T")
 
@@ -40,6 +47,17 @@ def decode_json(body: bytes | bytearray | str) -> Any:
 def parse(data: Any, shape: type[T], *, within: str = "") -> T:
     """Checks `data` against `shape`, with its text cleaned. `within` prefixes field names."""
     return convert(clean_all(data), shape, within=within)
+
+
+def from_keywords(shape: type[T], unknown: Mapping[str, Any], /, **keywords: Any) -> T:
+    """The request that a method's keywords stand for. One that is `UNSET` was left out.
+
+    `unknown` holds those that the signature lacks: they are refused by name, but for `from`.
+    """
+    given = {name: value for name, value in keywords.items() if value is not msgspec.UNSET}
+    if "from" in unknown and given.get("from_") is None:
+        given.pop("from_", None)
+    return parse(as_written({**given, **unknown}), shape)
 
 
 def convert(data: Any, shape: type[T], *, within: str = "") -> T:
@@ -108,3 +126,17 @@ def _too_deep() -> InvalidRequestError:
 
 def _refuse_constant(word: str) -> NoReturn:
     raise ValueError(f"{word} is not a JSON value")
+
+
+def as_written(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Python keyword arguments as the JSON that says the same."""
+    written = {}
+    for name, value in arguments.items():
+        if isinstance(value, datetime):
+            value = value.isoformat()
+        elif isinstance(value, timedelta):
+            value = format_duration(parse_duration(value, name))
+        if name == "from_" and "from" in arguments:
+            raise InvalidRequestError("from: give from or from_, not both")
+        written["from" if name == "from_" else name] = value
+    return written

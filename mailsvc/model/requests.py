@@ -8,10 +8,8 @@ from msgspec import Meta, field
 from msgspec.structs import force_setattr
 
 from mailsvc.model import limits
-from mailsvc.model.errors import InvalidRequestError
 from mailsvc.model.paging import Paging
 from mailsvc.model.parsing import Shape
-from mailsvc.model.times import format_duration, parse_duration
 
 PriorityName: TypeAlias = Literal["high", "normal", "bulk"]
 StatusName: TypeAlias = Literal["queued", "sending", "sent", "failed", "canceled", "suppressed"]
@@ -151,17 +149,3 @@ class EmailFilter(Paging, frozen=True):
     until: str | None = None
     #: Text to find in the subject, sender or a recipient; or an id or Message-ID.
     q: str | None = None
-
-
-def as_written(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """Python keyword arguments as the JSON that says the same."""
-    written = {}
-    for name, value in arguments.items():
-        if isinstance(value, datetime):
-            value = value.isoformat()
-        elif isinstance(value, timedelta):
-            value = format_duration(parse_duration(value, name))
-        if name == "from_" and "from" in arguments:
-            raise InvalidRequestError("from: give from or from_, not both")
-        written["from" if name == "from_" else name] = value
-    return written

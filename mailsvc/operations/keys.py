@@ -15,8 +15,7 @@ from mailsvc.model.clock import optional_datetime, to_datetime
 from mailsvc.model.errors import InvalidRequestError, NotFoundError, quoted
 from mailsvc.model.ids import new_id
 from mailsvc.model.paging import Deleted, Page, Paging
-from mailsvc.model.parsing import Shape, parse
-from mailsvc.model.requests import as_written
+from mailsvc.model.parsing import Shape, as_written, parse
 from mailsvc.model.text import clean
 from mailsvc.model.times import format_duration, parse_duration
 from mailsvc.operations.keyring import (

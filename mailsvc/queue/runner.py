@@ -7,7 +7,7 @@ import asyncio
 import logging
 import random
 from collections import Counter
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -128,12 +128,20 @@ def _row(job: Job, outcome: Outcome, instant: int) -> dict[str, Any]:
 
 
 class Runner:
-    def __init__(self, database: Database, policy: QueueSettings, lease: int) -> None:
+    def __init__(
+        self,
+        database: Database,
+        policy: QueueSettings,
+        lease: int,
+        handlers: Iterable[Handler],
+        *,
+        on_recovery: Callable[[], object],
+    ) -> None:
         self.database = database
         self.clock = database.clock
         self.policy = policy
         self.lease = lease
-        self.handlers: dict[str, Handler] = {}
+        self.handlers = {handler.kind: handler for handler in handlers}
         #: Jobs being run, by kind and by (kind, lane).
         self.running: Counter[str | tuple[str, str]] = Counter()
         #: Outcomes that the database would not take yet. Nothing is claimed meanwhile.
@@ -142,7 +150,7 @@ class Runner:
         self.in_line: Counter[tuple[str, str, int]] = Counter()
         #: One for each caller who is waiting on an inline job. Setting it answers them.
         self.callers: set[asyncio.Event] = set()
-        self.on_recovery: Callable[[], object] = lambda: None
+        self._on_recovery = on_recovery
         self._held: dict[tuple[int, int], Job] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
         self._renewing: asyncio.Task[None] | None = None
@@ -151,9 +159,6 @@ class Runner:
     @property
     def is_idle(self) -> bool:
         return not self._tasks
-
-    def register(self, handler: Handler) -> None:
-        self.handlers[handler.kind] = handler
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Starts a task that outlives its caller, and that a shutdown waits for."""
@@ -294,7 +299,7 @@ class Runner:
                     return await self.database.write_together(query, ending, heavy=heavy)
         finally:
             self.unrecorded -= 1
-            self.on_recovery()
+            self._on_recovery()
 
     def _settle(self, conn: Connection, endings: list[JobResult]) -> list[Outcome | None]:
         return settle(conn, endings, self.handlers, self.policy.retries)

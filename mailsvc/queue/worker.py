@@ -201,13 +201,10 @@ class Worker:
         for handler in self._runner.handlers.values():
             await self._database.write_heavy(handler.sweep)
         self._database.listen(Signal.JOBS, self.wake)
-        self._database.writer.before_commit = self._claim
-        self._runner.on_recovery = self._recovered
         self._loop = asyncio.create_task(self._run())
 
     async def stop(self) -> None:
         """Claims nothing more. The runner finishes what is in flight."""
-        self._database.writer.before_commit = None
         if loop := self._loop:
             self._loop = None
             loop.cancel()
@@ -219,7 +216,8 @@ class Worker:
         self._claim_at = 0
         self._woken.set()
 
-    def _recovered(self) -> None:
+    def recovered(self) -> None:
+        """The database is back after an outage."""
         self._reap_from = max(self._reap_from, self._clock.monotonic() + _REAP_GRACE)
         self.wake()
 
@@ -234,7 +232,7 @@ class Worker:
                     log(logging.ERROR, "the worker cannot claim", error=error, trace=not is_store)
                 failing = True
                 await asyncio.sleep(STORE_RETRY_SECONDS)
-                self._recovered() if is_store else self.wake()
+                self.recovered() if is_store else self.wake()
             else:
                 failing = False
 
@@ -249,7 +247,7 @@ class Worker:
             self._claim_at = 0
         elif self._claim_at is not None and self._claim_at <= instant:
             self._claim_at = None
-            await self._database.write(self._claim)
+            await self._database.write(self.claim)
         elif self._reap_at is not None and self._reap_at <= instant:
             self._reap_at = None
             # The lease has usually been renewed or released since, so look before writing.
@@ -291,7 +289,8 @@ class Worker:
     def _look(self, conn: Connection) -> tuple[NextWork, int]:
         return self._claimer.look(conn), wall_offset(conn)
 
-    def _claim(self, conn: Connection) -> None:
+    def claim(self, conn: Connection) -> None:
+        """Starts the jobs that are due. The writer also calls this before its commits."""
         if self._loop and not self._runner.unrecorded:
             findings = self._claimer.claim(conn)
             after_commit(conn, partial(self._plan, findings, monotonic(conn), wall_offset(conn)))

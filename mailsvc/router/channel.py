@@ -14,11 +14,14 @@ from msgspec import Struct
 from sqlalchemy import Connection
 
 from mailsvc.config.core import Core
-from mailsvc.delivery.parts import Delivery
+from mailsvc.delivery.accept import EmailStore
+from mailsvc.delivery.prepare import Preparer
 from mailsvc.model.deliveries import DeliveryStatus
 from mailsvc.outbound import GuardedClient, Outcome, Reply
+from mailsvc.providers.selector import ProviderSelector
 from mailsvc.router.decision import Severity
 from mailsvc.router.topic import Topic
+from mailsvc.templating.library import Library
 
 __all__ = [
     "Channel",
@@ -87,7 +90,10 @@ class Context:
     #: Where a plug-in finds its own settings.
     environ: Mapping[str, str]
     core: Core
-    delivery: Delivery
+    selector: ProviderSelector
+    library: Library
+    preparer: Preparer
+    email_store: EmailStore
 
 
 class Channel:

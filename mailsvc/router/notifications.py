@@ -18,8 +18,7 @@ from mailsvc.model.clock import DAY, optional_datetime, to_datetime
 from mailsvc.model.errors import InvalidRequestError, NotFoundError, quoted
 from mailsvc.model.ids import new_id
 from mailsvc.model.paging import Page
-from mailsvc.model.parsing import decode_json, parse
-from mailsvc.model.requests import as_written
+from mailsvc.model.parsing import as_written, decode_json, parse
 from mailsvc.model.text import clean
 from mailsvc.model.times import format_duration, parse_duration, parse_instant
 from mailsvc.queue.queries import jobs

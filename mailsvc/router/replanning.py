@@ -59,10 +59,6 @@ class Replanner(Handler):
             if (page := _page(conn, scope)) and (rest := self._replan_page(conn, scope, page)):
                 replan_later(conn, rest)
 
-    def follow_settings(self, conn: Connection, changed: Mapping[str, Any]) -> None:
-        if "timezone" in changed:
-            _use_zone(conn, changed["timezone"])
-
     def sweep(self, conn: Connection) -> None:
         """The default time zone may have been changed in the environment."""
         _use_zone(conn, self._settings.current.timezone)
@@ -96,6 +92,11 @@ class Replanner(Handler):
 
 def _page(conn: Connection, scope: ReplanPayload) -> list[Waiting]:
     return waiting.waiting_after(conn, scope.recipients, scope.topic, scope.after, PAGE_DELIVERIES)
+
+
+def follow_settings(conn: Connection, changed: Mapping[str, Any]) -> None:
+    if "timezone" in changed:
+        _use_zone(conn, changed["timezone"])
 
 
 def _use_zone(conn: Connection, zone: str) -> None:

@@ -8,25 +8,32 @@ from sqlalchemy import Connection
 
 from mailsvc.config.audit import record_change
 from mailsvc.config.cache import ConfigCache
-from mailsvc.delivery.parts import Delivery
 from mailsvc.mime.addresses import display, parse_address, parse_addresses
 from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.errors import InvalidRequestError, NotFoundError, quoted
 from mailsvc.model.paging import Deleted, Page, Paging
-from mailsvc.model.parsing import parse
-from mailsvc.model.requests import as_written
+from mailsvc.model.parsing import as_written, parse
 from mailsvc.model.text import clean
+from mailsvc.providers.selector import ProviderSelector
 from mailsvc.router.digests.schedule import DigestSchedule, parse_schedule
 from mailsvc.router.jobs import ReplanPayload, replan_later
 from mailsvc.router.names import check_channels, check_topic_name
 from mailsvc.router.queries import recipients
 from mailsvc.router.topic import DEFAULT_CHANNELS, Topic, TopicRequest
+from mailsvc.templating.library import Library
 
 
 class Topics:
-    def __init__(self, cache: ConfigCache, delivery: Delivery, channels: Collection[str]) -> None:
+    def __init__(
+        self,
+        cache: ConfigCache,
+        library: Library,
+        selector: ProviderSelector,
+        channels: Collection[str],
+    ) -> None:
         self._cache = cache
-        self._delivery = delivery
+        self._library = library
+        self._selector = selector
         self._channels = channels
         self._declared: dict[str, Topic] = {}
         cache.keep(recipients.read_topics, self._use)
@@ -76,10 +83,10 @@ class Topics:
 
     def _checked(self, name: str, given: TopicRequest) -> Topic:
         check_topic_name(name, "name")
-        if given.template and given.template not in self._delivery.templates.library.names():
+        if given.template and given.template not in self._library.names():
             raise InvalidRequestError(f"template: there is no template {quoted(given.template)}")
         for provider in given.providers or ():
-            if provider not in self._delivery.selector.active_providers:
+            if provider not in self._selector.active_providers:
                 raise InvalidRequestError(f"providers: there is no provider {quoted(provider)}")
         channels = DEFAULT_CHANNELS if given.channels is None else given.channels
         digest = None if given.digest is None else parse_schedule(given.digest, "digest")

@@ -191,7 +191,7 @@ def _public_url(mail: MailService) -> Diagnosis:
 
 
 def _sender(mail: MailService) -> Diagnosis:
-    sender, selector = mail.settings.current.sender, mail.delivery.selector
+    sender, selector = mail.settings.current.sender, mail.parts.selector
     if not sender:
         text = "there is no default, so each email must name its own"
         return Diagnosis("warn", "sender", text, "set MAILSVC_FROM")

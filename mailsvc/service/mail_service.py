@@ -3,30 +3,19 @@
 import asyncio
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import Any, Self, Unpack
-
-from sqlalchemy import Connection
+from typing import Any, Never, Self, Unpack
 
 from mailsvc.config.boot import load_config
-from mailsvc.config.core import Core
 from mailsvc.config.queries import read_version
 from mailsvc.config.secrets import Vault
-from mailsvc.delivery.parts import Delivery
-from mailsvc.model.clock import SECOND, Clock
+from mailsvc.model.clock import Clock
 from mailsvc.model.emails import BatchResult, SendResult, TestMailResult
-from mailsvc.model.errors import MailError
-from mailsvc.model.parsing import convert, parse
-from mailsvc.model.requests import EmailFields, SendRequest, TestMailRequest, as_written
-from mailsvc.operations.parts import Operations
-from mailsvc.outbound import GuardedClient
-from mailsvc.queue.runner import Runner
-from mailsvc.queue.worker import Worker
-from mailsvc.router.parts import Router
+from mailsvc.model.parsing import as_written, convert, from_keywords
+from mailsvc.model.requests import EmailFields, SendRequest, TestMailRequest
 from mailsvc.router.records import Accepted
-from mailsvc.service.queue import Queue
-from mailsvc.webhooks.admin import Webhooks
+from mailsvc.service.wiring import Parts
 
 
 class MailService:
@@ -51,47 +40,38 @@ class MailService:
         self._has_worker = worker
         self._starts_paused = paused
         self._running: AsyncExitStack | None = None
-        self._wire()
+        self._build()
 
-    def _wire(self) -> None:
-        """Builds the parts. They serve for one run, since they hold threads and an event loop."""
+    def _build(self) -> None:
         self._is_used = False
-        self._worker: Worker | None = None
-        self.core = core = Core(self.config, self.clock)
-        self.runner = Runner(core.database, core.settings, _ms(self.config.lease_seconds))
-        self.delivery = delivery = Delivery(core, self.runner, has_worker=self._has_worker)
-        self._client = GuardedClient(self.config.webhook_allow)
-        self.router = router = Router(core, self.runner, delivery, self._client)
-        self.operations = operations = Operations(
-            core, self.runner, delivery, prune_router=router.prune, erase_in_router=router.erase
-        )
-
-        self.settings = core.settings
-        self.emails = delivery.emails
-        self.acceptor = delivery.acceptor
-        self.test_mail = delivery.test_mail
-        self.feedback = delivery.feedback
+        self.parts = parts = Parts(self.config, self.clock, has_worker=self._has_worker)
+        self.core = parts.core
+        self.runner = parts.runner
+        self.settings = parts.core.settings
+        self.emails = parts.emails
+        self.acceptor = parts.acceptor
+        self.test_mail = parts.test_mail
+        self.feedback = parts.feedback
+        self.providers = parts.providers
+        self.templates = parts.templates
+        self.suppressions = parts.suppressions
+        self.dkim = parts.dkim
+        self.queue = parts.queue
+        self.webhooks = parts.webhooks
+        self.notifications = parts.notifications
+        self.recipients = parts.recipients
+        self.topics = parts.topics
+        self.inbox = parts.inbox
+        self.subscriptions = parts.subscriptions
+        self.keys = parts.keys
+        self.audit = parts.audit
+        self.metrics = parts.metrics
+        self.retention = parts.retention
+        self.erasures = parts.erasures
+        self.backups = parts.backups
+        self.channel_names = sorted(parts.channels)
         #: The released name of `feedback`.
-        self.news = delivery.feedback
-        self.providers = delivery.providers
-        self.templates = delivery.templates
-        self.suppressions = delivery.suppressions
-        self.dkim = delivery.dkim
-        self.queue = Queue(self.runner, core.cache, delivery.emails, delivery.selector)
-        self.webhooks = Webhooks(core, self.runner, self._client)
-        delivery.lifecycle.observers.append(self.webhooks.observe)
-        self.notifications = router.notifications
-        self.recipients = router.recipients
-        self.topics = router.topics
-        self.inbox = router.inbox
-        self.subscriptions = router.subscriptions
-        self.channel_names = sorted(router.channels)
-        self.keys = operations.keys
-        self.audit = operations.audit
-        self.metrics = operations.metrics
-        self.retention = operations.retention
-        self.erasures = operations.erasures
-        self.backups = operations.backups
+        self.news = parts.feedback
 
     async def __aenter__(self) -> Self:
         await self.start()
@@ -105,38 +85,21 @@ class MailService:
         if self._running:
             return
         if self._is_used:
-            self._wire()
+            self._build()
         self._is_used = True
-        core, max_idle = self.core, _ms(self.config.max_idle_seconds)
-        # What is pushed here is undone in the reverse order.
-        async with AsyncExitStack() as running:
-            running.push_async_callback(core.database.close)
-            await core.open()
-            running.push_async_callback(self.delivery.close)
-            running.push_async_callback(self._client.close)
-            running.push_async_callback(self.router.close)
-            running.push_async_callback(core.cache.stop)
-            await core.cache.start(None if self._has_worker else max_idle)
-            if self._starts_paused:
-                await self.queue.pause()
-            running.push_async_callback(self._give_up_paces)
-            running.push_async_callback(self.runner.stop, self.config.shutdown_seconds)
-            if self._has_worker:
-                worker = self._worker = Worker(self.runner, max_idle)
-                core.cache.on_change = worker.wake
-                running.push_async_callback(worker.stop)
-                await worker.start()
-                running.push_async_callback(self.operations.stop)
-                await self.operations.start()
-            self._running = running.pop_all()
+        self._running = await self.parts.start(paused=self._starts_paused)
 
     async def stop_claiming(self) -> None:
         """A shutdown's first step: the worker starts nothing new, but sends are still taken."""
         # Slow inline sends are answered `queued` before their requests would be cut off.
         patience = self.config.shutdown_seconds / 2
         asyncio.get_running_loop().call_later(patience, self.runner.answer_callers)
-        if self._worker:
-            await self._worker.stop()
+        if self.parts.worker:
+            await self.parts.worker.stop()
+
+    async def finish_work(self) -> None:
+        """Lets running jobs finish, for up to `shutdown_seconds`, and hands the rest back."""
+        await self.runner.stop(self.config.shutdown_seconds)
 
     async def stop(self) -> None:
         """Finishes what is in flight, for up to `shutdown_seconds`. Queued mail stays stored."""
@@ -152,14 +115,14 @@ class MailService:
         With `queue_delivery` off it also delivers it, and raises `DeliveryError` if that fails.
         """
         request = convert(as_written(message), SendRequest)
-        return await self.delivery.acceptor.send(request, idempotency_key=idempotency_key)
+        return await self.acceptor.send(request, idempotency_key=idempotency_key)
 
     async def send_inline(
         self, *, idempotency_key: str | None = None, **message: Unpack[EmailFields]
     ) -> SendResult:
         """Like `send` with `queue_delivery` off, whatever the setting is."""
         request = convert(as_written(message), SendRequest)
-        sending = self.delivery.acceptor
+        sending = self.acceptor
         return await sending.send(request, idempotency_key=idempotency_key, inline=True)
 
     async def send_batch(
@@ -171,7 +134,7 @@ class MailService:
     ) -> BatchResult:
         """Queues up to 100 messages: all or none, or with `permissive` the good ones."""
         written = [as_written(message) for message in messages]
-        sending = self.delivery.acceptor
+        sending = self.acceptor
         return await sending.send_batch(
             written, idempotency_key=idempotency_key, permissive=permissive
         )
@@ -182,9 +145,23 @@ class MailService:
             as_written(notification), idempotency_key=idempotency_key
         )
 
-    async def send_test(self, **request: Any) -> TestMailResult:
-        """Takes the fields of `POST /mail/test`, and returns the provider's own reply."""
-        return await self.delivery.test_mail.send(parse(as_written(request), TestMailRequest))
+    async def send_test(
+        self,
+        *,
+        to: str | Sequence[str],
+        from_: str | None = None,
+        provider: str | None = None,
+        overrides: Mapping[str, Any] | None = None,
+        **unknown: Never,
+    ) -> TestMailResult:
+        """Sends a test mail inline, and returns the provider's own reply.
+
+        `overrides` are provider settings to try without saving them.
+        """
+        request = from_keywords(
+            TestMailRequest, unknown, to=to, from_=from_, provider=provider, overrides=overrides
+        )
+        return await self.test_mail.send(request)
 
     async def ping(self) -> None:
         """Raises `UnavailableError` unless the database answers."""
@@ -199,15 +176,21 @@ class MailService:
         """Signs and encrypts with the service's secret key."""
         return self.core.vault
 
-    async def _give_up_paces(self) -> None:
-        def give_up(conn: Connection) -> None:
-            for provider in self.delivery.selector.active_providers.values():
-                provider.give_up_pace(conn)
+    @property
+    def is_durable(self) -> bool:
+        """False for an in-memory database, where nothing outlives the process."""
+        return self.core.database.backend.durable
 
-        if any(provider.pace for provider in self.delivery.selector.active_providers.values()):
-            with suppress(MailError):
-                await self.core.database.write(give_up)
+    @property
+    def database_location(self) -> str:
+        """The database's file or URL, without a password."""
+        return self.core.database.backend.location
 
+    @property
+    def admin_key(self) -> str:
+        return self.core.admin_key
 
-def _ms(seconds: float) -> int:
-    return round(seconds * SECOND)
+    @property
+    def admin_key_file(self) -> Path | None:
+        """Where the admin key is kept, if mailsvc made it."""
+        return self.core.admin_key_file

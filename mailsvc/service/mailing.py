@@ -88,7 +88,7 @@ class Mailing:
         """A verdict on each row, in order. Nothing is stored."""
         # A fault of the shared fields is raised once, rather than laid on every row.
         shared = replace(self._base, to="anyone@example.com")
-        await self._mail.delivery.preparer.prepare(shared, rendered=Rendered())
+        await self._mail.parts.preparer.prepare(shared, rendered=Rendered())
         for batch in _batches(map(self._admit, rows), self._batch):
             keys = [entry[0] for entry in batch if isinstance(entry, tuple)]
             used = await self._mail.core.database.read(_used_among, keys)
@@ -97,7 +97,7 @@ class Mailing:
 
     async def queue(self) -> AsyncIterator[bool]:
         """Stores each row's email. False stands for someone whom the session has dealt with."""
-        send_once = self._mail.delivery.acceptor.send_once
+        send_once = self._mail.parts.acceptor.send_once
         spooled = self._spool.execute("SELECT key, row FROM rows ORDER BY line")
         for batch in _batches(spooled, self._batch):
             sends = (send_once(self._request(pickle.loads(row)), key) for key, row in batch)
@@ -130,7 +130,7 @@ class Mailing:
             return entry
         key, row = entry
         try:
-            draft = await self._mail.delivery.preparer.prepare(self._request(row))
+            draft = await self._mail.parts.preparer.prepare(self._request(row))
         except InvalidRequestError as error:
             return Problem(row.line, error.message)
         return Checked(draft.recipients[0].address, draft.email.subject, key not in used)

@@ -19,8 +19,8 @@ from mailsvc.model.clock import optional_datetime
 from mailsvc.model.emails import Priority
 from mailsvc.model.errors import InvalidRequestError, quoted
 from mailsvc.model.paging import Page, Paging
-from mailsvc.model.parsing import parse
-from mailsvc.model.requests import EmailFilter, as_written
+from mailsvc.model.parsing import as_written, parse
+from mailsvc.model.requests import EmailFilter
 from mailsvc.model.text import clean
 from mailsvc.providers.selector import ProviderSelector, Route
 from mailsvc.queue.queries import job_control, queue_state

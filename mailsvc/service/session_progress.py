@@ -29,7 +29,7 @@ class SessionProgress:
 
 
 def fate_of(mail: MailService, status: str, provider: str | None) -> str:
-    active = mail.delivery.selector.active_providers.get(provider or "")
+    active = mail.parts.selector.active_providers.get(provider or "")
     if status == Status.SENT and active and not active.delivers:
         return DROPPED
     return Status.QUEUED.value if status in UNFINISHED else str(status)

@@ -14,7 +14,7 @@ from mailsvc.store import schema
 from mailsvc.store.backend import DatabaseBackend
 from mailsvc.store.tables.emails import blobs
 from mailsvc.store.transaction import Signal, StoreError, Transaction
-from mailsvc.store.writer import Write, Writer
+from mailsvc.store.writer import BeforeCommit, Write, Writer
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -26,10 +26,12 @@ _PROBE_BYTES_AFTER_FAILURE = 64 * 1024
 
 
 class Database:
-    def __init__(self, url: str | URL, clock: Clock) -> None:
+    def __init__(
+        self, url: str | URL, clock: Clock, before_commit: BeforeCommit | None = None
+    ) -> None:
         self.clock = clock
         self.backend = _backend_for(url)
-        self.writer = Writer(self.backend, clock, self._pass_on)
+        self.writer = Writer(self.backend, clock, self._pass_on, before_commit)
         self._listeners: list[tuple[Signal, Callable[[], object]]] = []
         self._is_open = False
         self._probing: asyncio.Task[None] | None = None

@@ -5,7 +5,7 @@ import logging
 from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from sqlalchemy import Connection
 
@@ -19,6 +19,9 @@ _COLLISIONS = 5
 #: Turns of the event loop, with no waiting, between commits. Under load it halves their number.
 _GATHERING_TURNS = 5
 
+#: Runs last in a transaction that adds jobs or frees slots, so a claim needs no commit of its own.
+BeforeCommit: TypeAlias = Callable[[Connection], object]
+
 
 @dataclass(slots=True)
 class Write:
@@ -31,7 +34,11 @@ class Write:
 
 class Writer:
     def __init__(
-        self, backend: DatabaseBackend, clock: Clock, on_signal: Callable[[Signal], None]
+        self,
+        backend: DatabaseBackend,
+        clock: Clock,
+        on_signal: Callable[[Signal], None],
+        before_commit: BeforeCommit | None,
     ) -> None:
         self._backend = backend
         self._clock = clock
@@ -40,9 +47,7 @@ class Writer:
         self._draining: asyncio.Task[None] | None = None
         #: How many commits the database has refused through no fault of their writes.
         self.failures = 0
-        #: Runs last in a transaction that adds jobs or frees slots, so a claim needs no commit
-        #: of its own.
-        self.before_commit: Callable[[Connection], object] | None = None
+        self._before_commit = before_commit
 
     def submit(self, write: Write) -> None:
         self._waiting.append(write)
@@ -73,7 +78,7 @@ class Writer:
         return batch
 
     async def _commit(self, batch: list[Write], *, with_claim: bool, collisions: int = 0) -> None:
-        run = _Run(batch, Transaction(self._clock), self.before_commit if with_claim else None)
+        run = _Run(batch, Transaction(self._clock), self._before_commit if with_claim else None)
         try:
             await self._backend.write(run, heavy=batch[0].heavy)
         except Exception as error:
@@ -116,7 +121,7 @@ class _Run:
         self,
         batch: list[Write],
         transaction: Transaction,
-        before_commit: Callable[[Connection], object] | None,
+        before_commit: BeforeCommit | None,
     ) -> None:
         self.batch = batch
         self.transaction = transaction

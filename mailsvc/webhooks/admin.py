@@ -1,6 +1,6 @@
 """Managing the endpoints that are told what happens to mail."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from datetime import datetime
 from typing import Annotated, Any, Literal, TypeAlias, get_args
 
@@ -19,13 +19,11 @@ from mailsvc.model.parsing import Shape, parse
 from mailsvc.model.text import clean
 from mailsvc.outbound import GuardedClient, check_url, new_secret
 from mailsvc.outbound.guard import parse_url
-from mailsvc.queue.runner import Runner
 from mailsvc.store.tables.base import AnyRow
 from mailsvc.store.transaction import now
 from mailsvc.webhooks import queries
-from mailsvc.webhooks.endpoints import MOST_ENDPOINTS, Endpoints, without_password
-from mailsvc.webhooks.events import EventPayload, _EventBody, publish_notices
-from mailsvc.webhooks.job import WebhookHandler
+from mailsvc.webhooks.endpoints import MOST_ENDPOINTS, without_password
+from mailsvc.webhooks.events import EventPayload
 
 EventType: TypeAlias = Literal[
     "email.sent",
@@ -100,18 +98,11 @@ class WebhookHealth(Struct, frozen=True, kw_only=True):
 
 
 class Webhooks:
-    def __init__(self, core: Core, runner: Runner, client: GuardedClient) -> None:
+    def __init__(self, core: Core, client: GuardedClient) -> None:
         self._database = core.database
         self._cache = core.cache
         self._vault = core.vault
         self._allow = client.allow
-        self._endpoints = Endpoints(core.cache, core.vault)
-        runner.register(WebhookHandler(core.database, self._endpoints, client))
-
-    def observe(self, conn: Connection, events: Sequence[_EventBody]) -> None:
-        """Runs in the transaction that changes the emails."""
-        if subscribers := self._endpoints.subscribers:
-            publish_notices(conn, events, subscribers)
 
     async def create(self, *, caller: Caller = LOCAL, **fields: Any) -> WebhookSecret:
         """Takes `endpoint` and `events`. The signing secret is shown this once."""

@@ -1,7 +1,7 @@
 """Turns what happens to emails into webhook jobs, and writes their JSON in Resend's shape."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 
 from mailsvc.delivery import contents
 from mailsvc.delivery.queries import Email, EnvelopeRecipient, load_emails, load_recipients
+from mailsvc.delivery.status import EmailEvent
 from mailsvc.mime.addresses import display
 from mailsvc.mime.bounces.findings import is_dead, statuses_in
 from mailsvc.model.clock import DAY, to_datetime
@@ -18,6 +19,7 @@ from mailsvc.queue.queries import jobs
 from mailsvc.queue.queries.jobs import NewJob
 from mailsvc.store.transaction import now
 from mailsvc.webhooks import queries
+from mailsvc.webhooks.endpoints import Endpoints
 from mailsvc.webhooks.queries import KIND
 
 LIFETIME = 3 * DAY
@@ -31,25 +33,6 @@ _TYPES = {
     "failed": "email.failed",
     "suppressed": "email.suppressed",
 }
-
-
-class _EventBody(Protocol):
-    """Something that happened to an email, as delivery tells it."""
-
-    @property
-    def type(self) -> str: ...
-
-    @property
-    def email(self) -> Email: ...
-
-    @property
-    def address(self) -> str | None: ...
-
-    @property
-    def detail(self) -> str | None: ...
-
-    @property
-    def permanent(self) -> bool: ...
 
 
 class EventPayload(Struct, frozen=True, omit_defaults=True):
@@ -74,9 +57,10 @@ class _Fact(NamedTuple):
     permanent: bool = False
 
 
-def publish_notices(
-    conn: Connection, events: Sequence[_EventBody], subscribers: Mapping[str, Sequence[str]]
-) -> None:
+def publish_events(endpoints: Endpoints, conn: Connection, events: Sequence[EmailEvent]) -> None:
+    """Runs in the transaction that changes the emails."""
+    if not (subscribers := endpoints.subscribers):
+        return
     instant = now(conn)
     new = [
         NewJob(
@@ -91,7 +75,7 @@ def publish_notices(
     jobs.publish(conn, new)
 
 
-def _facts(conn: Connection, events: Sequence[_EventBody]) -> Iterator[_Fact]:
+def _facts(conn: Connection, events: Sequence[EmailEvent]) -> Iterator[_Fact]:
     missed_some = {e.email.id for e in events if e.type in ("sent", "failed") and e.email.error}
     recipients = load_recipients(conn, missed_some)
     for event in events:

@@ -100,7 +100,7 @@ async def test_maintenance_runs_once_an_interval_however_many_nodes_ask(start, c
     nodes = [await start() for _ in range(3)]
     for wait, runs in [(HOUR, 1), (MINUTE, 0), (HOUR, 1)]:
         clock.advance(wait)
-        turns = await asyncio.gather(*(n.operations.schedule.maintain_if_due() for n in nodes))
+        turns = await asyncio.gather(*(n.parts.retention_schedule.maintain_if_due() for n in nodes))
         assert sum(turns) == runs
 
 

@@ -122,7 +122,7 @@ async def test_urgent_mail_that_always_fails_does_not_keep_the_breaker_open(mail
     smtp.on("dot", lambda data: "451 4.3.0 Never" if b"poison" in data else None)
     await send_many(mail, 6, text="poison", priority="high")
     await at_rest(mail)
-    assert mail.delivery.selector.active_providers["smtp"].breaker.is_open
+    assert mail.parts.selector.active_providers["smtp"].breaker.is_open
     good = await mail.send(**HELLO, priority="bulk")
     await pass_time(mail, clock, 10 * MINUTE, MINUTE)
     assert (await mail.emails.get(good.id)).status == "sent"

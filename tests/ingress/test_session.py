@@ -143,7 +143,7 @@ async def test_a_fault_in_the_transaction_is_a_temporary_failure(ingress, fault)
     def fail(conn, events):
         raise fault
 
-    observers = ingress.mail.delivery.lifecycle.observers
+    observers = ingress.mail.parts.lifecycle.observers
     client = await ingress.logged_in()
     observers.append(fail)
     reply = await client.send()

@@ -25,7 +25,7 @@ async def jobs_are_pruned(mail):
 
 @pytest.mark.both_databases
 async def test_one_process_of_several_gets_each_turn(start, clock):
-    schedules = [(await start()).operations.schedule for _ in range(3)]
+    schedules = [(await start()).parts.retention_schedule for _ in range(3)]
 
     async def turns(after):
         clock.advance(after)
@@ -74,10 +74,10 @@ async def test_a_failed_run_is_logged_and_the_next_one_works(mail, clock, caplog
     await with_a_finished_job(mail)
     clock.advance(8 * DAY)
     with database_away(mail):
-        await mail.operations.schedule.maintain_if_due()
+        await mail.parts.retention_schedule.maintain_if_due()
     assert "retention failed" in caplog.text
 
-    await mail.operations.schedule.maintain_if_due()
+    await mail.parts.retention_schedule.maintain_if_due()
     assert await count_rows(mail, "jobs") == 0
 
 
@@ -95,7 +95,7 @@ async def test_nothing_is_asked_of_the_database_between_runs(mail, clock):
 async def test_the_timer_does_not_wait_out_a_step_back_of_the_clock(start, clock):
     mail = await with_a_finished_job(await start(maintenance_seconds=0.05))
     # To APScheduler, a step back is its next run moving away.
-    [job] = mail.operations.schedule._scheduler.get_jobs()
+    [job] = mail.parts.retention_schedule._scheduler.get_jobs()
     job.modify(next_run_time=job.next_run_time + timedelta(hours=1))
     await at_rest(mail)
     clock.advance(8 * DAY)

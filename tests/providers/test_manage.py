@@ -21,7 +21,7 @@ async def test_a_saved_provider_works_on_every_node_and_hides_its_secret(start, 
         saved = await api.put("/providers/main", json=server.fields())
         assert saved.json()["secrets_set"] == ["password"]
         assert (await api.put("/providers/main", json=saved.json())).status_code == 200
-        await eventually(lambda: other.delivery.selector.active_providers)
+        await eventually(lambda: other.parts.selector.active_providers)
         assert (await other.send_inline(**HELLO)).status == "sent"
     stored = [await sql(mail, f"SELECT * FROM mailsvc_{table}") for table in ("providers", "audit")]
     assert PASSWORD not in repr(stored) + saved.text + (await api.get("/providers")).text
@@ -82,7 +82,7 @@ class Misbehaving(Provider):
 async def test_a_plug_in_that_misbehaves_harms_only_its_own_attempt(start, smtp, how):
     fields = smtp.fields(username="shop", password=PASSWORD, order=-1)
     mail = await start(providers={"odd": fields}, retries=0)
-    active = mail.delivery.selector.active_providers["odd"]
+    active = mail.parts.selector.active_providers["odd"]
     active.install(active.spec, Misbehaving(how))
     assert (await mail.send_inline(**HELLO)).status == "sent"
     with pytest.raises(DeliveryError, match=r"plug-in failed|did not finish") as failure:

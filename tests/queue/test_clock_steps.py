@@ -97,7 +97,7 @@ async def test_replayed_mail_goes_after_a_step_back(mail, smtp, clock):
 async def test_an_open_breaker_probes_on_time(mail, smtp, clock):
     smtp.on("mail", "421 4.3.2 Closing", times=5)
     ids = await send_many(mail, 5)
-    await eventually(lambda: mail.delivery.selector.active_providers["smtp"].breaker.is_open)
+    await eventually(lambda: mail.parts.selector.active_providers["smtp"].breaker.is_open)
     await at_rest(mail)
     clock.step(-HOUR)
     for _ in range(2):
@@ -137,7 +137,7 @@ async def test_a_step_forward_leaves_a_live_worker_time_to_renew_its_lease(start
 
 @either_way
 async def test_a_step_during_an_attempt_neither_stops_nor_repeats_it(step, mail, smtp, clock):
-    active = mail.delivery.selector.active_providers["smtp"]
+    active = mail.parts.selector.active_providers["smtp"]
     send = active.instance.provider.send
 
     async def stepping(outgoing):

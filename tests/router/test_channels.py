@@ -157,12 +157,12 @@ async def test_a_plug_in_is_found_by_its_entry_point_and_a_broken_one_harms_nobo
     )
     monkeypatch.syspath_prepend(tmp_path)
     mail = await start()
-    assert [*mail.router.channels] == ["chat", "email", "inbox", "pager", "webhook"]
-    assert type(mail.router.channels["webhook"]).__name__ == "WebhookChannel"
+    assert [*mail.parts.channels] == ["chat", "email", "inbox", "pager", "webhook"]
+    assert type(mail.parts.channels["webhook"]).__name__ == "WebhookChannel"
 
     await add(mail, addresses={"pager": ["SECRET"]})
     await notify(mail, channels=["pager"])
     found = await delivery(mail, await notify(mail, title="Bug", channels=["pager"]), "pager")
-    assert mail.router.channels["pager"].paged == [("SECRET", "Hello")]
+    assert mail.parts.channels["pager"].paged == [("SECRET", "Hello")]
     assert (found.status, found.error) == ("queued", "the pager channel raised RuntimeError")
     assert "SECRET" not in caplog.text

@@ -115,7 +115,7 @@ async def test_an_unsubscribe_takes_that_topic_out_of_a_waiting_digest(start, sm
     await notify(mail, severity="critical")
     token = smtp.messages.pop().parsed["List-Unsubscribe"].split("/")[-2]
     unwanted, wanted = await notify(mail), await notify(mail, topic="billing")
-    await mail.router.subscriptions.unsubscribe(token)
+    await mail.parts.subscriptions.unsubscribe(token)
     await settled(mail)
 
     assert "unsubscribed" in (await delivery(mail, unwanted)).reason
@@ -288,7 +288,7 @@ async def test_a_change_while_a_window_closes_still_reaches_what_came_late(
 ):
     await add(mail, "ada", DAILY)
     await notify(mail, title="Early", **EMAIL)
-    channel = mail.router.channels["email"]
+    channel = mail.parts.channels["email"]
     prepare = channel.prepare
 
     async def prepare_slowly(message):

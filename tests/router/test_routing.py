@@ -206,7 +206,7 @@ async def test_routing_that_dies_says_so_and_a_replay_carries_on(start, monkeypa
     mail = await start(retries=0)
     await add(mail)
     with monkeypatch.context() as broken:
-        broken.setattr(mail.router.channels["inbox"], "store", lambda *_: 1 / 0)
+        broken.setattr(mail.parts.channels["inbox"], "store", lambda *_: 1 / 0)
         id = await notify(mail)
     record = await mail.notifications.get(id)
     assert (record.status, record.counts) == ("failed", {})

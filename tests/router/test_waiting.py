@@ -210,7 +210,7 @@ async def test_an_item_that_races_with_the_close_starts_the_next_window(
 ):
     await add(mail, "ada", EVERY_10M)
     await notify(mail, title="Early")
-    channel, late = mail.router.channels["email"], []
+    channel, late = mail.parts.channels["email"], []
     prepare = channel.prepare
 
     async def prepare_slowly(message):
@@ -279,7 +279,7 @@ async def test_a_digest_that_cannot_be_rendered_is_a_dead_letter_that_takes_no_m
 async def test_a_digest_waits_for_a_provider_that_is_switched_off(mail, smtp, clock):
     await add(mail, "ada", EVERY_10M)
     id = await notify(mail)
-    [name] = mail.delivery.selector.active_providers
+    [name] = mail.parts.selector.active_providers
     await mail.providers.update(name, {"enabled": False})
     await move_to(mail, clock.now() + 10 * MINUTE)
     found = await delivery(mail, id)

@@ -25,7 +25,7 @@ async def add_group(mail, group, size):
     changes = [
         await people.check(id, {"email": f"{id}@example.com", "groups": [group]}) for id in ids
     ]
-    await mail.core.database.write_heavy(mail.router.people.save, changes)
+    await mail.core.database.write_heavy(mail.parts.recipient_store.save, changes)
     return ids
 
 

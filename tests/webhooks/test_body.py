@@ -167,7 +167,7 @@ async def test_a_change_that_is_rolled_back_leaves_no_event(mail, hook, endpoint
         if events[0].type == "delivered":
             raise RuntimeError("after the webhooks have heard")
 
-    mail.delivery.lifecycle.observers.append(fail)
+    mail.parts.lifecycle.observers.append(fail)
     with pytest.raises(RuntimeError):
         await mail.news.record(sent.id, type="delivered")
     await mail.news.record(sent.id, type="complained")

@@ -6,6 +6,7 @@ from sqlalchemy import select
 from mailsvc.store.tables.settings import audit
 from mailsvc.store.tables.webhooks import webhooks
 from mailsvc.webhooks.endpoints import without_password
+from mailsvc.webhooks.events import publish_events
 from tests.support.waiting import at_rest
 
 SENT = ["email.sent"]
@@ -114,4 +115,4 @@ async def test_only_enabled_subscribers_to_an_event_get_a_job(mail, endpoint):
 
 
 async def test_with_no_subscriber_neither_the_events_nor_the_database_are_touched(mail):
-    assert mail.webhooks.observe(conn=None, events=None) is None
+    assert publish_events(mail.parts.endpoints, conn=None, events=None) is None

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from sqlalchemy import Connection
 
 from mailsvc.config.core import Core
-from mailsvc.delivery.parts import Delivery
 from mailsvc.delivery.status import EmailEvent
 from mailsvc.model import values
 from mailsvc.operations.stats import counters
 from mailsvc.operations.stats.overview import SPANS, Overview, read_overview
+from mailsvc.providers.admin import Providers
 from mailsvc.queue.runner import Runner
 from mailsvc.store.dialect import is_postgres
 from mailsvc.store.transaction import now
@@ -23,12 +23,10 @@ _COLUMNS, _BOUNDS = tuple(counters.BOUNDS), tuple(counters.BOUNDS.values())
 
 
 class Metrics:
-    def __init__(self, core: Core, runner: Runner, delivery: Delivery) -> None:
+    def __init__(self, core: Core, runner: Runner, providers: Providers) -> None:
         self._core = core
         self._runner = runner
-        self._providers = delivery.providers
-        self._shard = secrets.randbelow(_SHARDS)
-        delivery.lifecycle.observers.append(self._observe)
+        self._providers = providers
 
     async def overview(self, span: str = "24h") -> Overview:
         """The last `24h`, `7d` or `30d`, and the queue as it is now."""
@@ -43,7 +41,14 @@ class Metrics:
         providers = (await self._providers.list()).data
         return prometheus.render(figures, providers, self._core.settings.current.queue_delivery)
 
-    def _observe(self, conn: Connection, events: Sequence[EmailEvent]) -> None:
+
+class EventCounter:
+    """Counts email events, in the transaction that records them."""
+
+    def __init__(self) -> None:
+        self._shard = secrets.randbelow(_SHARDS)
+
+    def __call__(self, conn: Connection, events: Sequence[EmailEvent]) -> None:
         counted = [event for event in events if event.type in _COUNTED]
         if not counted:
             return

@@ -28,7 +28,7 @@ class EmailChannel(StoredChannel):
         self._turn = asyncio.Lock()
 
     def why_not_set_up(self, topic: Topic) -> str | None:
-        selector = self.context.delivery.selector
+        selector = self.context.selector
         sender = topic.from_ or self.context.core.settings.current.sender
         if not selector.active_providers:
             return NO_PROVIDER
@@ -41,7 +41,7 @@ class EmailChannel(StoredChannel):
         return None
 
     async def prepare(self, message: Message) -> Draft:
-        delivery, to, first = self.context.delivery, message.recipient, message.items[0]
+        to, first = message.recipient, message.items[0]
         topic, links = self._sending_topic(message.topics), self._links(message)
         variables: dict[str, Any] = {"recipient": asdict(to), **links}
         titles = {each.name: each.title for each in message.topics}
@@ -52,7 +52,7 @@ class EmailChannel(StoredChannel):
         else:
             template = topic.template or "notification"
             variables |= items[0]
-        rendered = await delivery.templates.library.render(
+        rendered = await self.context.library.render(
             template,
             variables,
             locale=to.locale,
@@ -76,12 +76,12 @@ class EmailChannel(StoredChannel):
             # Renders come back in bursts. One for each pass of the loop lets other work between.
             async with self._turn:
                 await asyncio.sleep(0)
-        return await delivery.preparer.prepare(
+        return await self.context.preparer.prepare(
             request, message.owner, gate=gate_for(message), rendered=rendered
         )
 
     def store(self, conn: Connection, prepared: Sequence[Draft]) -> Sequence[Stored]:
-        emails = self.context.delivery.email_store.enqueue(conn, prepared)
+        emails = self.context.email_store.enqueue(conn, prepared)
         return [Stored(email.status, email.id, email.error) for email in emails]
 
     def _sending_topic(self, topics: Sequence[Topic]) -> Topic:

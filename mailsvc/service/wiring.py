@@ -1,0 +1,247 @@
+"""Builds every part of the service, lowest layer first, and starts and stops them in order.
+
+Where a lower layer needs an upper one, it is given a function here, when it is built.
+"""
+
+import asyncio
+from contextlib import AsyncExitStack, suppress
+from functools import partial
+
+from sqlalchemy import Connection
+
+from mailsvc.config.audit import Audit
+from mailsvc.config.boot import Config
+from mailsvc.config.core import Core
+from mailsvc.delivery.accept import EMAIL_JOB, Acceptor, EmailStore
+from mailsvc.delivery.attempt import AttemptRunner, AttemptStarter
+from mailsvc.delivery.dkim_keys import DkimKeys
+from mailsvc.delivery.emails import Emails
+from mailsvc.delivery.feedback import Feedback
+from mailsvc.delivery.job import EmailHandler
+from mailsvc.delivery.message_builder import MessageBuilder
+from mailsvc.delivery.prepare import Preparer
+from mailsvc.delivery.status import Lifecycle
+from mailsvc.delivery.suppressions import RecipientScreen, Suppressions
+from mailsvc.delivery.test_mail import TestMail
+from mailsvc.model.clock import SECOND, Clock
+from mailsvc.model.errors import MailError
+from mailsvc.operations.backup.create import Backups
+from mailsvc.operations.erasure.job import Erasures
+from mailsvc.operations.keys import Keys
+from mailsvc.operations.retention.rules import Retention
+from mailsvc.operations.retention.schedule import RetentionSchedule
+from mailsvc.operations.stats.metrics import EventCounter, Metrics
+from mailsvc.outbound import GuardedClient
+from mailsvc.providers.admin import Providers
+from mailsvc.providers.registry import ProviderRegistry, declared_providers
+from mailsvc.queue.handler import Handler
+from mailsvc.queue.runner import Runner
+from mailsvc.queue.worker import Worker
+from mailsvc.router.channel import Context, RemoteChannel, StoredChannel
+from mailsvc.router.channels.installed import load_channels
+from mailsvc.router.dispatch import StoredHandler
+from mailsvc.router.gate import ask_gate, follow_emails
+from mailsvc.router.inbox import Inbox
+from mailsvc.router.notifications import Notifications
+from mailsvc.router.planning import Planner
+from mailsvc.router.queries import removal
+from mailsvc.router.recipients.admin import Recipients
+from mailsvc.router.recipients.recipient import RecipientStore
+from mailsvc.router.recipients.subscriptions import Subscriptions
+from mailsvc.router.remote import RemoteHandler
+from mailsvc.router.replanning import Replanner, follow_settings
+from mailsvc.router.routing import RoutingHandler
+from mailsvc.router.topics import Topics
+from mailsvc.service.queue import Queue
+from mailsvc.templating.admin import Templates
+from mailsvc.templating.library import Library
+from mailsvc.webhooks.admin import Webhooks
+from mailsvc.webhooks.endpoints import Endpoints
+from mailsvc.webhooks.events import publish_events
+from mailsvc.webhooks.job import WebhookHandler
+
+
+class Parts:
+    """They serve for one run, since they hold threads and belong to an event loop."""
+
+    def __init__(self, config: Config, clock: Clock, *, has_worker: bool) -> None:
+        self._has_worker = has_worker
+        self._lease = round(config.lease_seconds * SECOND)
+        self.worker: Worker | None = None
+        self.core = Core(
+            config,
+            clock,
+            before_commit=self._claim if has_worker else None,
+            on_reload=self._wake_worker,
+            on_settings_change=follow_settings,
+        )
+        self.client = GuardedClient(config.webhook_allow)
+        self.endpoints = Endpoints(self.core.cache, self.core.vault)
+        self._build_email_storage()
+        self._build_router()
+        self._build_operations()
+        self._build_queue()
+        self._build_sending()
+
+    def _build_email_storage(self) -> None:
+        """What checks, renders and stores an email. The router's email channel uses it too."""
+        core = self.core
+        config, database, cache, vault = core.config, core.database, core.cache, core.vault
+        declared = declared_providers(config)
+        self.registry = ProviderRegistry(database, cache, vault, declared, self._lease)
+        self.selector = self.registry.selector
+        self.providers = Providers(database, cache, self.registry, EMAIL_JOB)
+        self.library = Library(config.templates_dir)
+        self.templates = Templates(cache, core.settings, self.library)
+        self.dkim = DkimKeys(cache, vault)
+        self.suppressions = Suppressions(database)
+        self.screen = RecipientScreen(config.allow_recipients)
+        self.lifecycle = Lifecycle(
+            observers=[follow_emails, EventCounter(), partial(publish_events, self.endpoints)]
+        )
+        self.preparer = Preparer(core.settings, self.library, self.selector, vault, core.clock)
+        self.email_store = EmailStore(self.screen, self.lifecycle)
+        self.builder = MessageBuilder(database, vault, self.dkim)
+
+    def _build_router(self) -> None:
+        core = self.core
+        context = Context(
+            client=self.client,
+            environ=core.config.environ,
+            core=core,
+            selector=self.selector,
+            library=self.library,
+            preparer=self.preparer,
+            email_store=self.email_store,
+        )
+        self.channels = load_channels(context)
+        self.recipient_store = RecipientStore(core)
+        self.topics = Topics(core.cache, self.library, self.selector, self.channels)
+        self.planner = Planner(core, self.recipient_store, self.topics, self.channels)
+        self.replanner = Replanner(core, self.planner, self.lifecycle)
+        self.recipients = Recipients(core, self.recipient_store, self.channels, self.replanner)
+        self.notifications = Notifications(core, self.planner, self.recipients, self.replanner)
+        self.inbox = Inbox(core.database, self.recipient_store)
+        self.subscriptions = Subscriptions(core, self.recipient_store, self.topics)
+
+    def _build_operations(self) -> None:
+        core = self.core
+        self.webhooks = Webhooks(core, self.client)
+        self.keys = Keys(core)
+        self.audit = Audit(core.database)
+        self.retention = Retention(core, removal.prune)
+        self.retention_schedule = RetentionSchedule(core, self.retention)
+        self.backups = Backups(core.config)
+        self.erasures = Erasures(core, removal.erase)
+
+    def _build_queue(self) -> None:
+        """One handler for each kind of job, and the runner that runs them."""
+        core = self.core
+        gate = partial(ask_gate, self.planner)
+        self.attempt_runner = AttemptRunner(self.selector, self.builder, core.clock)
+        self.email_handler = EmailHandler(
+            self.selector,
+            self.preparer,
+            self.email_store,
+            AttemptStarter(self.selector, self.screen, self.lifecycle, gate),
+            self.attempt_runner,
+            self.lifecycle,
+            has_worker=self._has_worker,
+        )
+        handlers: list[Handler] = [
+            self.email_handler,
+            RoutingHandler(core.database, self.planner),
+            self.replanner,
+            *self._channel_handlers(),
+            self.erasures,
+            WebhookHandler(core.database, self.endpoints, self.client),
+        ]
+        self.runner = Runner(
+            core.database, core.settings, self._lease, handlers, on_recovery=self._worker_recovered
+        )
+        self.metrics = Metrics(core, self.runner, self.providers)
+
+    def _channel_handlers(self) -> list[Handler]:
+        handlers: list[Handler] = []
+        for name, channel in self.channels.items():
+            if isinstance(channel, StoredChannel):
+                handlers.append(StoredHandler(name, channel, self.core, self.planner))
+            elif isinstance(channel, RemoteChannel):
+                handlers.append(RemoteHandler(name, channel, self.core, self.planner))
+        return handlers
+
+    def _build_sending(self) -> None:
+        """What callers use to send, read and steer email."""
+        core, runner = self.core, self.runner
+        self.acceptor = Acceptor(runner, core.settings, self.preparer, self.email_store, core.vault)
+        self.emails = Emails(
+            core.database, self.builder, self.lifecycle, self.email_handler, self.selector
+        )
+        self.feedback = Feedback(core.database, self.lifecycle)
+        self.test_mail = TestMail(
+            runner,
+            core.settings,
+            self.registry,
+            self.preparer,
+            self.screen,
+            self.email_store,
+            self.builder,
+            self.attempt_runner,
+            self.lifecycle,
+        )
+        self.queue = Queue(runner, core.cache, self.emails, self.selector)
+
+    async def start(self, *, paused: bool) -> AsyncExitStack:
+        """Returns the stack that stops the parts again, in the reverse order."""
+        core, config = self.core, self.core.config
+        max_idle = round(config.max_idle_seconds * SECOND)
+        async with AsyncExitStack() as running:
+            running.push_async_callback(core.database.close)
+            await core.open()
+            running.push_async_callback(self.library.close)
+            running.push_async_callback(self.registry.close)
+            running.push_async_callback(self.client.close)
+            running.push_async_callback(self._close_channels)
+            running.push_async_callback(core.cache.stop)
+            await core.cache.start(None if self._has_worker else max_idle)
+            if paused:
+                await self.queue.pause()
+            running.push_async_callback(self._release_rate_leases)
+            running.push_async_callback(self.runner.stop, config.shutdown_seconds)
+            if self._has_worker:
+                self.worker = Worker(self.runner, max_idle)
+                running.push_async_callback(self.worker.stop)
+                await self.worker.start()
+                running.push_async_callback(self.retention_schedule.stop)
+                await self.retention_schedule.start()
+            return running.pop_all()
+
+    # The writer, the cache and the runner are built before the worker that they call.
+
+    def _claim(self, conn: Connection) -> None:
+        if self.worker:
+            self.worker.claim(conn)
+
+    def _wake_worker(self) -> None:
+        if self.worker:
+            self.worker.wake()
+
+    def _worker_recovered(self) -> None:
+        if self.worker:
+            self.worker.recovered()
+
+    async def _close_channels(self) -> None:
+        closing = (channel.close() for channel in self.channels.values())
+        await asyncio.gather(*closing, return_exceptions=True)
+
+    async def _release_rate_leases(self) -> None:
+        """Lets another process serve the providers that have a rate, without waiting."""
+        limited = [each for each in self.selector.active_providers.values() if each.pace]
+
+        def release(conn: Connection) -> None:
+            for provider in limited:
+                provider.give_up_pace(conn)
+
+        if limited:
+            with suppress(MailError):
+                await self.core.database.write(release)

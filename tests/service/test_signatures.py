@@ -1,0 +1,21 @@
+"""Each public method names the fields of its request, so that neither can change alone."""
+
+import inspect
+from operator import attrgetter
+
+import pytest
+
+from mailsvc import MailService
+from mailsvc.model.requests import TestMailRequest as MailTestRequest
+
+SHAPES = {
+    "send_test": MailTestRequest,
+}
+
+
+@pytest.mark.parametrize("method", SHAPES)
+def test_a_method_takes_each_field_of_its_request_as_a_keyword(method):
+    mail = MailService(database_url="sqlite://", environ={})
+    parameters = inspect.signature(attrgetter(method)(mail)).parameters
+    fields = {name.removesuffix("_") for name in SHAPES[method].__struct_fields__}
+    assert fields <= {name.removesuffix("_") for name in parameters}
