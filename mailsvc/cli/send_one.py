@@ -14,7 +14,6 @@ from mailsvc.cli.send_status import (
     WORDS,
     exit_status,
 )
-from mailsvc.delivery.suppressions import RecipientScreen
 from mailsvc.model.emails import HANDED_OVER, EmailRecord, Priority, Status
 from mailsvc.model.errors import DeliveryError, NotFoundError
 from mailsvc.model.requests import SendRequest
@@ -24,15 +23,12 @@ from mailsvc.service.session_progress import fate_of
 
 async def check_one(config: Path | None, request: SendRequest) -> int:
     async with service(config, if_missing="pretend") as mail:
-        draft = await mail.parts.preparer.prepare(request)
-        screen = RecipientScreen(mail.config.allow_recipients)
-        barred = await mail.core.database.read(screen.barred, draft.recipients)
+        draft, withheld = await mail.acceptor.dry_run(request)
     say(f"From: {draft.email.sender}")
     say(f"Recipients: {', '.join(recipient.address for recipient in draft.recipients)}")
     say(f"Subject: {'(sensitive)' if draft.email.sensitive else draft.email.subject}")
-    for recipient in draft.recipients:
-        if reason := barred.get(recipient.address_key):
-            say(f"It would be withheld from {recipient.address}: {reason}")
+    for address, reason in withheld.items():
+        say(f"It would be withheld from {address}: {reason}")
     say("Dry run: nothing was stored or sent.")
     return SENT
 

@@ -21,6 +21,7 @@ from mailsvc.delivery.prepare import Draft, Preparer
 from mailsvc.delivery.queries import Email, EnvelopeRecipient
 from mailsvc.delivery.status import EmailEvent, Lifecycle, ended
 from mailsvc.delivery.suppressions import RecipientScreen, screened
+from mailsvc.mime.read.relayed import Relayed
 from mailsvc.model import limits
 from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.emails import (
@@ -65,7 +66,7 @@ def job_for(email: Email, route: Route, due_at: int | None = None) -> NewJob:
 
 class EmailStore:
     def __init__(self, screen: RecipientScreen, lifecycle: Lifecycle) -> None:
-        self._screen = screen
+        self.screen = screen
         self._lifecycle = lifecycle
 
     def enqueue(self, conn: Connection, drafts: Sequence[Draft]) -> list[Email]:
@@ -82,7 +83,7 @@ class EmailStore:
         if not drafts:
             return []
         if barred is None:
-            barred = self._screen.barred(conn, (r for draft in drafts for r in draft.recipients))
+            barred = self.screen.barred(conn, (r for draft in drafts for r in draft.recipients))
         sessions = queries.number_sessions(conn, {d.session_id for d in drafts if d.session_id})
         stored: list[Email] = []
         everyone: list[EnvelopeRecipient] = []
@@ -170,6 +171,20 @@ class Acceptor:
         except MailError as refusal:
             return (await self._repeat_or_raise(once, refusal)).data[0]
         return await self.send_draft(draft, once=once, inline=inline)
+
+    async def dry_run(self, request: SendRequest) -> tuple[Draft, dict[str, str]]:
+        """Checks a request and stores nothing. Also says, by address, who would not be mailed."""
+        draft = await self._preparer.prepare(request)
+        barred = await self._database.read(self._email_store.screen.barred, draft.recipients)
+        return draft, {
+            r.address: barred[r.address_key] for r in draft.recipients if r.address_key in barred
+        }
+
+    def draft_relayed(
+        self, id: str, now: int, relayed: Relayed, sender: str, to: Sequence[str], owner: str | None
+    ) -> Draft:
+        """Checks a message that came by SMTP, for `send_draft`. It may be called in a thread."""
+        return self._preparer.build_relayed(id, now, relayed, sender, to, owner)
 
     async def send_draft(
         self, draft: Draft, *, once: IdempotencyKey | None = None, inline: bool | None = None

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from contextlib import suppress
 from datetime import datetime
-from typing import Any
+from typing import Any, Never
 
 from msgspec.structs import replace
 from sqlalchemy import Connection
@@ -22,8 +22,8 @@ from mailsvc.model.emails import EmailRecord, EmailSummary, RecipientStatus, Sta
 from mailsvc.model.errors import AccessError, ConflictError, NotFoundError, quoted
 from mailsvc.model.message import Attachment, Message
 from mailsvc.model.paging import Page, Reference
-from mailsvc.model.parsing import as_written, parse
-from mailsvc.model.requests import EmailFilter
+from mailsvc.model.parsing import from_keywords
+from mailsvc.model.requests import EmailFilter, StatusName
 from mailsvc.model.text import clean
 from mailsvc.model.times import parse_instant
 from mailsvc.providers.selector import ProviderSelector
@@ -159,9 +159,40 @@ class Emails:
 
         return Reference("email", await self._database.write(replay))
 
-    async def list(self, *, caller: Caller = LOCAL, **filters: Any) -> Page[EmailSummary]:
-        """Newest first. Takes the fields of `EmailFilter`."""
-        wanted, reads = parse(as_written(filters), EmailFilter), caller.reads_content
+    async def list(
+        self,
+        *,
+        status: StatusName | None = None,
+        to: str | None = None,
+        tag: str | None = None,
+        session_id: str | None = None,
+        provider: str | None = None,
+        since: datetime | str | None = None,
+        until: datetime | str | None = None,
+        q: str | None = None,
+        limit: int = 20,
+        after: str | None = None,
+        before: str | None = None,
+        caller: Caller = LOCAL,
+        **unknown: Never,
+    ) -> Page[EmailSummary]:
+        """Newest first. `tag` is `name` or `name:value`; `q` is text in a subject or an address."""
+        wanted = from_keywords(
+            EmailFilter,
+            unknown,
+            status=status,
+            to=to,
+            tag=tag,
+            session_id=session_id,
+            provider=provider,
+            since=since,
+            until=until,
+            q=q,
+            limit=limit,
+            after=after,
+            before=before,
+        )
+        reads = caller.reads_content
         page = await self._database.read(
             lambda conn: search.search(conn, wanted, caller.limited_to, in_subject=reads)
         )

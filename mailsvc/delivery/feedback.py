@@ -1,7 +1,7 @@
 """Later news of mail that a provider accepted: deliveries, bounces and complaints."""
 
 import asyncio
-from typing import Any
+from typing import Literal, Never
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -19,7 +19,7 @@ from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.emails import HANDED_OVER, Status
 from mailsvc.model.errors import ConflictError, InvalidRequestError, quoted
 from mailsvc.model.paging import Reference
-from mailsvc.model.parsing import parse
+from mailsvc.model.parsing import from_keywords
 from mailsvc.model.requests import FeedbackRequest
 from mailsvc.model.text import one_line
 from mailsvc.store.database import Database
@@ -45,15 +45,28 @@ class Feedback:
         self._database = database
         self._lifecycle = lifecycle
 
-    async def record(self, id: str, /, *, caller: Caller = LOCAL, **fields: Any) -> Reference:
-        """Takes the fields of `FeedbackRequest`."""
-        news = parse(fields, FeedbackRequest)
-        address = news.address and parse_address(news.address, "address").mailbox
-        permanent = news.permanent and news.type == "bounced"
+    async def record(
+        self,
+        id: str,
+        /,
+        *,
+        type: Literal["delivered", "bounced", "complained"],
+        address: str | None = None,
+        permanent: bool = False,
+        detail: str = "",
+        caller: Caller = LOCAL,
+        **unknown: Never,
+    ) -> Reference:
+        """Records a provider's later report. `address` is needed if there are several recipients."""
+        request = from_keywords(
+            FeedbackRequest, unknown, type=type, address=address, permanent=permanent, detail=detail
+        )
+        address = request.address and parse_address(request.address, "address").mailbox
+        permanent = request.permanent and request.type == "bounced"
         # A permanent bounce is a dead mailbox, unless its own status code says otherwise.
-        statuses = statuses_in(news.detail)
-        dead = permanent and (not statuses or any(is_dead(s, news.detail) for s in statuses))
-        finding = Finding(news.type, address, permanent, dead, one_line(news.detail)[:1000])
+        statuses = statuses_in(request.detail)
+        dead = permanent and (not statuses or any(is_dead(s, request.detail) for s in statuses))
+        finding = Finding(request.type, address, permanent, dead, one_line(request.detail)[:1000])
 
         def apply(conn: Connection) -> str:
             email, _ = find(conn, id, caller)

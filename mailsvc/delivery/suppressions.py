@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress as ignoring
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal, Never, TypeAlias
 
 import msgspec
 from msgspec import Meta, Struct
@@ -16,7 +16,7 @@ from mailsvc.model.emails import RecipientStatus
 from mailsvc.model.errors import ConfigError, InvalidRequestError, NotFoundError, quoted
 from mailsvc.model.ids import new_id
 from mailsvc.model.paging import Deleted, Page, Paging
-from mailsvc.model.parsing import Shape, parse
+from mailsvc.model.parsing import Shape, from_keywords
 from mailsvc.model.text import one_line
 from mailsvc.store.database import Database
 from mailsvc.store.dialect import AnyOf, contains, insert_or
@@ -25,6 +25,8 @@ from mailsvc.store.prepared import Prepared
 from mailsvc.store.tables.base import AnyRow
 from mailsvc.store.tables.sending import suppressions
 from mailsvc.store.transaction import now
+
+Origin: TypeAlias = Literal["bounce", "complaint", "manual"]
 
 NOT_ALLOWED = "not in ALLOW_RECIPIENTS"
 _FIELD = "MAILSVC_ALLOW_RECIPIENTS"
@@ -41,7 +43,7 @@ class SuppressionRequest(Shape, frozen=True):
 
 
 class SuppressionFilter(Paging, frozen=True):
-    origin: Literal["bounce", "complaint", "manual"] | None = None
+    origin: Origin | None = None
     #: Part of the address.
     q: str | None = None
 
@@ -70,20 +72,50 @@ class Suppressions:
 
         return await self._database.write(add)
 
+    async def add_many(self, emails: Sequence[str]) -> list[Suppression]:
+        """Adds all of them, or none if one is not an address."""
+        addresses = [parse_address(email, f"emails[{n}]").mailbox for n, email in enumerate(emails)]
+
+        def add(conn: Connection) -> list[Suppression]:
+            # In one order everywhere, or two processes could deadlock.
+            for address in sorted(addresses, key=address_key):
+                suppress(conn, address, "manual", None)
+            return [_shown(_find(conn, address)) for address in addresses]
+
+        return await self._database.write(add)
+
     async def get(self, id_or_email: str) -> Suppression:
         return _shown(await self._database.read(_find, id_or_email))
 
     async def remove(self, id_or_email: str) -> Deleted:
-        def remove(conn: Connection) -> str:
-            id: str = _find(conn, id_or_email).id
-            delete_suppression(conn, id)
-            return id
+        return await self._database.write(_remove, id_or_email)
 
-        return Deleted("suppression", await self._database.write(remove))
+    async def remove_many(self, ids_or_emails: Sequence[str]) -> list[Deleted]:
+        """Those that are not on the list are left out of the answer."""
 
-    async def list(self, **filters: Any) -> Page[Suppression]:
-        """Newest first. Takes the fields of `SuppressionFilter`."""
-        wanted = parse(filters, SuppressionFilter)
+        def remove(conn: Connection) -> list[Deleted]:
+            removed = []
+            for entry in ids_or_emails:
+                with ignoring(NotFoundError):
+                    removed.append(_remove(conn, entry))
+            return removed
+
+        return await self._database.write(remove)
+
+    async def list(
+        self,
+        *,
+        origin: Origin | None = None,
+        q: str | None = None,
+        limit: int = 20,
+        after: str | None = None,
+        before: str | None = None,
+        **unknown: Never,
+    ) -> Page[Suppression]:
+        """Newest first. `q` is part of the address."""
+        wanted = from_keywords(
+            SuppressionFilter, unknown, origin=origin, q=q, limit=limit, after=after, before=before
+        )
 
         def read(conn: Connection) -> Page[AnyRow]:
             query = select(suppressions)
@@ -103,6 +135,12 @@ def _find(conn: Connection, id_or_email: str) -> AnyRow:
     if (row := find_suppression(conn, address_key(key))) is None:
         raise NotFoundError(f"{quoted(id_or_email)} is not on the suppression list")
     return row
+
+
+def _remove(conn: Connection, id_or_email: str) -> Deleted:
+    id = _find(conn, id_or_email).id
+    conn.execute(delete(suppressions).where(suppressions.c.id == id))
+    return Deleted("suppression", id)
 
 
 def _shown(row: AnyRow) -> Suppression:
@@ -183,7 +221,3 @@ def find_suppression(conn: Connection, id_or_key: str) -> AnyRow | None:
     columns = suppressions.c
     either = or_(columns.id == id_or_key, columns.address_key == id_or_key)
     return conn.execute(select(suppressions).where(either)).first()
-
-
-def delete_suppression(conn: Connection, id: str) -> None:
-    conn.execute(delete(suppressions).where(suppressions.c.id == id))

@@ -50,7 +50,7 @@ async def draft_of(
         )
         if relayed.hops > MOST_HOPS:
             raise RefusedError(f"554 5.4.6 Over {MOST_HOPS} Received headers: the mail is looping")
-        return mail.parts.preparer.build_relayed(
+        return mail.acceptor.draft_relayed(
             id, now, relayed, envelope.sender, envelope.recipients, owner
         )
 

@@ -10,8 +10,8 @@ from functools import partial
 from sqlalchemy import Connection
 
 from mailsvc.config.audit import Audit
-from mailsvc.config.boot import Config
 from mailsvc.config.core import Core
+from mailsvc.config.settings import Config
 from mailsvc.delivery.accept import EMAIL_JOB, Acceptor, EmailStore
 from mailsvc.delivery.attempt import AttemptRunner, AttemptStarter
 from mailsvc.delivery.dkim_keys import DkimKeys

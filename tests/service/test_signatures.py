@@ -6,10 +6,15 @@ from operator import attrgetter
 import pytest
 
 from mailsvc import MailService
+from mailsvc.delivery.suppressions import SuppressionFilter
+from mailsvc.model.requests import EmailFilter, FeedbackRequest
 from mailsvc.model.requests import TestMailRequest as MailTestRequest
 
 SHAPES = {
     "send_test": MailTestRequest,
+    "emails.list": EmailFilter,
+    "feedback.record": FeedbackRequest,
+    "suppressions.list": SuppressionFilter,
 }
 
 
