@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from mailsvc.config import queries
 from mailsvc.config.audit import record_change
-from mailsvc.config.cache import ConfigCache
+from mailsvc.config.cache import ConfigCache, Section
 from mailsvc.config.settings import LIVE, Declared, Source, current_settings
 from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.errors import ConfigError, InvalidRequestError, NotFoundError, quoted
@@ -50,7 +50,11 @@ class Settings:
                 "use a SQLite file or PostgreSQL, or turn it off"
             )
         self._use(({}, frozenset()))
-        cache.keep(lambda conn: (queries.read_saved(conn), queries.read_paused(conn)), self._use)
+        cache.keep(
+            Section.SETTINGS,
+            lambda conn: (queries.read_saved(conn), queries.read_paused(conn)),
+            self._use,
+        )
 
     @property
     def version(self) -> int:
@@ -83,7 +87,7 @@ class Settings:
                 record_change(conn, caller, "setting.saved", name, shown)
             self._on_change(conn, checked)
 
-        await self._cache.change(save)
+        await self._cache.change(Section.SETTINGS, save)
         if checked.get("queue_delivery") and not self._durable:
             log(logging.ERROR, f"{NOT_DURABLE}; delivery stays inline")
         return self.get()
@@ -98,7 +102,7 @@ class Settings:
             record_change(conn, caller, "setting.reset", name)
             self._on_change(conn, {name: self._boot[name].value})
 
-        await self._cache.change(forget)
+        await self._cache.change(Section.SETTINGS, forget)
         return self.get()
 
     def _use(self, stored: tuple[dict[str, Any], frozenset[int]]) -> None:

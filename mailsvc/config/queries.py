@@ -1,6 +1,8 @@
-"""The shared version, pause and saved settings."""
+"""Queries for what all processes share: the cache's versions, the pause, and saved settings."""
 
-from typing import Any
+import json
+from collections import Counter
+from typing import Any, NamedTuple
 
 import msgspec
 from sqlalchemy import Connection, delete, inspect, select, update
@@ -8,6 +10,13 @@ from sqlalchemy import Connection, delete, inspect, select, update
 from mailsvc.store.dialect import insert_or, upsert
 from mailsvc.store.tables.settings import cluster, settings
 from mailsvc.store.transaction import Signal, now, signal
+
+
+class Versions(NamedTuple):
+    #: Rises with every change, so that an idle worker has one number to check.
+    overall: int
+    #: How many of those changes were to each section.
+    sections: Counter[str]
 
 
 def join_cluster(conn: Connection, key_check: str) -> str:
@@ -35,9 +44,20 @@ def read_version(conn: Connection) -> int:
     return int(conn.execute(select(cluster.c.version)).scalar_one())
 
 
-def announce_change(conn: Connection) -> None:
-    """Makes every process reload. It locks one row, so such changes happen one at a time."""
+def read_versions(conn: Connection) -> Versions:
+    row = conn.execute(select(cluster.c.version, cluster.c.section_versions)).one()
+    return Versions(row.version, Counter(msgspec.json.decode(row.section_versions or "{}")))
+
+
+def announce_change(conn: Connection, section: str | None = None) -> None:
+    """Makes every process reload `section`, or all sections.
+
+    The first statement locks the one row, so such changes happen one at a time.
+    """
     conn.execute(update(cluster).values(version=cluster.c.version + 1))
+    if section:
+        sections = read_versions(conn).sections + Counter([section])
+        conn.execute(update(cluster).values(section_versions=json.dumps(sections)))
     signal(conn, Signal.SETTINGS)
 
 

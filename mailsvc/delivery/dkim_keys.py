@@ -9,7 +9,7 @@ from msgspec import Struct
 from sqlalchemy import Connection, delete, select
 
 from mailsvc.config.audit import record_change
-from mailsvc.config.cache import ConfigCache
+from mailsvc.config.cache import ConfigCache, Section
 from mailsvc.config.secrets import Vault
 from mailsvc.mime.addresses import ascii_domain
 from mailsvc.mime.dkim import Signer, generate_key, load_signer
@@ -38,7 +38,7 @@ class DkimKeys:
         self._vault = vault
         self._rows: dict[str, AnyRow] = {}
         self._signers: dict[bytes, Signer] = {}
-        cache.keep(lambda conn: conn.execute(select(dkim_keys)).all(), self._use)
+        cache.keep(Section.DKIM_KEYS, lambda conn: conn.execute(select(dkim_keys)).all(), self._use)
 
     def signer_for(self, domain: str) -> Signer | None:
         """The domain's own key, else that of the nearest parent, which DMARC aligns with it."""
@@ -70,7 +70,7 @@ class DkimKeys:
             upsert(conn, dkim_keys, {"domain": domain, "created_at": now(conn), **key})
             record_change(conn, caller, "dkim.saved", domain, selector)
 
-        await self._cache.change(save)
+        await self._cache.change(Section.DKIM_KEYS, save)
         return self._record(self._rows[domain])
 
     async def delete(self, domain: str, *, caller: Caller = LOCAL) -> Deleted:
@@ -81,7 +81,7 @@ class DkimKeys:
                 raise NotFoundError(f"{domain} has no DKIM key")
             record_change(conn, caller, "dkim.deleted", domain)
 
-        await self._cache.change(remove)
+        await self._cache.change(Section.DKIM_KEYS, remove)
         return Deleted("dkim_key", domain)
 
     def list(self) -> list[DkimRecord]:

@@ -11,6 +11,7 @@ from typing import Any
 
 from sqlalchemy import Connection, delete, insert, select, update
 
+from mailsvc.config.cache import Section
 from mailsvc.config.core import Core
 from mailsvc.model.callers import ADMIN, Caller, Permission
 from mailsvc.model.clock import MINUTE, SECOND
@@ -88,7 +89,7 @@ class Keyring:
         self._allowances: dict[str | None, _Allowance] = {}
         self._next_note: dict[str | None, int] = {}
         self._noting: set[asyncio.Task[None]] = set()
-        core.cache.keep(read_keys, self._use)
+        core.cache.keep(Section.API_KEYS, read_keys, self._use)
 
     def authenticate(self, token: str) -> Caller:
         """Raises `AccessError` unless the token is good. It waits for nothing."""

@@ -8,6 +8,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from sqlalchemy import Connection
 
 from mailsvc.config.audit import record_change
+from mailsvc.config.cache import Section
 from mailsvc.config.secrets import new_key
 from mailsvc.model import values
 from mailsvc.model.callers import LOCAL, Caller, Permission
@@ -98,7 +99,7 @@ class Keys(Keyring):
             detail = ", ".join(filter(None, (id, permission, rate)))
             record_change(conn, caller, "key.created", name, detail)
 
-        await self._core.cache.change(save)
+        await self._core.cache.change(Section.API_KEYS, save)
         return IssuedKey(id=id, token=token)
 
     async def get(self, id: str) -> ApiKey:
@@ -121,7 +122,7 @@ class Keys(Keyring):
                 record_change(conn, caller, "key.changed", key.name, ", ".join((key.id, *changed)))
             return _find(conn, id)
 
-        return self._shown(await self._core.cache.change(save))
+        return self._shown(await self._core.cache.change(Section.API_KEYS, save))
 
     async def rotate(self, id: str, /, *, caller: Caller = LOCAL, **fields: Any) -> IssuedKey:
         """Gives the key a new token. It keeps its id, and so its mail. Takes `grace`."""
@@ -138,7 +139,7 @@ class Keys(Keyring):
             record_change(conn, caller, "key.rotated", key.name, detail)
             return str(key.id)
 
-        return IssuedKey(id=await self._core.cache.change(save), token=token)
+        return IssuedKey(id=await self._core.cache.change(Section.API_KEYS, save), token=token)
 
     async def revoke(self, id: str, /, *, caller: Caller = LOCAL) -> Deleted:
         """Ends its tokens and its console sessions. Mail that it queued still goes."""
@@ -149,7 +150,7 @@ class Keys(Keyring):
             record_change(conn, caller, "key.revoked", key.name, key.id)
             return str(key.id)
 
-        return Deleted("api_key", await self._core.cache.change(remove))
+        return Deleted("api_key", await self._core.cache.change(Section.API_KEYS, remove))
 
     async def list(self, **paging: Any) -> Page[ApiKey]:
         """Newest first. Takes the fields of `Paging`."""

@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from mailsvc.config.audit import record_change
-from mailsvc.config.cache import ConfigCache
+from mailsvc.config.cache import ConfigCache, Section
 from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.clock import to_datetime
 from mailsvc.model.errors import ConflictError, InvalidRequestError, NotFoundError, quoted
@@ -70,7 +70,7 @@ class Providers:
             queries.delete_provider(conn, name)
             record_change(conn, caller, "provider.deleted", name)
 
-        await self._cache.change(remove)
+        await self._cache.change(Section.PROVIDERS, remove)
         return Deleted("provider", name)
 
     async def check(self, name: str) -> Result | None:
@@ -112,7 +112,7 @@ class Providers:
             queries.save_provider(conn, name, by_operator=True, **columns)
             record_change(conn, caller, "provider.saved", name, ", ".join(sorted(fields)))
 
-        await self._cache.change(save)
+        await self._cache.change(Section.PROVIDERS, save)
         # What the change has put right should not wait out its back-off.
         await self._database.write_heavy(job_control.hasten_retries, self._mail_kind)
         return await self.get(name)

@@ -13,7 +13,7 @@ from typing import Any, Literal
 import msgspec
 from sqlalchemy import Connection
 
-from mailsvc.config.cache import ConfigCache
+from mailsvc.config.cache import ConfigCache, Section
 from mailsvc.config.secrets import Vault
 from mailsvc.config.settings import Config
 from mailsvc.model.errors import ConfigError, InvalidRequestError
@@ -101,7 +101,7 @@ class ProviderRegistry:
         self._process = ProcessContext(database.clock, secrets.token_hex(8), lease, self._dispose)
         self._versions: dict[str, tuple[int, int]] = {}
         self._closing: set[asyncio.Task[None]] = set()
-        cache.keep(queries.read_providers, self._use)
+        cache.keep(Section.PROVIDERS, queries.read_providers, self._use)
 
     def seal(self, value: Any) -> bytes:
         return self._vault.seal(msgspec.json.encode(value))
@@ -192,7 +192,7 @@ class ProviderRegistry:
                 sealed = self.seal(rotations | {secret: (given.settings[secret], value)})
                 queries.save_provider(conn, used.name, by_operator=False, sealed_rotations=sealed)
 
-        await self._cache.change(save)
+        await self._cache.change(Section.PROVIDERS, save)
 
     def _dispose(self, provider: Provider, name: str) -> None:
         task = asyncio.create_task(calling.close(provider, name))

@@ -7,7 +7,7 @@ import msgspec
 from sqlalchemy import Connection
 
 from mailsvc.config.audit import record_change
-from mailsvc.config.cache import ConfigCache
+from mailsvc.config.cache import ConfigCache, Section
 from mailsvc.mime.addresses import display, parse_address, parse_addresses
 from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.errors import InvalidRequestError, NotFoundError, quoted
@@ -36,7 +36,7 @@ class Topics:
         self._selector = selector
         self._channels = channels
         self._declared: dict[str, Topic] = {}
-        cache.keep(recipients.read_topics, self._use)
+        cache.keep(Section.TOPICS, recipients.read_topics, self._use)
 
     def in_effect(self, name: str) -> Topic:
         """The topic as declared, or else the defaults."""
@@ -56,7 +56,7 @@ class Topics:
             record_change(conn, caller, "topic.saved", name)
             replan_later(conn, ReplanPayload(topic=name))
 
-        await self._cache.change(save)
+        await self._cache.change(Section.TOPICS, save)
         return topic
 
     async def delete(self, name: str, *, caller: Caller = LOCAL) -> Deleted:
@@ -68,7 +68,7 @@ class Topics:
             record_change(conn, caller, "topic.deleted", name)
             replan_later(conn, ReplanPayload(topic=name))
 
-        await self._cache.change(remove)
+        await self._cache.change(Section.TOPICS, remove)
         return Deleted("topic", name)
 
     async def list(self, **paging: Any) -> Page[Topic]:

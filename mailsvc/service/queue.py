@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from sqlalchemy import Connection, false, or_, text
 
 from mailsvc.config.audit import record_change
-from mailsvc.config.cache import ConfigCache
+from mailsvc.config.cache import ConfigCache, Section
 from mailsvc.config.queries import read_paused, save_paused
 from mailsvc.delivery import search
 from mailsvc.delivery.accept import EMAIL_JOB
@@ -189,7 +189,7 @@ class Queue:
             record_change(conn, caller, action, named[0].label if priority else "all")
             return paused
 
-        return Paused(_labels(await self._cache.change(save)))
+        return Paused(_labels(await self._cache.change(Section.SETTINGS, save)))
 
     async def _each_dead(
         self, written: dict[str, Any], act: Callable[[Connection, list[Job]], int]

@@ -9,7 +9,7 @@ from msgspec import Struct
 from sqlalchemy import Connection, delete, select
 
 from mailsvc.config.audit import record_change
-from mailsvc.config.cache import ConfigCache
+from mailsvc.config.cache import ConfigCache, Section
 from mailsvc.config.live import Settings
 from mailsvc.mime.plain_text import text_from_html
 from mailsvc.model.callers import LOCAL, Caller
@@ -65,7 +65,7 @@ class Templates:
         self.library = library
         self._cache = cache
         self._settings = settings
-        cache.keep(_read_all, library.load)
+        cache.keep(Section.TEMPLATES, _read_all, library.load)
 
     def get(self, name: str, locale: str | None = None) -> Template:
         """One variant: that of `locale`, or else the default."""
@@ -89,7 +89,7 @@ class Templates:
             upsert(conn, templates, {"name": name, "locale": source.locale, "source": stored})
             record_change(conn, caller, "template.saved", name, source.locale or None)
 
-        await self._cache.change(save)
+        await self._cache.change(Section.TEMPLATES, save)
         return self.get(name, source.locale)
 
     async def delete(
@@ -106,7 +106,7 @@ class Templates:
                 raise ConflictError(f"{quoted(name)} is a {origin} template, not a saved one")
             record_change(conn, caller, "template.deleted", name, locale)
 
-        await self._cache.change(remove)
+        await self._cache.change(Section.TEMPLATES, remove)
         return Deleted("template", name)
 
     async def render(

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 from sqlalchemy import Connection
 
 from mailsvc.config.audit import record_change
+from mailsvc.config.cache import Section
 from mailsvc.config.core import Core
 from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.clock import optional_datetime, to_datetime
@@ -124,7 +125,7 @@ class Webhooks:
             )
             record_change(conn, caller, "webhook.created", id, f"{_host(url)}; {events}")
 
-        await self._cache.change(save)
+        await self._cache.change(Section.WEBHOOKS, save)
         return WebhookSecret(id=id, signing_secret=secret)
 
     async def get(self, id: str, /) -> Webhook:
@@ -161,7 +162,7 @@ class Webhooks:
                 record_change(conn, caller, "webhook.updated", row.id, "; ".join(told))
             return str(row.id)
 
-        return Reference("webhook", await self._cache.change(save))
+        return Reference("webhook", await self._cache.change(Section.WEBHOOKS, save))
 
     async def rotate_secret(self, id: str, /, *, caller: Caller = LOCAL) -> WebhookSecret:
         """Every attempt from now on is signed with the new secret alone."""
@@ -173,7 +174,9 @@ class Webhooks:
             record_change(conn, caller, "webhook.rotated", found)
             return found
 
-        return WebhookSecret(id=await self._cache.change(save), signing_secret=secret)
+        return WebhookSecret(
+            id=await self._cache.change(Section.WEBHOOKS, save), signing_secret=secret
+        )
 
     async def delete(self, id: str, /, *, caller: Caller = LOCAL) -> Deleted:
         """Its waiting events and dead letters go with it."""
@@ -184,7 +187,7 @@ class Webhooks:
             record_change(conn, caller, "webhook.deleted", found)
             return found
 
-        deleted = await self._cache.change(remove)
+        deleted = await self._cache.change(Section.WEBHOOKS, remove)
         await self._database.write_heavy(queries.drop_jobs, deleted)
         return Deleted("webhook", deleted)
 

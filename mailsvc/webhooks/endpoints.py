@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from mailsvc.config.cache import ConfigCache
+from mailsvc.config.cache import ConfigCache, Section
 from mailsvc.config.secrets import Vault
 from mailsvc.store.tables.base import AnyRow
 from mailsvc.webhooks import queries
@@ -28,7 +28,7 @@ class Endpoints:
         self.by_id: dict[str, Endpoint] = {}
         #: For each event type that has any, the ids of the enabled endpoints that want it.
         self.subscribers: dict[str, list[str]] = {}
-        cache.keep(queries.read_webhooks, self._use)
+        cache.keep(Section.WEBHOOKS, queries.read_webhooks, self._use)
 
     def _use(self, rows: list[AnyRow]) -> None:
         by_id: dict[str, Endpoint] = {}

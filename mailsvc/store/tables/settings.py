@@ -18,6 +18,8 @@ class ClusterRow(Model, table=True):
     #: The paused priorities, parted by commas.
     paused: str = column()
     maintained_at: int = column(BigInteger)
+    #: JSON: how often each section of the cache has changed. Null until one has.
+    section_versions: str | None = column()
 
 
 class SettingRow(Model, table=True):
