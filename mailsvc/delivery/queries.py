@@ -5,14 +5,15 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import Connection, bindparam, insert, select, text, update
+from sqlalchemy import Connection, bindparam, insert, select, update
 
 from mailsvc.model.emails import RecipientStatus, Status
 from mailsvc.model.message import Address
+from mailsvc.queue.queries.lookup import email_has_unfinished_job
 from mailsvc.store.dialect import AnyOf, insert_or
 from mailsvc.store.prepared import Prepared
 from mailsvc.store.tables.emails import attempts, email_events, email_recipients, emails, tags
-from mailsvc.store.tables.queue import jobs, sessions
+from mailsvc.store.tables.queue import sessions
 from mailsvc.store.transaction import now
 
 
@@ -196,12 +197,9 @@ def number_sessions(conn: Connection, labels: Collection[str]) -> dict[str, int]
 
 
 def unfinished_without_job(conn: Connection, most: int) -> list[Email]:
-    has_job = select(jobs.c.id).where(
-        jobs.c.email_id == emails.c.id, text("mailsvc_jobs.status IN ('pending', 'processing')")
-    )
     query = select(*EMAIL_COLUMNS).where(
         emails.c.status.in_((Status.QUEUED.value, Status.SENDING.value)),
-        ~has_job.where(text("mailsvc_jobs.status <> 'processed'")).exists(),
+        ~email_has_unfinished_job(emails.c.id),
     )
     rows = conn.execute(query.limit(most).with_for_update(skip_locked=True, key_share=True))
     return [email_of(row) for row in rows]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, false, func, or_, select, text
+from sqlalchemy import ColumnElement, Connection, false, func, or_, select
 
 from mailsvc.delivery.queries import EMAIL_COLUMNS, Email, StoredAddresses, email_of
 from mailsvc.mime.addresses import address_key, parse_address
@@ -14,11 +14,12 @@ from mailsvc.model.message import Address
 from mailsvc.model.paging import Page
 from mailsvc.model.requests import EmailFilter
 from mailsvc.model.times import parse_instant
+from mailsvc.queue.queries.lookup import next_attempts
 from mailsvc.store.dialect import contains
 from mailsvc.store.paging import read_page
 from mailsvc.store.tables.base import AnyRow, Query
 from mailsvc.store.tables.emails import attempts, email_events, email_recipients, emails, tags
-from mailsvc.store.tables.queue import PENDING, jobs, sessions
+from mailsvc.store.tables.queue import sessions
 
 _WITH_SESSION = select(*EMAIL_COLUMNS, sessions.c.label).outerjoin(
     sessions, sessions.c.id == emails.c.session_db_id
@@ -136,14 +137,11 @@ def read_timeline(conn: Connection, id: str) -> Timeline:
     def rows(table: Any, order: str) -> list[AnyRow]:
         return list(conn.execute(select(table).where(table.c.email_id == id).order_by(order)))
 
-    waiting = select(jobs.c.due_at).where(
-        jobs.c.email_id == id, text(f"status <> 'processed' AND {PENDING}")
-    )
     return Timeline(
         rows(attempts, "number"),
         rows(email_events, "id"),
         rows(tags, "position"),
-        conn.scalar(waiting),
+        next_attempts(conn, [id]).get(id),
     )
 
 

@@ -16,12 +16,12 @@ from mailsvc.model.emails import Priority
 from mailsvc.model.ids import new_id
 from mailsvc.model.times import parse_instant
 from mailsvc.queue.handler import Wait
-from mailsvc.queue.queries import jobs
+from mailsvc.queue.queries import editing, jobs
 from mailsvc.router.channel import Message
 from mailsvc.router.decision import NO_RECIPIENT, Decision, Severity
 from mailsvc.router.jobs import bundle_job
 from mailsvc.router.planning import Planner
-from mailsvc.router.queries import bundles, deliveries
+from mailsvc.router.queries import deliveries
 from mailsvc.router.recipients.recipient import EMAIL, Recipient
 from mailsvc.store.transaction import now
 
@@ -95,7 +95,7 @@ def ask_gate(
             delays[email.id] = until - instant
     deliveries.update_of_emails(conn, DeliveryStatus.QUEUED, rows)
     # Quiet hours never drop, so the time spent in them does not count towards expiry.
-    bundles.postpone_expiries(conn, delays)
+    editing.postpone_expiries(conn, delays)
     return answers
 
 

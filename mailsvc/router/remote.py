@@ -26,7 +26,7 @@ from mailsvc.queue.handler import (
     Wait,
     read_payload,
 )
-from mailsvc.queue.queries import jobs
+from mailsvc.queue.queries import editing, jobs
 from mailsvc.queue.queries.jobs import Job
 from mailsvc.router import endpoint_limits
 from mailsvc.router.channel import Message, RemoteChannel, Reply
@@ -64,7 +64,7 @@ class RemoteHandler(BundleHandler):
             if job.lane != endpoint_limits.MAIN_LANE or not isinstance(work, Bundle) or work.window:
                 continue
             if lane := self._limits.side_lane([*self._pending(job, work).values()], starting):
-                bundles.move_job(conn, job.id, lane)
+                editing.save_lane(conn, job.id, lane)
                 works[place] = Wait(now(conn))
         return works
 
@@ -120,7 +120,7 @@ def _record_replies(
         return Done()
     if len(failures) < len(replies):
         reached = (*read_payload(job, BundlePayload).reached, *(replies.keys() - failures.keys()))
-        bundles.save_payload(conn, job.id, BundlePayload(bundle.id, reached))
+        editing.save_payload(conn, job.id, BundlePayload(bundle.id, reached))
     error = "; ".join(dict.fromkeys(reply.description for reply in failures.values()))
     temporary = [reply for reply in failures.values() if reply.outcome is outbound.Outcome.RETRY]
     if not temporary:

@@ -23,7 +23,8 @@ from mailsvc.model.deliveries import DeliveryStatus
 from mailsvc.model.emails import Priority, RecipientStatus
 from mailsvc.model.ids import instant_of, new_id
 from mailsvc.queue.handler import Commit, Done, Handler, Outcome, Wait, read_payload
-from mailsvc.queue.queries import job_control, jobs
+from mailsvc.queue.queries import editing, job_control, jobs, lookup
+from mailsvc.queue.queries.editing import PendingJob
 from mailsvc.queue.queries.jobs import Job
 from mailsvc.router import gate
 from mailsvc.router.decision import Decision
@@ -32,7 +33,7 @@ from mailsvc.router.jobs import REPLAN, BundlePayload, ReplanPayload, bundle_job
 from mailsvc.router.planning import Planner
 from mailsvc.router.queries import bundles, deliveries, recipients, waiting
 from mailsvc.router.queries.bundles import DeliveryGroup, Window
-from mailsvc.router.queries.waiting import PendingJob, Waiting
+from mailsvc.router.queries.waiting import Waiting
 from mailsvc.router.recipients.recipient import Recipient
 from mailsvc.store.transaction import now
 
@@ -74,7 +75,7 @@ class Replanner(Handler):
     ) -> Outcome:
         rest = self._replan_page(conn, scope, page) if page else None
         # A finished job is kept for a while, and must not name someone who is then erased.
-        bundles.save_payload(conn, job.id, rest or ReplanPayload())
+        editing.save_payload(conn, job.id, rest or ReplanPayload())
         return Wait(now(conn)) if rest else Done()
 
     def _replan_page(
@@ -132,19 +133,19 @@ class _Pass:
         singles = {id: each for id, each in singles.items() if groups[id]}
         owners = {id: each.recipient_id for id, each in (windows | singles).items()} | mailed
 
-        found = waiting.jobs_of_bundles(conn, [*windows, *singles])
-        found |= waiting.jobs_of_emails(conn, mailed)
-        locked = waiting.lock_if_pending(conn, [job_id for job_id, _ in found.values()])
+        found = lookup.jobs_of_bundles(conn, [*windows, *singles])
+        found |= lookup.jobs_of_emails(conn, mailed)
+        locked = editing.lock_if_pending(conn, [job.id for job in found.values()])
         # A running job judges its own work again, but it would keep an outdated window open.
         busy = {
             owners[id]
-            for id, (job_id, status) in found.items()
-            if job_id not in locked and (status == "pending" or id in windows)
+            for id, job in found.items()
+            if job.id not in locked and (job.status == "pending" or id in windows)
         }
         held = {
-            id: locked[job_id]
-            for id, (job_id, _) in found.items()
-            if job_id in locked and owners[id] not in busy
+            id: locked[job.id]
+            for id, job in found.items()
+            if job.id in locked and owners[id] not in busy
         }
 
         free = [window for window in windows.values() if window.recipient_id not in busy]
@@ -158,7 +159,7 @@ class _Pass:
         self._settle_windows(held)
         for email in load_emails(conn, [id for id in mailed if id in held]).values():
             self._replan_email(email, people.get(mailed[email.id]), held[email.id])
-        waiting.move_jobs(conn, self._due, now(conn))
+        editing.move_jobs(conn, self._due, now(conn))
         if self._spent:
             job_control.delete_jobs(conn, self._spent)
         return busy

@@ -20,6 +20,7 @@ from mailsvc.model.parsing import Shape, parse
 from mailsvc.model.text import clean
 from mailsvc.outbound import GuardedClient, check_url, new_secret
 from mailsvc.outbound.guard import parse_url
+from mailsvc.queue.queries import pruning, queue_state
 from mailsvc.store.tables.base import AnyRow
 from mailsvc.store.transaction import now
 from mailsvc.webhooks import queries
@@ -188,7 +189,7 @@ class Webhooks:
             return found
 
         deleted = await self._cache.change(Section.WEBHOOKS, remove)
-        await self._database.write_heavy(queries.drop_jobs, deleted)
+        await self._database.write_heavy(pruning.delete_lane, queries.KIND, deleted)
         return Deleted("webhook", deleted)
 
     async def health(self, id: str, /) -> WebhookHealth:
@@ -220,8 +221,8 @@ def _find(conn: Connection, id: str) -> AnyRow:
 
 def _health(conn: Connection, id: str) -> WebhookHealth:
     id = _find(conn, id).id
-    backlog, dead, oldest = queries.count_jobs(conn, id)
-    failures = map(_failure, queries.failing_jobs(conn, id, _RECENT_FAILURES))
+    backlog, dead, oldest = queue_state.lane_totals(conn, queries.KIND, id)
+    failures = map(_failure, queue_state.lane_failures(conn, queries.KIND, id, _RECENT_FAILURES))
     return WebhookHealth(
         id=id,
         backlog=backlog,

@@ -19,6 +19,7 @@ from mailsvc.queue.handler import (
     Retry,
     read_payload,
 )
+from mailsvc.queue.queries import editing
 from mailsvc.queue.queries.jobs import Job
 from mailsvc.store.database import Database
 from mailsvc.store.transaction import monotonic, now, wall_offset
@@ -106,7 +107,7 @@ def _done(job: Job, notice: EventPayload) -> Outcome | Commit:
     def forget_the_recipient(conn: Connection) -> Done:
         # A finished job is kept for a while, and must not outlast an address that is erased.
         bare = msgspec.structs.replace(notice, address=None, detail=None)
-        queries.replace_payloads(conn, {job.id: msgspec.json.encode(bare).decode()})
+        editing.save_payload(conn, job.id, bare)
         return Done()
 
     return Commit(forget_the_recipient)

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 
-from sqlalchemy import Connection, func, select, text
+from sqlalchemy import Connection, select, text
 
 from mailsvc.config.queries import announce_change, read_paused, save_paused
 from mailsvc.model.emails import Priority
+from mailsvc.queue.queries.queue_state import count_live_leases
 from mailsvc.store import schema
-from mailsvc.store.tables.queue import PROCESSING, jobs
 from mailsvc.store.tables.settings import cluster
-from mailsvc.store.transaction import after_commit, now
+from mailsvc.store.transaction import after_commit
 
 _SEAL = "mailsvc_sealed_"
 _REFUSAL = (
@@ -37,8 +37,7 @@ def seal_if_quiet(conn: Connection, on_sealed: Callable[[], object]) -> int:
 
     A job whose lease has run out is not waited for: its worker can no longer start a message.
     """
-    leased = select(func.count()).where(text(PROCESSING), jobs.c.lease_until > now(conn))
-    if in_flight := conn.execute(leased.select_from(jobs)).scalar_one():
+    if in_flight := count_live_leases(conn):
         return in_flight
     # Someone may have resumed it since, and a sealed queue must not even try to claim.
     set_paused(conn)

@@ -26,7 +26,7 @@ from mailsvc.model.requests import Label
 from mailsvc.operations.erasure import queries, scrubbing
 from mailsvc.operations.erasure.scrubbing import Mentions, Scope
 from mailsvc.queue.handler import Commit, Done, Handler, Outcome, Wait, read_payload
-from mailsvc.queue.queries import job_control
+from mailsvc.queue.queries import editing, job_control, jobs, lookup
 from mailsvc.queue.queries.jobs import Job, NewJob
 from mailsvc.router.queries import recipients, removal
 from mailsvc.store.transaction import now
@@ -184,7 +184,7 @@ class Erasures(Handler):
     async def _erase_in_jobs(self, scope: Scope) -> None:
         after = 0
         while ids := await self._database.read(
-            queries.jobs_naming, scope.mailed_at.needles, after, _BATCH
+            lookup.jobs_containing, scope.mailed_at.needles, after, _BATCH
         ):
             await self._database.write_heavy(scrubbing.scrub_jobs, ids, scope)
             after = ids[-1]
@@ -204,7 +204,7 @@ class Erasures(Handler):
 
     def _publish(self, conn: Connection, order: _Order, wait: int) -> int:
         job = NewJob(kind=self.kind, payload=order, due_at=now(conn) + wait)
-        return queries.publish_one(conn, job)
+        return jobs.publish_one(conn, job)
 
     def _seal(self, value: object) -> bytes:
         return self._core.vault.seal(msgspec.json.encode(value))
@@ -230,7 +230,7 @@ def _erase_elsewhere(conn: Connection, mentions: Mentions, remove_suppression: b
 
 
 def _next_look(conn: Connection, email_ids: Sequence[str]) -> int:
-    due = queries.next_due(conn, email_ids)
+    due = lookup.next_attempts(conn, email_ids).values()
     soonest = min(due) if len(due) == len(email_ids) else now(conn)
     if soonest <= now(conn) and due:
         # Overdue mail is waiting for a provider, perhaps for days.
@@ -240,5 +240,5 @@ def _next_look(conn: Connection, email_ids: Sequence[str]) -> int:
 
 
 def _forget(job: Job, conn: Connection) -> Done:
-    queries.update_job(conn, job.id, payload="{}")
+    editing.save_payload(conn, job.id, {})
     return Done()

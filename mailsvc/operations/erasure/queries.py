@@ -12,23 +12,17 @@ from sqlalchemy import (
     delete,
     false,
     func,
-    insert,
     or_,
     select,
-    text,
     update,
 )
 
-from mailsvc.operations.retention.queries import IS_DEAD
-from mailsvc.queue.queries.jobs import NewJob, job_row
-from mailsvc.store.dialect import Utf8, contains
+from mailsvc.store.dialect import contains
 from mailsvc.store.tables.base import AnyRow
 from mailsvc.store.tables.emails import attempts, email_events, email_recipients, emails, tags
 from mailsvc.store.tables.notifications import deliveries
-from mailsvc.store.tables.queue import PENDING, jobs
 from mailsvc.store.tables.sending import provider_health, suppressions
 from mailsvc.store.tables.settings import audit
-from mailsvc.store.transaction import Signal, now, signal
 
 #: The free text on an email's record, by table.
 _ON_THE_RECORD = {
@@ -82,44 +76,6 @@ def routing_of(
     query = select(emails.c.id, emails.c.gate, _routed_to(recipient_ids))
     rows = conn.execute(query.where(emails.c.id.in_(email_ids))).all()
     return {id: bool(is_theirs) if gate else None for id, gate, is_theirs in rows}
-
-
-def jobs_naming(conn: Connection, needles: Collection[str], after: int, most: int) -> Sequence[int]:
-    naming = _holding(conn, [jobs.c.payload, jobs.c.error], needles)
-    query = select(jobs.c.id).where(jobs.c.id > after, naming)
-    return conn.scalars(query.order_by(jobs.c.id).limit(most)).all()
-
-
-def lock_jobs(conn: Connection, ids: Collection[int]) -> Sequence[AnyRow]:
-    payload = Utf8(jobs.c.payload).label("payload")
-    query = select(jobs.c.id, jobs.c.kind, jobs.c.status, jobs.c.email_id, jobs.c.error, payload)
-    return conn.execute(query.where(jobs.c.id.in_(ids)).order_by(jobs.c.id).with_for_update()).all()
-
-
-def update_job(conn: Connection, id: int, **columns: Any) -> None:
-    conn.execute(update(jobs).where(jobs.c.id == id).values(columns))
-
-
-def take_job_back(conn: Connection, id: int) -> None:
-    """Ends a job's lease, so that what its worker made of the old payload is refused."""
-    update_job(conn, id, status="pending", lease_token=None, lease_until=None)
-    signal(conn, Signal.JOBS)
-
-
-def publish_one(conn: Connection, job: NewJob) -> int:
-    signal(conn, Signal.JOBS)
-    statement = insert(jobs).values(job_row(job, now(conn))).returning(jobs.c.id)
-    return int(conn.execute(statement).scalar_one())
-
-
-def next_due(conn: Connection, email_ids: Collection[str]) -> list[int]:
-    """When each of the emails that is waiting will next be tried."""
-    waiting = text(f"status <> 'processed' AND {PENDING}")
-    return list(conn.scalars(select(jobs.c.due_at).where(jobs.c.email_id.in_(email_ids), waiting)))
-
-
-def delete_dead_letters_of(conn: Connection, email_ids: Collection[str]) -> None:
-    conn.execute(delete(jobs).where(jobs.c.email_id.in_(email_ids), IS_DEAD))
 
 
 def update_email(conn: Connection, id: str, **columns: Any) -> None:

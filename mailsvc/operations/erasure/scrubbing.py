@@ -20,7 +20,7 @@ from mailsvc.model.parsing import convert, decode_json
 from mailsvc.model.requests import SendRequest
 from mailsvc.operations.erasure import queries
 from mailsvc.operations.retention.queries import delete_emails, delete_unused_sessions
-from mailsvc.queue.queries import job_control
+from mailsvc.queue.queries import editing, job_control, pruning
 from mailsvc.router.queries import deliveries
 from mailsvc.store.tables.base import AnyRow
 from mailsvc.webhooks.events import EventPayload
@@ -114,7 +114,7 @@ def scrub_emails(conn: Connection, ids: Collection[str], scope: Scope) -> Scrubb
     ids, alone = set(ids) - spared, (alone - spared) | routed
     # Jobs are locked before emails, as everywhere else.
     withdrawn = job_control.withdraw_if_pending(conn, alone)
-    queries.delete_dead_letters_of(conn, ids)
+    pruning.delete_dead_letters_of_emails(conn, ids)
     found = load_emails(conn, ids, lock=True)
     # An attempt under way can't be called back, and must find its row when it ends.
     unfinished = {id for id, e in found.items() if e.status in UNFINISHED and id not in withdrawn}
@@ -132,7 +132,7 @@ def scrub_emails(conn: Connection, ids: Collection[str], scope: Scope) -> Scrubb
 
 
 def scrub_jobs(conn: Connection, ids: Collection[int], scope: Scope) -> None:
-    jobs = queries.lock_jobs(conn, ids)
+    jobs = editing.lock_jobs(conn, ids)
     about = {job.id: _email_of(job) for job in jobs}
     routing = queries.routing_of(conn, [*filter(None, about.values())], scope.recipient_ids)
     for job in jobs:
@@ -150,11 +150,9 @@ def scrub_jobs(conn: Connection, ids: Collection[int], scope: Scope) -> None:
         if left is None:
             job_control.delete_jobs(conn, [job.id])
             continue
-        queries.update_job(
-            conn, job.id, payload=left, error=job.error and mentions.blank(job.error)
-        )
+        editing.save_redacted(conn, job.id, left, job.error and mentions.blank(job.error))
         if is_bare and job.status == "processing" and left != payload:
-            queries.take_job_back(conn, job.id)
+            editing.revoke_lease(conn, job.id)
 
 
 def _redact(conn: Connection, kept: Sequence[Email], mentions: Mentions) -> None:

@@ -3,25 +3,19 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, delete, select, text
+from sqlalchemy import ColumnElement, Connection, delete, select
 
 from mailsvc.delivery import contents as bodies
 from mailsvc.delivery.idempotency import remember_unsent
 from mailsvc.model.ids import first_id
-from mailsvc.store.tables.base import AnyRow, Model, Query
+from mailsvc.queue.queries import lookup, pruning
+from mailsvc.store.tables.base import AnyRow, Query
 from mailsvc.store.tables.emails import contents, emails
-from mailsvc.store.tables.queue import FAILED, PROCESSED, UNFINISHED, jobs, sessions
+from mailsvc.store.tables.notifications import notifications
+from mailsvc.store.tables.queue import sessions
 from mailsvc.store.tables.sending import idempotency
 from mailsvc.store.tables.settings import audit
 from mailsvc.store.transaction import now
-
-#: The second half is repeated so that the partial index on `email_id` is used.
-IS_DEAD = text(f"{FAILED} AND status <> 'processed'")
-
-
-def delete_processed_jobs(conn: Connection, before: int, most: int) -> int:
-    old = select(jobs.c.id).where(text(PROCESSED), jobs.c.completed_at < before)
-    return _delete_some(conn, old.order_by(jobs.c.completed_at), most)
 
 
 def delete_expired_idempotency_keys(conn: Connection, most: int) -> int:
@@ -38,17 +32,8 @@ def delete_expired_idempotency_keys(conn: Connection, most: int) -> int:
 
 def delete_audit_entries(conn: Connection, before: int, most: int) -> int:
     old = select(audit.c.id).where(audit.c.id < first_id(before))
-    return _delete_some(conn, old.order_by(audit.c.id), most)
-
-
-def dead_letters_after(conn: Connection, after: int, most: int) -> Sequence[AnyRow]:
-    """The `id` and `created_at` of each, oldest first."""
-    query = select(jobs.c.id, jobs.c.created_at).where(text(FAILED), jobs.c.id > after)
-    return conn.execute(query.order_by(jobs.c.id).limit(most)).all()
-
-
-def delete_dead_letters(conn: Connection, which: ColumnElement[bool], before: int) -> int:
-    return conn.execute(delete(jobs).where(which, IS_DEAD, jobs.c.completed_at < before)).rowcount
+    ids = conn.scalars(old.order_by(audit.c.id).limit(most).with_for_update(skip_locked=True)).all()
+    return conn.execute(delete(audit).where(audit.c.id.in_(ids))).rowcount if ids else 0
 
 
 def ended_with_content(conn: Connection, before: int, after: str, most: int) -> Sequence[AnyRow]:
@@ -67,7 +52,7 @@ def ended_emails(conn: Connection, before: int, after: str, most: int) -> Sequen
 
 def erase_contents_if_ended(conn: Connection, ids: Collection[str], before: int) -> tuple[int, int]:
     """Counts the emails, and their dead letters, which can't be replayed without content."""
-    dead = delete_dead_letters(conn, jobs.c.email_id.in_(ids), before)
+    dead = pruning.delete_dead_letters_of_emails(conn, ids, before)
     ended = [row.id for row in _lock_if_ended(conn, ids, before)]
     bodies.erase_contents(conn, ended)
     return len(ended), dead
@@ -96,12 +81,10 @@ def sessions_after(conn: Connection, after: int, most: int) -> Sequence[int]:
 def unused_sessions(conn: Connection, ids: Collection[int]) -> list[int]:
     """Those that no row names, but for finished jobs."""
     query = select(sessions.c.id).where(sessions.c.id.in_(ids))
-    for table in Model.metadata.tables.values():
-        if "session_db_id" in table.c:
-            use = select(table.c.session_db_id).where(table.c.session_db_id == sessions.c.id)
-            if table is jobs:
-                use = use.where(text(f"session_db_id IS NOT NULL AND {UNFINISHED}"))
-            query = query.where(~use.exists())
+    query = query.where(~lookup.session_has_unfinished_job(sessions.c.id))
+    for table in (emails, notifications):
+        use = select(table.c.session_db_id).where(table.c.session_db_id == sessions.c.id)
+        query = query.where(~use.exists())
     return list(conn.scalars(query))
 
 
@@ -128,9 +111,3 @@ def _lock_if_ended(conn: Connection, ids: Collection[str], before: int) -> Seque
         emails.c.id.in_(ids), emails.c.finished_at < before
     )
     return conn.execute(query.with_for_update(skip_locked=True)).all()
-
-
-def _delete_some(conn: Connection, chosen: Query, most: int) -> int:
-    [key] = chosen.selected_columns
-    ids = conn.scalars(chosen.limit(most).with_for_update(skip_locked=True)).all()
-    return conn.execute(delete(key.table).where(key.in_(ids))).rowcount if ids else 0

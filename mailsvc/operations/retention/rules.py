@@ -13,8 +13,8 @@ from mailsvc.config.core import Core
 from mailsvc.model.clock import DAY
 from mailsvc.operations.retention import queries
 from mailsvc.operations.stats import counters
+from mailsvc.queue.queries import pruning
 from mailsvc.store.tables.base import AnyRow
-from mailsvc.store.tables.queue import jobs
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -64,7 +64,7 @@ class Retention:
         content_before = max(now - keep.keep_content, rows_before)
         jobs_before = max(now - keep.keep_jobs, rows_before)
         audit_before = min(now - _KEEP_AUDIT, rows_before)
-        pruned.jobs = await self._drain(queries.delete_processed_jobs, jobs_before)
+        pruned.jobs = await self._drain(pruning.delete_processed_jobs, jobs_before)
         await self._contents(content_before, pruned)
         await self._dead_letters(content_before, pruned)
         pruned.router_rows = await self._drain(self._prune_router, rows_before)
@@ -96,11 +96,10 @@ class Retention:
     async def _dead_letters(self, before: int, pruned: Pruned) -> None:
         """Those with no email's content to go with: other kinds of job, and sensitive mail."""
         after = 0
-        while found := await self._database.read(queries.dead_letters_after, after, self._batch):
+        while found := await self._database.read(pruning.dead_letters_after, after, self._batch):
             if not (old := [row.id for row in found if row.created_at < before]):
                 return
-            which = jobs.c.id.in_(old)
-            pruned.dead_letters += await self._write(queries.delete_dead_letters, which, before)
+            pruned.dead_letters += await self._write(pruning.delete_dead_letters, old, before)
             after = found[-1].id
 
     async def _emails(self, before: int, pruned: Pruned) -> None:

@@ -9,16 +9,23 @@ from mailsvc.model.clock import MINUTE
 from mailsvc.queue.queries.jobs import JOB_COLUMNS, Job, NewJob, job_row
 from mailsvc.store.dialect import LEASE_NOW
 from mailsvc.store.tables.base import Query
-from mailsvc.store.tables.queue import FAILED, OPEN, PENDING, PROCESSING, UNFINISHED, jobs
+from mailsvc.store.tables.queue import (
+    FAILED,
+    NOT_PROCESSED,
+    OPEN,
+    PENDING,
+    PROCESSING,
+    UNFINISHED,
+    jobs,
+)
 from mailsvc.store.transaction import Signal, lease_now, now, signal
-
-#: Repeated so that the partial index on `email_id` is used.
-_OPEN = text("mailsvc_jobs.status <> 'processed'")
 
 
 def withdraw_if_pending(conn: Connection, email_ids: Collection[str]) -> set[str]:
     """Deletes the emails' waiting jobs, and returns the emails that had one."""
-    statement = delete(jobs).where(jobs.c.email_id.in_(email_ids), _OPEN, text(PENDING))
+    statement = delete(jobs).where(
+        jobs.c.email_id.in_(email_ids), text(NOT_PROCESSED), text(PENDING)
+    )
     return set(conn.scalars(statement.returning(jobs.c.email_id)))
 
 
@@ -34,7 +41,7 @@ def delete_jobs(conn: Connection, ids: Collection[int]) -> None:
 
 
 def reschedule_if_pending(conn: Connection, email_id: str, due_at: int, expires_at: int) -> bool:
-    statement = update(jobs).where(jobs.c.email_id == email_id, _OPEN, text(PENDING))
+    statement = update(jobs).where(jobs.c.email_id == email_id, text(NOT_PROCESSED), text(PENDING))
     signal(conn, Signal.JOBS)
     return bool(conn.execute(statement.values(due_at=due_at, expires_at=expires_at)).rowcount)
 
@@ -81,7 +88,7 @@ def correct_future_times(conn: Connection, step: int, lease: int) -> None:
 
 def dead_letters() -> Query:
     """A query to narrow, and to pass to `lock_dead`."""
-    return select(*JOB_COLUMNS).where(text(f"mailsvc_jobs.{FAILED}"), _OPEN)
+    return select(*JOB_COLUMNS).where(text(f"mailsvc_jobs.{FAILED}"), text(NOT_PROCESSED))
 
 
 def emails_of_open_jobs(conn: Connection, most: int) -> list[str]:

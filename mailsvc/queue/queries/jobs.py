@@ -121,6 +121,13 @@ def publish(conn: Connection, new: Sequence[NewJob]) -> None:
         signal(conn, Signal.JOBS)
 
 
+def publish_one(conn: Connection, new: NewJob) -> int:
+    """Returns the job's id."""
+    signal(conn, Signal.JOBS)
+    statement = insert(jobs).values(job_row(new, now(conn))).returning(jobs.c.id)
+    return int(conn.execute(statement).scalar_one())
+
+
 def publish_leased(conn: Connection, new: NewJob, lease: int) -> Job:
     """Publishes a job that is already the caller's."""
     row = job_row(new, now(conn)) | {"started_at": now(conn)}

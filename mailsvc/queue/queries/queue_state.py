@@ -74,6 +74,39 @@ def count_processing(conn: Connection, session_db_id: int) -> int:
     return int(conn.scalar(_count(PROCESSING).where(jobs.c.session_db_id == session_db_id)) or 0)
 
 
+def count_live_leases(conn: Connection) -> int:
+    """How many jobs are running under a lease that has not run out."""
+    return int(conn.scalar(_count(PROCESSING).where(jobs.c.lease_until > now(conn))) or 0)
+
+
+def lane_totals(conn: Connection, kind: str, lane: str) -> tuple[int, int, int | None]:
+    """The lane's unfinished jobs, its dead letters, and when its oldest unfinished job was made."""
+    counted = select(func.count(), func.min(jobs.c.created_at))
+    counted = counted.where(jobs.c.kind == kind, jobs.c.lane == lane)
+    pending, running, dead = (
+        conn.execute(counted.where(text(status))).one() for status in (PENDING, PROCESSING, FAILED)
+    )
+    oldest = min(filter(None, (pending[1], running[1])), default=None)
+    return pending[0] + running[0], dead[0], oldest
+
+
+def lane_failures(conn: Connection, kind: str, lane: str, most: int) -> list[AnyRow]:
+    """The lane's unfinished and dead jobs whose last attempt failed, latest first."""
+    failing = (
+        select(jobs)
+        .where(jobs.c.kind == kind, jobs.c.lane == lane)
+        .where(jobs.c.error.is_not(None), jobs.c.started_at.is_not(None))
+        .order_by(jobs.c.started_at.desc(), jobs.c.id.desc())
+        .limit(most)
+    )
+    found = [
+        row
+        for status in (PENDING, PROCESSING, FAILED)
+        for row in conn.execute(failing.where(text(status)))
+    ]
+    return sorted(found, key=lambda row: (row.started_at, row.id), reverse=True)[:most]
+
+
 def session_number(conn: Connection, label: str) -> int | None:
     number: int | None = conn.scalar(select(sessions.c.id).where(sessions.c.label == label))
     return number

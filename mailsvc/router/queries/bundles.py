@@ -1,16 +1,14 @@
 """Bundles: the deliveries that one job sends together. A digest window is one that is open."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-import msgspec
-from sqlalchemy import Connection, bindparam, delete, func, insert, select, text, update
+from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
 
 from mailsvc.model.deliveries import DeliveryStatus
 from mailsvc.router.queries.deliveries import change_status
 from mailsvc.store.tables.base import AnyRow
 from mailsvc.store.tables.notifications import deliveries, notifications, windows
-from mailsvc.store.tables.queue import jobs
 
 _EVERY_ID = 2**62
 _ID = deliveries.c.id
@@ -80,7 +78,6 @@ _WINDOWS_OF = select(windows).where(windows.c.recipient_id.in_(bindparam("ids", 
 _IS_WINDOW = windows.c.bundle_id == bindparam("bundle")
 _MOVE_CLOSE = update(windows).where(_IS_WINDOW)
 _DELETE_WINDOW = delete(windows).where(_IS_WINDOW)
-_UPDATE_JOB = update(jobs).where(jobs.c.id == bindparam("job"))
 
 
 def load_groups(
@@ -143,27 +140,6 @@ def next_delivery(conn: Connection, id: str) -> int | None:
     query = select(func.min(deliveries.c.deliver_at)).where(_IN_BUNDLE)
     instant: int | None = conn.scalar(query, {"bundle": id})
     return instant
-
-
-def move_job(conn: Connection, id: int, lane: str) -> None:
-    """For a job that the caller holds."""
-    conn.execute(_UPDATE_JOB, {"job": id, "lane": lane})
-
-
-def save_payload(conn: Connection, id: int, payload: object) -> None:
-    """For a job that the caller holds."""
-    conn.execute(_UPDATE_JOB, {"job": id, "payload": msgspec.json.encode(payload).decode()})
-
-
-def postpone_expiries(conn: Connection, by_email: Mapping[str, int]) -> None:
-    """Gives the job of each email that many milliseconds more."""
-    if by_email:
-        statement = (
-            update(jobs)
-            .where(jobs.c.email_id == bindparam("email"), text("status <> 'processed'"))
-            .values(expires_at=jobs.c.expires_at + bindparam("more"))
-        )
-        conn.execute(statement, [{"email": id, "more": more} for id, more in by_email.items()])
 
 
 def _choice(groups: Sequence[DeliveryGroup], after: int) -> dict[str, Any]:

@@ -14,6 +14,8 @@ UNFINISHED = "completed_at IS NULL"
 # queue empty, it would think their indexes as good as any other, and sort a whole backlog.
 EXPIRING = "status || '' = 'pending' AND expires_at IS NOT NULL"
 OPEN = "status || '' <> 'processed'"
+#: A query by `email_id` must include this condition, or it cannot use the partial index.
+NOT_PROCESSED = "mailsvc_jobs.status <> 'processed'"
 #: Their payloads are short, and one that carries a bundle is found by it.
 OF_ROUTER = "substr(kind, 1, 13) = 'notification.' AND completed_at IS NULL"
 
