@@ -4,7 +4,7 @@ import json
 import logging
 import time
 
-from mailsvc.model.logs import Line
+from mailsvc.model.logs import Line, logger
 
 
 class _Text(logging.Formatter):
@@ -27,9 +27,8 @@ def configure_logging(level: str = "warning", style: str = "text") -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Json() if style == "json" else _Text())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
-    logging.getLogger("mailsvc").setLevel(level.upper())
-    # Neither format shows them, and finding them is most of a line's cost.
-    logging._srcfile = None
+    logger.setLevel(level.upper())
+    # Neither format shows the thread or the process, so don't spend time finding them.
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
 
 

@@ -1,7 +1,6 @@
 """A real SMTP server on loopback that sends nothing on: for `--dev`, and for users' tests."""
 
 import asyncio
-import logging
 import weakref
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
@@ -10,6 +9,7 @@ from typing import Any
 from aiosmtpd.smtp import SMTP, Envelope, Session
 
 from mailsvc.model import limits
+from mailsvc.model.logs import keep_only_errors
 
 HOST = "127.0.0.1"
 
@@ -33,7 +33,7 @@ async def catching(
     caught: Callable[[str, Sequence[str], bytes], object],
 ) -> AsyncIterator[dict[str, Any]]:
     """Calls `caught(sender, recipients, data)` for each message. Yields a provider's fields."""
-    logging.getLogger("mail.log").setLevel(logging.ERROR)
+    keep_only_errors("mail.log")
     sessions: weakref.WeakSet[SMTP] = weakref.WeakSet()
 
     def session() -> SMTP:

@@ -14,7 +14,7 @@ from mailsvc.model import limits
 from mailsvc.model.clock import SECOND
 from mailsvc.model.errors import ConfigError
 from mailsvc.model.limits import ByteBudget
-from mailsvc.model.logs import log
+from mailsvc.model.logs import keep_only_errors, log
 from mailsvc.service.mail_service import MailService
 
 MOST_CONNECTIONS = 256
@@ -33,7 +33,7 @@ async def listening(mail: MailService) -> AsyncIterator[tuple[str, int]]:
     """
     assert mail.config.smtp_listen
     # aiosmtpd's warnings quote what the client sent, which may be a key.
-    logging.getLogger("mail.log").setLevel(logging.ERROR)
+    keep_only_errors("mail.log")
     family, address = _resolve(*mail.config.smtp_listen)
     policy = IngressPolicy(mail.config, peer_of(address[0]))
     shared = Shared(mail, policy, socket.gethostname() or "localhost", ByteBudget(BYTES_IN_HAND))

@@ -5,11 +5,11 @@ They are found by entry point, as any plug-in is.
 
 import logging
 
+from mailsvc.model import logs
 from mailsvc.providers.contract import Outgoing, Provider, ProviderKind, Result, Setup, Stage
 from mailsvc.providers.smtp.provider import smtp_kind
 from mailsvc.providers.smtp.settings import Preset
 
-_log = logging.getLogger(__name__)
 _NOT_SENT = "Not sent: a provider of the kind log only writes a log line"
 SMTP = Preset(title="SMTP server", description="Any SMTP server or relay.")
 
@@ -89,10 +89,13 @@ class LogProvider(Provider):
 
     async def send(self, mail: Outgoing) -> dict[str, Result]:
         mail.handing_over()
-        _log.warning(
-            "email %s was not sent: the provider %s only logs (%d recipients, %d bytes)",
-            *(mail.id, self._name, len(mail.recipients), len(mail.data)),
-            extra={"email_id": mail.id},
+        logs.log(
+            logging.WARNING,
+            "email was not sent: the provider only logs",
+            email_id=mail.id,
+            provider=self._name,
+            recipients=len(mail.recipients),
+            bytes=len(mail.data),
         )
         return mail.for_all(Result(_NOT_SENT))
 

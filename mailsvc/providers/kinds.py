@@ -5,12 +5,12 @@ import logging
 from importlib.metadata import EntryPoint, entry_points
 
 from mailsvc.model.errors import InvalidRequestError, quoted
+from mailsvc.model.logs import log
 from mailsvc.model.text import one_line
 from mailsvc.providers.contract import ProviderKind
 
 GROUP = "mailsvc.providers"
 
-_log = logging.getLogger(__name__)
 _loaded: dict[str, ProviderKind] = {}
 
 
@@ -47,7 +47,7 @@ def _load(entry: EntryPoint) -> ProviderKind:
             raise TypeError(f"{entry.value} is not a ProviderKind")
     except (Exception, SystemExit) as error:
         cause = one_line(f"{type(error).__name__}: {error}")[:300]
-        _log.warning("the provider plug-in %s failed to load: %s", entry.name, cause)
+        log(logging.WARNING, "provider plug-in failed to load", kind=entry.name, error=cause)
         raise InvalidRequestError(
             f"kind: the plug-in {quoted(entry.name)} failed to load: {cause}"
         ) from error

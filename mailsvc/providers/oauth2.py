@@ -14,6 +14,7 @@ from urllib.parse import quote_plus, urlsplit
 
 from mailsvc.model.clock import DAY, HOUR, MINUTE, SECOND
 from mailsvc.model.errors import InvalidRequestError
+from mailsvc.model.logs import log
 from mailsvc.model.tls import client_context
 from mailsvc.providers.contract import Setting, Setup
 from mailsvc.providers.redaction import redact
@@ -46,8 +47,6 @@ _RENEW_EARLY = 5 * MINUTE
 _ASK_AGAIN = 30 * SECOND
 _LONGEST_ANSWER = 256 * 1024
 _CLOSING_SECONDS = 5
-
-_log = logging.getLogger(__name__)
 
 
 class TokenError(Exception):
@@ -139,7 +138,7 @@ class Tokens:
         except TokenError as error:
             if not self._token or clock.monotonic() >= self._expires_at:
                 raise
-            _log.warning("provider %s keeps its access token for now: %s", self._setup.name, error)
+            log(logging.WARNING, "old access token kept", provider=self._setup.name, error=error)
             self._renew_at = min(clock.monotonic() + _ASK_AGAIN, self._expires_at)
             return self._token
         token: str = answer["access_token"]
@@ -163,9 +162,11 @@ class Tokens:
             await self._setup.save_secret("oauth2.refresh_token", token)
         except Exception as error:
             # Mail can still go, and the next connection tries again.
-            _log.error(
-                "provider %s could not store its new refresh token: %s",
-                *(self._setup.name, type(error).__name__),
+            log(
+                logging.ERROR,
+                "could not store the new refresh token",
+                provider=self._setup.name,
+                error=type(error).__name__,
             )
         else:
             self._saved_refresh_token = token

@@ -18,6 +18,7 @@ import msgspec
 
 from mailsvc.model import limits
 from mailsvc.model.errors import InvalidRequestError, MailError, NotFoundError, UnavailableError
+from mailsvc.model.logs import log
 from mailsvc.templating.catalog import Catalog
 from mailsvc.templating.render import protocol
 from mailsvc.templating.render.protocol import Answer, Batch, Check, Render
@@ -37,7 +38,6 @@ _SILENT_SECONDS = 2.0 * limits.RENDER_SECONDS if sys.platform == "win32" else 60
 #: Only what Python needs in order to start: the rest of the environment may hold secrets.
 _INHERITED = ("PYTHON", "LD_LIBRARY_PATH", "DYLD_", "SYSTEMROOT", "PATH")
 
-_log = logging.getLogger(__name__)
 _decode = msgspec.msgpack.Decoder(Answer).decode
 
 
@@ -139,7 +139,7 @@ class Pool:
             except (OSError, EOFError):
                 self._blame(worker, _cause_of_death(await process.wait()))
             except Exception:
-                _log.exception("a render process was given up")
+                log(logging.ERROR, "a render process was given up", trace=True)
                 self._blame(worker, None)
             self._retire(worker)
             self._find_worker()
