@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
     from mailsvc.config.settings import Config
-    from mailsvc.operations.copy_db.move import Copied
+    from mailsvc.operations.copy_db.copy import Copied
 
 
 @click.command("copy-db")
@@ -52,17 +52,17 @@ def copy_db(
     from mailsvc.config.boot import load_config
     from mailsvc.config.core import DATABASE_FILE
     from mailsvc.model.clock import Clock
-    from mailsvc.operations.copy_db import move
+    from mailsvc.operations.copy_db import copy
 
     configure_logging("error")
     settings = load_config({}, os.environ, config)
     place = source or settings.database_url or str(settings.data_dir / DATABASE_FILE)
     url = place if "://" in place else URL.create("sqlite", database=place)
     if target is None:
-        click.echo(_UNSEALED if run(move.unseal(url, Clock())) else "It was not sealed.")
+        click.echo(_UNSEALED if run(copy.unseal(url, Clock())) else "It was not sealed.")
         return
     with Progress(console=Console(stderr=True)) as display:
-        copied = run(move.copy_database(url, target, Clock(), _Bars(display), wait))
+        copied = run(copy.copy_database(url, target, Clock(), _Bars(display), wait))
     _report(copied, settings)
 
 

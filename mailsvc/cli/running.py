@@ -60,7 +60,7 @@ async def locate(config: "Config") -> Place:
     from mailsvc.config.core import DATABASE_FILE
     from mailsvc.model.clock import Clock
     from mailsvc.store.database import Database
-    from mailsvc.store.presence import is_set_up
+    from mailsvc.store.detection import is_set_up
 
     in_folder = URL.create("sqlite", database=str(config.data_dir / DATABASE_FILE))
     database = Database(config.database_url or in_folder, Clock())

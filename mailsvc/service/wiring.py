@@ -26,11 +26,12 @@ from mailsvc.delivery.test_mail import TestMail
 from mailsvc.model.clock import SECOND, Clock
 from mailsvc.model.errors import MailError
 from mailsvc.operations.backup.create import Backups
-from mailsvc.operations.erasure.job import Erasures
+from mailsvc.operations.erasure.erase import Erasures
 from mailsvc.operations.keys import Keys
-from mailsvc.operations.retention.rules import Retention
+from mailsvc.operations.retention.prune import Retention
 from mailsvc.operations.retention.schedule import RetentionSchedule
-from mailsvc.operations.stats.metrics import EventCounter, Metrics
+from mailsvc.operations.stats.counters import EventCounter
+from mailsvc.operations.stats.metrics import Metrics
 from mailsvc.outbound import GuardedClient
 from mailsvc.providers.admin import Providers
 from mailsvc.providers.registry import ProviderRegistry, declared_providers

@@ -14,8 +14,8 @@ from sqlalchemy import Boolean, Integer, LargeBinary, text
 from mailsvc.cli.main import main
 from mailsvc.model.clock import HOUR
 from mailsvc.model.errors import ConfigError, ConflictError, MailError, UnavailableError
-from mailsvc.operations.copy_db import copy_rows
-from mailsvc.operations.copy_db.move import copy_database, unseal
+from mailsvc.operations.copy_db import table_copy
+from mailsvc.operations.copy_db.copy import copy_database, unseal
 from tests.support.mail import drained, hello, send_many, sql
 from tests.support.processes import environment
 from tests.support.smtp import Hold
@@ -99,12 +99,12 @@ async def test_the_command_moves_queued_mail_which_goes_on_from_the_copy(
 
 async def test_every_table_is_copied_whatever_it_holds(mail, copy, in_source):
     await mail.stop()
-    for table in copy_rows.tables():
+    for table in table_copy.tables():
         if not in_source(f"SELECT 1 FROM {table.name}"):
             in_source(*sample_row(table))
     watcher = Watcher()
     copied = await copy(watcher)
-    assert set(copied.rows) == {table.name for table in copy_rows.tables()}
+    assert set(copied.rows) == {table.name for table in table_copy.tables()}
     assert all(copied.rows.values())
     assert watcher.done["copying"] == watcher.totals["copying"] == sum(copied.rows.values())
     assert watcher.done["checking"] == watcher.totals["checking"]
@@ -218,12 +218,12 @@ async def test_a_second_copy_is_refused_until_the_source_is_unsealed(
 async def test_a_copy_that_differs_is_undone(
     damage, complaint, start, copy, monkeypatch, postgres_server, target
 ):
-    def copy_badly(source, conn, table, advance, really=copy_rows.copy_table):
+    def copy_badly(source, conn, table, advance, really=table_copy.copy_table):
         really(source, conn, table, advance)
-        if table is copy_rows.tables()[-1]:
+        if table is table_copy.tables()[-1]:
             conn.execute(text(damage))
 
-    monkeypatch.setattr(copy_rows, "copy_table", copy_badly)
+    monkeypatch.setattr(table_copy, "copy_table", copy_badly)
     old = await start(worker=False)
     await send_many(old, 2)
     with pytest.raises(ConflictError, match=complaint):

@@ -8,8 +8,8 @@ from sqlalchemy import select
 
 from mailsvc.model.clock import DAY, MINUTE, to_datetime
 from mailsvc.model.errors import NotFoundError
-from mailsvc.operations.erasure import job as erasure
-from mailsvc.operations.erasure.scrubbing import Mentions
+from mailsvc.operations.erasure import erase as erasure
+from mailsvc.operations.erasure.mentions import Mentions
 from mailsvc.store import schema
 from tests.support.endpoint import Endpoint
 from tests.support.mail import count_rows, drained, finished, hello, send_many, sql

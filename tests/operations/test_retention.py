@@ -8,9 +8,9 @@ from sqlalchemy import event
 
 from mailsvc.model.clock import DAY, HOUR, to_datetime
 from mailsvc.model.errors import ConflictError
-from mailsvc.operations.retention import rules as retention
+from mailsvc.operations.retention import prune as retention
+from mailsvc.operations.retention.prune import Pruned, Retention
 from mailsvc.operations.retention.queries import delete_emails_if_ended, erase_contents_if_ended
-from mailsvc.operations.retention.rules import Pruned, Retention
 from tests.support.mail import count_rows, drained, hello, send_many, sql
 from tests.support.waiting import reaches
 

@@ -10,7 +10,7 @@ from contextlib import closing
 from sqlalchemy import inspect
 
 from mailsvc.ingress.listener import listening
-from mailsvc.operations.erasure.job import Erasures
+from mailsvc.operations.erasure.erase import Erasures
 from mailsvc.router.channels.inbox import InboxChannel
 from mailsvc.web.console.sessions import Sessions
 from tests.support import postgres

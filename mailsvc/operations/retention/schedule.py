@@ -13,7 +13,7 @@ from mailsvc.config.core import Core
 from mailsvc.model.clock import SECOND
 from mailsvc.model.errors import MailError
 from mailsvc.model.logs import log
-from mailsvc.operations.retention.rules import Retention
+from mailsvc.operations.retention.prune import Retention
 from mailsvc.store.tables.settings import cluster
 from mailsvc.store.transaction import now
 

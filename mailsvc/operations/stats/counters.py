@@ -1,13 +1,18 @@
 """Hourly tallies of mail, so that figures cost the same however many emails are stored."""
 
+import secrets
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from sqlalchemy import BigInteger, Connection, cast, delete, func, literal_column, select, text
 
+from mailsvc.delivery.status import EmailEvent
 from mailsvc.model.clock import HOUR
 from mailsvc.model.times import parse_duration
+from mailsvc.store.dialect import is_postgres
 from mailsvc.store.tables.operations import tallies
+from mailsvc.store.transaction import now
 
 _COUNTS = [column.name for column in tallies.c if not column.primary_key]
 #: The columns of the histogram of time to delivery, with their upper bounds in milliseconds.
@@ -27,6 +32,9 @@ _ADD = text(
     + ", ".join(f"{name} = mailsvc_tallies.{name} + excluded.{name}" for name in _COUNTS)
 )
 _SUMS = select(*(cast(func.coalesce(func.sum(tallies.c[n]), 0), BigInteger) for n in _COUNTS))
+_SHARDS = 64
+_COUNTED = frozenset(EVENTS)
+_COLUMNS, _BOUNDS = tuple(BOUNDS), tuple(BOUNDS.values())
 
 
 def add(conn: Connection, instant: int, shard: int, counts: Mapping[str, int]) -> None:
@@ -52,3 +60,25 @@ def fold_hours(conn: Connection, before: int, most: int) -> int:
     rows = conn.execute(delete(tallies).where(tallies.c.hour.in_(hours)).returning(tallies)).all()
     add(conn, 0, 0, {name: sum(getattr(row, name) for row in rows) for name in _COUNTS})
     return len(rows)
+
+
+class EventCounter:
+    """Counts email events, in the transaction that records them."""
+
+    def __init__(self) -> None:
+        self._shard = secrets.randbelow(_SHARDS)
+
+    def __call__(self, conn: Connection, events: Sequence[EmailEvent]) -> None:
+        counted = [event for event in events if event.type in _COUNTED]
+        if not counted:
+            return
+        instant, counts = now(conn), Counter[str]()
+        for event in counted:
+            counts[event.type] += 1
+            if event.type == "sent":
+                took = max(instant - event.email.date, 0)
+                counts["took"] += took
+                if (place := bisect_left(_BOUNDS, took)) < len(_BOUNDS):
+                    counts[_COLUMNS[place]] += 1
+        # SQLite has one writer at a time, so more rows would gain it nothing.
+        add(conn, instant, self._shard if is_postgres(conn) else 0, counts)

@@ -4,7 +4,7 @@ from litestar.response.base import ASGIResponse
 
 from mailsvc.config.audit import AuditEntry, AuditFilter
 from mailsvc.model.paging import Deleted, Page, Paging
-from mailsvc.operations.erasure.job import Erasure, ErasureRequest
+from mailsvc.operations.erasure.erase import Erasure, ErasureRequest
 from mailsvc.operations.keys import ApiKey, IssuedKey, KeyChange, KeyRequest, Rotation
 from mailsvc.web.access import Access
 from mailsvc.web.api.route import Call, Routes

@@ -6,7 +6,7 @@ from typing import Any
 from litestar.response.base import ASGIResponse
 
 from mailsvc.model.errors import ConflictError, InvalidRequestError, NotFoundError, quoted
-from mailsvc.operations.erasure.job import Erasure
+from mailsvc.operations.erasure.erase import Erasure
 from mailsvc.router.recipients.quiet_hours import DAYS
 from mailsvc.web.console.forms import Form
 from mailsvc.web.console.page import Pages, url_of

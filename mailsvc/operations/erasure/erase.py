@@ -24,7 +24,8 @@ from mailsvc.model.ids import first_id, new_id
 from mailsvc.model.parsing import Shape, parse
 from mailsvc.model.requests import Label
 from mailsvc.operations.erasure import queries, scrubbing
-from mailsvc.operations.erasure.scrubbing import Mentions, Scope
+from mailsvc.operations.erasure.mentions import Mentions
+from mailsvc.operations.erasure.scrubbing import Scope
 from mailsvc.queue.handler import Commit, Done, Handler, Outcome, Wait, read_payload
 from mailsvc.queue.queries import editing, job_control, jobs, lookup
 from mailsvc.queue.queries.jobs import Job, NewJob

@@ -17,7 +17,7 @@ from sqlalchemy.exc import ArgumentError
 from mailsvc.config.queries import save_paused
 from mailsvc.model.clock import Clock
 from mailsvc.model.errors import ConfigError, ConflictError, UnavailableError
-from mailsvc.operations.copy_db import copy_source
+from mailsvc.operations.copy_db import sealing
 from mailsvc.store.backend import CollisionError
 from mailsvc.store.database import Database
 from mailsvc.store.sqlite.backend import Sqlite
@@ -51,24 +51,24 @@ async def copy_database(
     source, file = _source(source_url, clock)
     target = Database(_postgres_url(target_url), clock)
     # Imported once the line above has found the driver.
-    from mailsvc.operations.copy_db import copy_rows
+    from mailsvc.operations.copy_db import table_copy
 
     rows: dict[str, int] = {}
     sealed, may_be_committed = asyncio.Event(), False
 
     def fill(conn: Connection) -> Collection[Signal]:
         nonlocal may_be_committed
-        copy_rows.require_empty(conn)
+        table_copy.require_empty(conn)
         engine = create_engine(URL.create("sqlite", database=str(file)), poolclass=NullPool)
         with engine.connect() as reader:
-            total = copy_rows.count_rows(reader)
+            total = table_copy.count_rows(reader)
             progress.begin("Copying", total)
-            for table in copy_rows.tables():
-                copy_rows.copy_table(reader, conn, table, progress.advance)
+            for table in table_copy.tables():
+                table_copy.copy_table(reader, conn, table, progress.advance)
             progress.begin("Checking", 2 * total)
-            for table in copy_rows.tables():
-                rows[table.name] = copy_rows.check_table(reader, conn, table, progress.advance)
-            if not copy_source.seals(reader):
+            for table in table_copy.tables():
+                rows[table.name] = table_copy.check_table(reader, conn, table, progress.advance)
+            if not sealing.seals(reader):
                 raise ConflictError("the source was unsealed meanwhile, and may have taken mail")
         save_paused(conn, paused)
         may_be_committed = True
@@ -76,8 +76,8 @@ async def copy_database(
 
     async with _opened(source), _opened(target):
         await _require_fit(source)
-        await target.write_heavy(copy_rows.require_empty)
-        paused = await source.write(copy_source.set_paused)
+        await target.write_heavy(table_copy.require_empty)
+        paused = await source.write(sealing.set_paused)
         try:
             progress.begin("Waiting for mail in flight", None)
             await _seal(source, wait, sealed)
@@ -98,7 +98,7 @@ async def copy_database(
 async def unseal(source_url: str | URL, clock: Clock) -> bool:
     """Returns whether it was sealed. Its queue stays paused."""
     async with _opened(_source(source_url, clock)[0]) as source:
-        return await source.write_heavy(copy_source.unseal)
+        return await source.write_heavy(sealing.unseal)
 
 
 def _source(url: str | URL, clock: Clock) -> tuple[Database, Path]:
@@ -133,12 +133,12 @@ async def _opened(database: Database) -> AsyncIterator[Database]:
 
 
 async def _require_fit(source: Database) -> None:
-    if await source.read(copy_source.seals):
+    if await source.read(sealing.seals):
         raise ConflictError(
             "the source has been copied already, and a second copy would send its mail again. "
             "If that copy is not in use, run `mailsvc copy-db --unseal` first"
         )
-    if not await source.read(copy_source.is_in_use):
+    if not await source.read(sealing.is_in_use):
         raise ConflictError("mailsvc has never run on the source, so there is nothing to copy")
 
 
@@ -146,13 +146,13 @@ async def _put_back(source: Database, paused: frozenset[int], sealed: asyncio.Ev
     # A seal may still be on its way to disk; and one that another copy made must stay.
     await source.writer.flush()
     if sealed.is_set():
-        await source.write_heavy(copy_source.unseal)
-    await source.write(copy_source.set_paused, paused)
+        await source.write_heavy(sealing.unseal)
+    await source.write(sealing.set_paused, paused)
 
 
 async def _seal(source: Database, wait: float, sealed: asyncio.Event) -> None:
     deadline = time.monotonic() + wait
-    while in_flight := await source.write_heavy(copy_source.seal_if_quiet, sealed.set):
+    while in_flight := await source.write_heavy(sealing.seal_if_quiet, sealed.set):
         if time.monotonic() >= deadline:
             raise ConflictError(
                 f"jobs still in flight after {wait:g} s: {in_flight}. "

@@ -1,0 +1,55 @@
+"""Finds a person's addresses in free text, and replaces them with `[erased]`."""
+
+import json
+import re
+from collections.abc import Collection
+from contextlib import suppress
+
+from mailsvc.mime.addresses import address_key
+
+ERASED = "[erased]"
+
+
+class Mentions:
+    def __init__(self, mailboxes: Collection[str]) -> None:
+        self.keys = frozenset(address_key(mailbox) for mailbox in mailboxes)
+        spellings = {s for mailbox in {*mailboxes, *self.keys} for s in _spellings(mailbox)}
+        #: Text that holds none of these, whatever the case, mentions none of the addresses.
+        self.needles = sorted(spellings)
+        self._lowered = {needle.lower() for needle in self.needles}
+        either = "|".join(map(re.escape, sorted(self.needles, key=len, reverse=True))) or "(?!)"
+        # Neither `nada@example.com` nor `ada@example.com.au` mentions `ada@example.com`.
+        before = r"(?:(?<![\w+-])(?<![\w+-][.'!#$%&*^~`])|(?<=\\[nrt]))"
+        # `?to=ada@example.com` does, but in angle brackets such signs are part of an address.
+        longer = rf"<[\w.+=/?|{{}}-]{{0,63}}[=/?|{{}}](?:{either})>"
+        self._pattern = re.compile(
+            rf"{longer}|{before}(?P<address>{either})(?![\w-]|\.\w)", re.IGNORECASE
+        )
+
+    def is_theirs(self, mailbox: str) -> bool:
+        return address_key(mailbox) in self.keys
+
+    def found_in(self, text: str | None) -> bool:
+        return any(map(self._is_mention, self._pattern.finditer(text or "")))
+
+    def blank(self, text: str) -> str:
+        return self._pattern.sub(lambda m: ERASED if self._is_mention(m) else m[0], text)
+
+    def _is_mention(self, match: re.Match[str]) -> bool:
+        # IGNORECASE alone takes a dotless i for an i.
+        return (match["address"] or "").lower() in self._lowered
+
+
+def _spellings(mailbox: str) -> set[str]:
+    """With the domain in ASCII or not, and as JSON may escape either."""
+    import idna
+
+    local, _, domain = mailbox.rpartition("@")
+    plain = {mailbox}
+    with suppress(UnicodeError):
+        plain.add(f"{local}@{idna.decode(domain)}")
+    return plain | {
+        json.dumps(written, ensure_ascii=escaped)[1:-1]
+        for written in plain
+        for escaped in (True, False)
+    }
