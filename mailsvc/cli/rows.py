@@ -11,6 +11,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+import webencodings
+
 from mailsvc.model import limits
 from mailsvc.model.errors import InvalidRequestError, quoted
 from mailsvc.model.parsing import decode_json
@@ -41,7 +43,7 @@ def read_rows(
     wanted = (variable_name(column),) if column else _ADDRESS_COLUMNS
     try:
         with file.open("rb") as data:
-            lines = _lines(data, encoding)
+            lines = _lines(data, webencodings.Encoding(encoding, codecs.lookup(encoding)))
             top = list(islice(lines, _TOP))
             start = "".join(top).lstrip()[:1]
             if not start:
@@ -57,24 +59,18 @@ def read_rows(
         raise InvalidRequestError(f"{file}: {error.message}") from None
 
 
-def encoding_of(head: bytes, stated: str) -> str:
-    """A byte order mark knows best."""
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    return "utf-8-sig" if head.startswith(codecs.BOM_UTF8) else stated
-
-
 def variable_name(heading: str) -> str:
     """`First Name` is `first_name`."""
     return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFC", heading).lower()).strip("_")
 
 
-def _lines(data: io.BufferedReader, stated: str) -> Iterator[str]:
+def _lines(data: io.BufferedReader, stated: webencodings.Encoding) -> Iterator[str]:
     head = data.peek(4)
     for mark, kind in _NOT_TEXT.items():
         if head.startswith(mark):
             raise InvalidRequestError(f'this is {kind}; save it as "CSV UTF-8"')
-    encoding, number = encoding_of(head, stated), 0
+    # A byte order mark overrides the stated encoding.
+    encoding, number = webencodings.decode(head, stated)[1].name, 0
     with io.TextIOWrapper(data, encoding, errors="surrogateescape") as text:
         try:
             while line := text.readline(limits.RENDER_BYTES):
@@ -88,7 +84,7 @@ def _lines(data: io.BufferedReader, stated: str) -> Iterator[str]:
                     )
                 if len(line) == limits.RENDER_BYTES:
                     raise InvalidRequestError(f"line {number} is over {len(line) >> 20} MB long")
-                # Files joined with `cat` have a mark at the start of each.
+                # On any line, since files joined with `cat` each keep their byte order mark.
                 yield line.removeprefix("\ufeff")
         except UnicodeError:
             raise InvalidRequestError(f"it is cut short, or is not {encoding} text") from None

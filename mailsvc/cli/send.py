@@ -1,9 +1,10 @@
 """`mailsvc send`: turns flags into a send request, for one email or for each row of a file."""
 
+import codecs
 import sys
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import click
 
@@ -179,16 +180,17 @@ def _variables(written: str | None) -> dict[str, Any]:
     return variables
 
 
-def _read_body(file: BinaryIO, stated: str) -> str:
-    from mailsvc.cli.rows import encoding_of
+def _read_body(file: BinaryIO, encoding: str) -> str:
+    """A byte order mark overrides `encoding`."""
+    import webencodings
 
     data = file.read(limits.REQUEST_BYTES + 1)
     name = getattr(file, "name", "<stdin>")
     if len(data) > limits.REQUEST_BYTES:
         raise _too_large(name)
-    encoding = encoding_of(data, stated)
+    stated = webencodings.Encoding(encoding, codecs.lookup(encoding))
     try:
-        return data.decode(encoding)
+        return cast(str, webencodings.decode(data, stated, errors="strict")[0])
     except UnicodeError:
         raise InvalidRequestError(
             f"{name} is not {encoding} text; name its encoding, such as --encoding windows-1252"

@@ -1,7 +1,7 @@
 """Boot configuration: arguments, then the environment, then the TOML file, then defaults."""
 
-import codecs
 import difflib
+import json
 import logging
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -127,9 +127,7 @@ def _with_files_read(layer: dict[str, Declared]) -> dict[str, Declared]:
 def _read_text(file: Path, label: str) -> str:
     try:
         data = file.read_bytes()
-        # Notepad and PowerShell write a BOM, and sometimes UTF-16.
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return data.decode("utf-16" if wide else "utf-8-sig")
+        return data.decode(json.detect_encoding(data))  # UTF-8, -16 or -32, and any BOM
     except OSError as error:
         raise ConfigError(f"{label}: cannot read {file}: {error.strerror}") from None
     except UnicodeDecodeError:

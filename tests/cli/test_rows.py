@@ -107,3 +107,13 @@ def test_each_bad_json_line_is_its_own_problem(read):
 def test_a_file_that_cannot_be_read_names_the_cause(read, content, cause):
     with pytest.raises(InvalidRequestError, match=f"people.txt: .*{cause}"):
         read(content, "people.txt")
+
+
+@pytest.mark.parametrize("written", ["utf-8-sig", "utf-16"])
+def test_a_byte_order_mark_overrides_the_named_encoding(read, written):
+    assert people(read(PLAIN.encode(written), encoding="windows-1252")) == EXPECTED
+
+
+@pytest.mark.parametrize("encoding", ["cp850", "utf-16-le", "utf_32_be", "mac_roman"])
+def test_an_encoding_goes_by_its_name_in_python(read, encoding):
+    assert people(read(PLAIN.encode(encoding), encoding=encoding)) == EXPECTED
