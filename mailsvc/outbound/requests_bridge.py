@@ -1,16 +1,21 @@
 """Carries the HTTP calls of a library written on `requests` (Apprise) over a GuardedClient.
 
-Apprise's plug-ins call `requests` directly and take no session, so `Session.request` is wrapped,
-once, when this module is imported. Outside `Bridge.carrying` the wrapper changes nothing.
+Apprise's plug-ins call `requests.post` and the like, and take no session. So in Apprise's own
+modules the name `requests` is bound to a stand-in. `requests` itself is never changed, and outside
+`Bridge.carrying` the stand-in passes each call on to it, for a host that uses Apprise too.
+
+This depends on how Apprise is written, so its version is pinned and a test reads its source.
 """
 
 import asyncio
 import io
+import sys
 from collections.abc import Iterator
 from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import wraps
+from functools import partial
+from types import ModuleType
 from typing import Any
 
 import requests
@@ -19,14 +24,29 @@ from requests.adapters import BaseAdapter
 from mailsvc.outbound.client import GuardedClient
 from mailsvc.outbound.reply import Outcome, Reply
 
+#: The functions of `requests` that send something. A session has a method for each.
+SENDERS = ("request", "get", "options", "head", "post", "put", "patch", "delete")
+
 _current: ContextVar["Bridge | None"] = ContextVar("mailsvc_bridge", default=None)
 
 
+def install(package: str) -> None:
+    """Gives the stand-in to each module of `package` that is loaded and imports `requests`."""
+    for name, module in sys.modules.copy().items():
+        if name.partition(".")[0] == package and getattr(module, "requests", None) is requests:
+            vars(module)["requests"] = _STAND_IN
+
+
+def is_bridged(module: ModuleType) -> bool:
+    """Whether `module` has the stand-in."""
+    return getattr(module, "requests", None) is _STAND_IN
+
+
 class Bridge:
-    """Serves one piece of blocking work, in a thread, from the client's event loop."""
+    """Lets one blocking call, in its own thread, make requests on the client's event loop."""
 
     def __init__(self, client: GuardedClient, loop: asyncio.AbstractEventLoop) -> None:
-        #: What came of each request, since the library may tell no more than that it failed.
+        #: Each request's outcome, since the library may only report that it failed.
         self.replies: list[Reply] = []
         self._client = client
         self._loop = loop
@@ -35,7 +55,7 @@ class Bridge:
 
     @contextmanager
     def carrying(self) -> Iterator[None]:
-        """Within this, the calling thread's `requests` calls go through the client."""
+        """Within this, this thread's calls to the stand-in go through the client."""
         token = _current.set(self)
         try:
             yield
@@ -87,16 +107,33 @@ class _Adapter(BaseAdapter):
         """It holds no connection."""
 
 
-_plain_request = requests.Session.request
+class _Session(requests.Session):
+    def __init__(self, bridge: Bridge) -> None:
+        super().__init__()
+        self.trust_env = False  # or the passwords in ~/.netrc would be sent along
+        self._adapter = _Adapter(bridge)
+
+    def get_adapter(self, url: str) -> BaseAdapter:
+        """Ignores any adapter that the library mounts."""
+        return self._adapter
 
 
-@wraps(_plain_request)
-def _request(session: Any, *args: Any, **kwargs: Any) -> requests.Response:
-    if bridge := _current.get():
-        session.trust_env = False  # or ~/.netrc's passwords would be sent along
-        session.adapters.clear()
-        session.mount("", _Adapter(bridge))
-    return _plain_request(session, *args, **kwargs)
+class _StandIn:
+    """Has the attributes of `requests`. Those that can send look for a bridge when called."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name in SENDERS:
+            return partial(_send, name)
+        if name in ("Session", "session") and (bridge := _current.get()):
+            return partial(_Session, bridge)
+        return getattr(requests, name)
 
 
-requests.Session.request = _request  # type: ignore[method-assign,assignment]
+def _send(function: str, /, *args: Any, **kwargs: Any) -> Any:
+    if (bridge := _current.get()) is None:
+        return getattr(requests, function)(*args, **kwargs)
+    with _Session(bridge) as session:
+        return getattr(session, function)(*args, **kwargs)
+
+
+_STAND_IN = _StandIn()

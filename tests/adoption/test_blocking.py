@@ -82,6 +82,7 @@ def test_stopping_lets_a_send_finish_and_refuses_later_ones(blocking, smtp):
         blocking.send(**MAIL)
 
 
+@pytest.mark.every_version
 def test_a_program_that_just_ends_records_the_mail_in_flight(settings, smtp):
     smtp.on("dot", hold := Hold())
     source = """

@@ -157,8 +157,11 @@ def _services() -> Any:
     warnings.filterwarnings("ignore", "'imghdr' is deprecated", DeprecationWarning)
     from apprise.plugins import N_MGR
 
+    from mailsvc.outbound import requests_bridge
+
     manager: Any = N_MGR
     manager.load_modules()
+    requests_bridge.install("apprise")
     return manager
 
 
@@ -251,9 +254,11 @@ def _schemes(service: Any) -> frozenset[str]:
 
 
 def _speaks_http(service: type) -> bool:
-    """Whether the plug-in is written on `requests`, whose traffic the bridge carries."""
-    modules = {base.__module__ for base in service.__mro__} - {"apprise.plugins.base"}
-    return any(
-        name.startswith("apprise.plugins.") and hasattr(sys.modules[name], "requests")
-        for name in modules
+    """Whether it is one of Apprise's own plug-ins, and sends through the bridge."""
+    from mailsvc.outbound.requests_bridge import is_bridged
+
+    # A host application's own plug-in would call the real `requests`, which is not guarded.
+    return service.__module__.startswith("apprise.plugins.") and any(
+        base.__module__.startswith("apprise.plugins.") and is_bridged(sys.modules[base.__module__])
+        for base in service.__mro__
     )
