@@ -16,11 +16,11 @@ from sqlalchemy import Connection
 from mailsvc.config.core import Core
 from mailsvc.delivery.accept import EmailStore
 from mailsvc.delivery.prepare import Preparer
-from mailsvc.model.deliveries import DeliveryStatus
 from mailsvc.outbound import GuardedClient, Outcome, Reply
 from mailsvc.providers.selector import ProviderSelector
 from mailsvc.router.decision import Severity
-from mailsvc.router.topic import Topic
+from mailsvc.router.status import DeliveryStatus
+from mailsvc.router.topics import Topic
 from mailsvc.templating.library import Library
 
 __all__ = [

@@ -147,3 +147,9 @@ def _fold(
         reason += f", which waits for the end of quiet hours ({quiet}, {zone})"
         deliver_at = free_at
     return Decision("digest", reason, deliver_at, schedule, closes_at)
+
+
+def together(decisions: Sequence[Decision]) -> Decision:
+    """For items that can't be parted: they go if any is wanted, once none of those must wait."""
+    wanted = [decision for decision in decisions if decision.action != "skip"]
+    return max(wanted, key=lambda decision: decision.deliver_at or 0, default=decisions[0])

@@ -11,18 +11,17 @@ from mailsvc.delivery.attempt import Withdraw
 from mailsvc.delivery.queries import Email
 from mailsvc.delivery.status import EmailEvent
 from mailsvc.mime.addresses import address_key
-from mailsvc.model.deliveries import DeliveryStatus
 from mailsvc.model.emails import Priority
 from mailsvc.model.ids import new_id
 from mailsvc.model.times import parse_instant
 from mailsvc.queue.handler import Wait
 from mailsvc.queue.queries import editing, jobs
 from mailsvc.router.channel import Message
-from mailsvc.router.decision import NO_RECIPIENT, Decision, Severity
-from mailsvc.router.jobs import bundle_job
+from mailsvc.router.decision import NO_RECIPIENT, Decision, Severity, together
+from mailsvc.router.dispatch.jobs import bundle_job
 from mailsvc.router.planning import Planner
-from mailsvc.router.queries import deliveries
 from mailsvc.router.recipients.recipient import EMAIL, Recipient
+from mailsvc.router.status import DeliveryStatus, take_from_email, update_of_emails
 from mailsvc.store.transaction import now
 
 #: The recipient's id, the severity, and the topics.
@@ -33,12 +32,6 @@ def gate_for(message: Message) -> str:
     # Only `critical` changes a decision, and that is never in a digest.
     names = [topic.name for topic in message.topics]
     return msgspec.json.encode((message.recipient.id, message.items[0].severity, names)).decode()
-
-
-def together(decisions: Sequence[Decision]) -> Decision:
-    """For items that can't be parted: they go if any is wanted, once none of those must wait."""
-    wanted = [decision for decision in decisions if decision.action != "skip"]
-    return max(wanted, key=lambda decision: decision.deliver_at or 0, default=decisions[0])
 
 
 def decide_email(
@@ -58,9 +51,7 @@ def readdress(conn: Connection, email: Email, plan: Decision) -> Decision:
     """Hands the email's deliveries to a job that makes a new one. Returns the old one's fate."""
     id = new_id(now(conn))
     status = DeliveryStatus.QUEUED if plan.action == "send" else DeliveryStatus.WAITING
-    if not deliveries.take_from_email(
-        conn, status, id, email.created_at, delivery_row(email, plan)
-    ):
+    if not take_from_email(conn, status, id, email.created_at, delivery_row(email, plan)):
         return Decision("skip", NO_RECIPIENT)
     priority, session = Priority(email.priority), email.session_db_id
     jobs.publish(conn, [bundle_job(EMAIL, id, priority, plan.deliver_at, session)])
@@ -93,7 +84,7 @@ def ask_gate(
         answers[email.id] = Withdraw(decision.reason) if until is None else Wait(until)
         if until is not None:
             delays[email.id] = until - instant
-    deliveries.update_of_emails(conn, DeliveryStatus.QUEUED, rows)
+    update_of_emails(conn, DeliveryStatus.QUEUED, rows)
     # Quiet hours never drop, so the time spent in them does not count towards expiry.
     editing.postpone_expiries(conn, delays)
     return answers
@@ -103,7 +94,7 @@ def follow_emails(conn: Connection, events: Sequence[EmailEvent]) -> None:
     """Copies what became of emails to their deliveries, which may be kept for longer."""
     changes = filter(None, (_change(event, now(conn)) for event in events if event.email.gate))
     for (status, _), alike in groupby(changes, lambda change: (change[0], change[1].keys())):
-        deliveries.update_of_emails(conn, status, [columns for _, columns in alike])
+        update_of_emails(conn, status, [columns for _, columns in alike])
 
 
 def _change(event: EmailEvent, instant: int) -> tuple[DeliveryStatus, dict[str, Any]] | None:

@@ -1,20 +1,57 @@
-"""Reading a recipient's inbox, and marking its items read."""
+"""`mail.inbox`: a recipient's in-app notifications. An item has its notification's id."""
 
-from typing import Any
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from typing import Annotated, Any, Literal
 
+from msgspec import Meta, Struct, field
 from msgspec.structs import asdict
-from sqlalchemy import Connection
+from sqlalchemy import Connection, func, insert, select, update
 
 from mailsvc.model.clock import optional_datetime
 from mailsvc.model.errors import InvalidRequestError
-from mailsvc.model.parsing import parse
-from mailsvc.router.items import item_in
-from mailsvc.router.queries import inbox
-from mailsvc.router.recipients.recipient import RecipientStore
-from mailsvc.router.records import InboxItem, InboxPage, MarkedRead
-from mailsvc.router.requests import InboxFilter, MarkReadRequest
+from mailsvc.model.paging import Page, Paging
+from mailsvc.model.parsing import Shape, parse
+from mailsvc.router.channel import Item
+from mailsvc.router.queries import item_in
+from mailsvc.router.recipients.store import RecipientStore
 from mailsvc.store.database import Database
+from mailsvc.store.paging import read_page
 from mailsvc.store.tables.base import AnyRow
+from mailsvc.store.tables.notifications import inbox, notifications
+from mailsvc.store.transaction import now
+
+_INSERT_ITEM = insert(inbox)
+_UNREAD = inbox.c.read_at.is_(None)
+_ITEMS = select(
+    *notifications.c["id", "topic", "severity", "title", "body", "url", "data", "created_at"],
+    inbox.c.read_at,
+).select_from(inbox.join(notifications))
+
+
+class InboxFilter(Paging, frozen=True):
+    status: Literal["unread"] | None = None
+
+
+class MarkReadRequest(Shape, frozen=True):
+    ids: Annotated[list[str], Meta(max_length=1000)] | None = None
+    all_: bool = field(default=False, name="all")
+
+
+class InboxItem(Item, frozen=True, kw_only=True):
+    object: Literal["inbox_item"] = "inbox_item"
+    read: bool
+    read_at: datetime | None
+
+
+class InboxPage(Page[InboxItem], frozen=True, kw_only=True):
+    #: In the whole inbox.
+    unread: int
+
+
+class MarkedRead(Struct, frozen=True):
+    marked: int
+    unread: int
 
 
 class Inbox:
@@ -28,11 +65,9 @@ class Inbox:
 
         def read(conn: Connection) -> InboxPage:
             id = self._people.find(conn, recipient_id).id
-            page = inbox.page_of_items(conn, id, wanted, only_unread=wanted.status == "unread")
+            page = page_of_items(conn, id, wanted, only_unread=wanted.status == "unread")
             items = page.map(_inbox_item).data
-            return InboxPage(
-                has_more=page.has_more, data=items, unread=inbox.count_unread(conn, id)
-            )
+            return InboxPage(has_more=page.has_more, data=items, unread=count_unread(conn, id))
 
         return await self._database.read(read)
 
@@ -44,7 +79,7 @@ class Inbox:
 
         def mark(conn: Connection) -> MarkedRead:
             id = self._people.find(conn, recipient_id).id
-            return MarkedRead(inbox.mark_read(conn, id, chosen.ids), inbox.count_unread(conn, id))
+            return MarkedRead(mark_read(conn, id, chosen.ids), count_unread(conn, id))
 
         return await (self._database.write_heavy if chosen.all_ else self._database.write)(mark)
 
@@ -52,3 +87,28 @@ class Inbox:
 def _inbox_item(row: AnyRow) -> InboxItem:
     read_at = optional_datetime(row.read_at)
     return InboxItem(**asdict(item_in(row)), read=read_at is not None, read_at=read_at)
+
+
+def add_items(conn: Connection, items: Sequence[tuple[str, str]]) -> None:
+    """Each is a recipient's id and a notification's."""
+    conn.execute(_INSERT_ITEM, [{"recipient_id": to, "notification_id": id} for to, id in items])
+
+
+def page_of_items(
+    conn: Connection, recipient_id: str, paging: Paging, *, only_unread: bool
+) -> Page[AnyRow]:
+    query = _ITEMS.where(inbox.c.recipient_id == recipient_id, *([_UNREAD] if only_unread else []))
+    return read_page(conn, query, inbox.c.notification_id, paging)
+
+
+def count_unread(conn: Connection, recipient_id: str) -> int:
+    query = select(func.count()).where(inbox.c.recipient_id == recipient_id, _UNREAD)
+    return conn.execute(query).scalar_one()
+
+
+def mark_read(conn: Connection, recipient_id: str, ids: Collection[str] | None) -> int:
+    """None marks all. Returns how many had been unread."""
+    statement = update(inbox).where(inbox.c.recipient_id == recipient_id, _UNREAD)
+    if ids is not None:
+        statement = statement.where(inbox.c.notification_id.in_(ids))
+    return conn.execute(statement.values(read_at=now(conn))).rowcount

@@ -1,12 +1,13 @@
-"""Accepting notifications, previewing them, and reading what became of them."""
+"""`mail.notifications`: its methods, and the records and queries that show what became of one."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from datetime import datetime
+from typing import Annotated, Any, Literal, TypeAlias
 
 import msgspec
+from msgspec import Meta, Struct
 from msgspec.structs import replace
-from sqlalchemy import Connection
+from sqlalchemy import Connection, and_, case, func, or_, select
 
 from mailsvc.config.core import Core
 from mailsvc.delivery import idempotency
@@ -17,96 +18,113 @@ from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.clock import DAY, optional_datetime, to_datetime
 from mailsvc.model.errors import InvalidRequestError, NotFoundError, quoted
 from mailsvc.model.ids import new_id
-from mailsvc.model.paging import Page
-from mailsvc.model.parsing import as_written, decode_json, parse
+from mailsvc.model.paging import Page, Paging
+from mailsvc.model.parsing import as_written, parse
 from mailsvc.model.text import clean
 from mailsvc.model.times import format_duration, parse_duration, parse_instant
 from mailsvc.queue.queries import jobs
-from mailsvc.router import requests
-from mailsvc.router.jobs import route_job
-from mailsvc.router.names import check_channels, check_name, check_topic_name
-from mailsvc.router.planning import Plan, Planner, audience_page
-from mailsvc.router.queries import bundles, deliveries, notifications
-from mailsvc.router.queries.notifications import Notification
-from mailsvc.router.recipients.admin import ADDRESS_FIELDS, Recipients
-from mailsvc.router.recipients.recipient import RecipientChange
-from mailsvc.router.records import (
+from mailsvc.router.decision import Action, Severity
+from mailsvc.router.digests.windows import windows_of
+from mailsvc.router.names import check_channels, check_topic_name
+from mailsvc.router.notify import (
+    _MANY_CHANGES,
+    DATA_BYTES,
+    PREVIEW_RECIPIENTS,
     Accepted,
-    DeliveryRecord,
-    NotificationRecord,
-    NotificationSummary,
+    NotificationRequest,
     PlannedDelivery,
     Preview,
-)
-from mailsvc.router.replanning import Replanner
-from mailsvc.router.requests import (
-    GROUPS,
-    DeliveryFilter,
-    GroupEntry,
-    NotificationFilter,
-    NotificationRequest,
     PreviewRequest,
+    _as_json,
+    _planned,
+    read_audience,
 )
+from mailsvc.router.planning import Planner, audience_page
+from mailsvc.router.queries import Notification, insert_notification, load_notification
+from mailsvc.router.recipients.admin import Recipients
+from mailsvc.router.recipients.recipient import RecipientChange
+from mailsvc.router.replanning import Replanner
+from mailsvc.router.routing import route_job
+from mailsvc.store.dialect import contains
+from mailsvc.store.paging import read_page
 from mailsvc.store.tables.base import AnyRow
+from mailsvc.store.tables.emails import emails
+from mailsvc.store.tables.notifications import deliveries, notifications
 from mailsvc.store.transaction import now
 
-PREVIEW_RECIPIENTS = 1000
-#: Saving more recipients than this is done off the event loop.
-_MANY_CHANGES = 50
+NotificationStatus: TypeAlias = Literal["routing", "routed", "failed", "canceled"]
+DeliveryStatusName: TypeAlias = Literal[
+    "skipped", "waiting", "queued", "sending", "sent", "failed", "canceled", "suppressed"
+]
+_WITH_EMAILS = deliveries.outerjoin(
+    emails, and_(deliveries.c.status == "queued", emails.c.id == deliveries.c.email_id)
+)
+#: An email's ending is copied to its deliveries; what comes before that is read from the email.
+_STATUS = case((emails.c.status == "sending", "sending"), else_=deliveries.c.status)
+_LISTED = select(
+    *(column for column in deliveries.c if column.name not in ("status", "error")),
+    _STATUS.label("status"),
+    func.coalesce(emails.c.error, deliveries.c.error).label("error"),
+).select_from(_WITH_EMAILS)
+_SUMMARY = ("id", "status", "error", "created_at", "topic", "severity", "session_id", "title")
 
 
-@dataclass(frozen=True, slots=True)
-class Audience:
-    ids: set[str] = field(default_factory=set)
-    groups: set[str] = field(default_factory=set)
-    changes: list[RecipientChange] = field(default_factory=list)
-    #: By recipient and channel, why the address given was refused.
-    bad_addresses: dict[str, dict[str, str]] = field(default_factory=dict)
+class NotificationFilter(Paging, frozen=True):
+    topic: str | None = None
+    status: NotificationStatus | None = None
+    severity: Severity | None = None
+    recipient: str | None = None
+    session_id: str | None = None
+    #: Text to find in the title or topic; or an id.
+    q: str | None = None
 
 
-async def read_audience(recipients: Recipients, to: Any) -> Audience:
-    audience, entries = Audience(), [to] if isinstance(to, str | dict) else to
-    for number, entry in enumerate(entries):
-        place = f"to[{number}]"
-        if isinstance(entry, str):
-            audience.ids.add(check_name(entry, place))
-        elif isinstance(entry, dict) and "group" in entry:
-            group = parse(entry, GroupEntry, within=place).group
-            audience.groups.add(check_name(group, f"{place}.group"))
-        elif isinstance(entry, dict) and "id" in entry:
-            audience.ids.add(id := check_name(entry["id"], f"{place}.id"))
-            if given := {name: value for name, value in entry.items() if name != "id"}:
-                try:
-                    change = await recipients.check(id, given, place)
-                except InvalidRequestError:
-                    if len(entries) == 1:
-                        raise
-                    # People mistype their own addresses, which must not hold up everyone else.
-                    audience.bad_addresses[id] = await _take_bad(recipients, id, given, place)
-                    change = await recipients.check(id, given, place)
-                audience.changes.append(change)
-        else:
-            raise InvalidRequestError(
-                f'{place}: give a recipient\'s id, {{"group": …}} or {{"id": …, "email": …}}'
-            )
-    if len(audience.groups) > GROUPS:
-        raise InvalidRequestError(f"to: at most {GROUPS} groups are allowed")
-    return audience
+class DeliveryFilter(Paging, frozen=True):
+    limit: Annotated[int, Meta(ge=1, le=100)] = 100
+    recipient: str | None = None
+    channel: str | None = None
+    decision: Action | None = None
+    status: DeliveryStatusName | None = None
 
 
-async def _take_bad(
-    recipients: Recipients, id: str, given: dict[str, Any], place: str
-) -> dict[str, str]:
-    """Takes the addresses that are refused out of `given`, and says why, by channel."""
-    causes = {}
-    for channel, name in ADDRESS_FIELDS.items():
-        if name in given:
-            try:
-                await recipients.check(id, {name: given[name]}, place)
-            except InvalidRequestError as error:
-                causes[channel] = error.message
-                del given[name]
-    return causes
+class DeliveryRecord(PlannedDelivery, frozen=True, kw_only=True):
+    id: str
+    #: `skipped`, `waiting`, `queued`, `sending`, `sent`, `failed`, `canceled` or `suppressed`.
+    status: str
+    error: str | None
+    email_id: str | None
+
+
+class NotificationSummary(Struct, frozen=True, kw_only=True):
+    object: Literal["notification"] = "notification"
+    id: str
+    topic: str
+    severity: str
+    #: None for a caller that may read no content.
+    title: str | None
+    #: `routing`, `routed`, `failed` or `canceled`.
+    status: str
+    error: str | None
+    session_id: str | None
+    created_at: datetime
+
+
+class NotificationRecord(NotificationSummary, frozen=True, kw_only=True):
+    to: list[str | dict[str, str]]
+    channels: list[str]
+    body: str | None
+    url: str | None
+    data: dict[str, Any] | None
+    dedup_key: str | None
+    dedup_for: str | None
+    unknown_recipients: list[str]
+    #: Those that had no members.
+    unknown_groups: list[str]
+    #: Of all its deliveries, by status.
+    counts: dict[str, int]
+    deliveries: list[DeliveryRecord]
+    #: Whether there are more deliveries than these.
+    has_more: bool
 
 
 class Notifications:
@@ -142,7 +160,7 @@ class Notifications:
             label = notification.session_id
             number = number_sessions(conn, [label])[label] if label else None
             stored = replace(notification, owner=caller.key_id, session_db_id=number)
-            notifications.insert_notification(conn, stored)
+            insert_notification(conn, stored)
             jobs.publish(conn, [route_job(stored)])
             return None
 
@@ -163,7 +181,7 @@ class Notifications:
             people |= self._planner.people.load_deleted(conn, added)
             for change in changes:
                 people[change.id] = change.applied_to(people.get(change.id))
-            windows = bundles.windows_of(conn, audience.ids)
+            windows = windows_of(conn, audience.ids)
             if at > now(conn):
                 windows = [window for window in windows if window.closes_at > at]
             plans = self._planner.plan(conn, notification, audience.ids, people, windows, at)
@@ -195,7 +213,7 @@ class Notifications:
                 dedup_for=format_duration(found.dedup_for) if found.dedup_key else None,
                 unknown_recipients=found.unknown_recipients,
                 unknown_groups=found.unknown_groups,
-                counts=deliveries.count_by_status(conn, found.id),
+                counts=count_by_status(conn, found.id),
                 deliveries=page.data,
                 has_more=page.has_more,
             )
@@ -217,7 +235,7 @@ class Notifications:
         equal = {n: getattr(wanted, n) for n in ("topic", "status", "severity", "session_id")}
         equal["owner"] = caller.limited_to
         page = await self._database.read(
-            lambda conn: notifications.search_notifications(
+            lambda conn: search_notifications(
                 conn, wanted, equal, wanted.recipient, wanted.q, in_title=caller.reads_content
             )
         )
@@ -229,8 +247,8 @@ class Notifications:
         topic = self._planner.topics.in_effect(check_topic_name(request.topic, "topic"))
         if not request.title.strip():
             raise InvalidRequestError("title: it cannot be empty")
-        if len(msgspec.json.encode(request.data)) > requests.DATA_BYTES:
-            raise InvalidRequestError(f"data: at most {requests.DATA_BYTES >> 10} kB are allowed")
+        if len(msgspec.json.encode(request.data)) > DATA_BYTES:
+            raise InvalidRequestError(f"data: at most {DATA_BYTES >> 10} kB are allowed")
         channels = [*topic.channels]
         if request.channels is not None:
             channels = check_channels(request.channels, self._planner.channels, "channels")
@@ -259,19 +277,8 @@ class Notifications:
         return notification, audience.changes
 
 
-def _as_json(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Python callers may put dates, decimals and the like in `data`, which is stored as JSON."""
-    try:
-        data = decode_json(msgspec.json.encode(fields.get("data")))
-    except UnicodeEncodeError:
-        data = fields["data"]
-    except (TypeError, RecursionError, OverflowError, ValueError) as error:
-        raise InvalidRequestError(f"data: it cannot be stored as JSON: {error}") from None
-    return {**fields, "data": data}
-
-
 def _find(conn: Connection, id: str, caller: Caller) -> Notification:
-    found = notifications.load_notification(conn, clean(id).lower())
+    found = load_notification(conn, clean(id).lower())
     if found is None or not caller.sees(found.owner):
         raise NotFoundError(f"there is no notification {quoted(id)}")
     return found
@@ -290,20 +297,10 @@ def _summary(found: Notification | AnyRow, caller: Caller) -> NotificationSummar
     )
 
 
-def _planned(plan: Plan) -> PlannedDelivery:
-    return PlannedDelivery(
-        recipient=plan.recipient_id,
-        channel=plan.channel,
-        decision=plan.decision.action,
-        reason=plan.decision.reason,
-        deliver_at=optional_datetime(plan.decision.deliver_at),
-    )
-
-
 def _deliveries(conn: Connection, id: str, wanted: DeliveryFilter) -> Page[DeliveryRecord]:
     equal = {name: getattr(wanted, name) for name in ("channel", "decision", "status")}
     equal["recipient_id"] = wanted.recipient
-    return deliveries.page_of_deliveries(conn, id, equal, wanted).map(
+    return page_of_deliveries(conn, id, equal, wanted).map(
         lambda row: DeliveryRecord(
             id=str(row.id),
             recipient=row.recipient_id,
@@ -316,3 +313,61 @@ def _deliveries(conn: Connection, id: str, wanted: DeliveryFilter) -> Page[Deliv
             email_id=row.email_id,
         )
     )
+
+
+def page_of_deliveries(
+    conn: Connection, notification_id: str, equal: Mapping[str, str | None], paging: Paging
+) -> Page[AnyRow]:
+    """In the order of routing. `equal` holds the values that columns must have, or None."""
+    columns, key = _LISTED.selected_columns, deliveries.c.id
+    query = _LISTED.where(
+        deliveries.c.notification_id == notification_id,
+        *(columns[name] == value for name, value in equal.items() if value is not None),
+    )
+    if paging.before is not None:
+        query = query.where(key < _cursor(paging.before, "before")).order_by(key.desc())
+    else:
+        query = query.where(key > _cursor(paging.after or "0", "after")).order_by(key)
+    found = conn.execute(query.limit(paging.limit + 1)).all()
+    rows = sorted(found[: paging.limit], key=lambda row: row.id)
+    return Page(has_more=len(found) > paging.limit, data=rows)
+
+
+def count_by_status(conn: Connection, notification_id: str) -> dict[str, int]:
+    statuses = (
+        select(_STATUS.label("status"))
+        .select_from(_WITH_EMAILS)
+        .where(deliveries.c.notification_id == notification_id)
+        .subquery()
+    )
+    query = select(statuses.c.status, func.count()).group_by(statuses.c.status)
+    return dict(conn.execute(query).all())
+
+
+def _cursor(written: str, field: str) -> int:
+    if not (written.isascii() and written.isdigit() and len(written) < 19):
+        raise InvalidRequestError(f"{field}: {quoted(written)} is not an id from this list")
+    return int(written)
+
+
+def search_notifications(
+    conn: Connection,
+    paging: Paging,
+    equal: dict[str, str | None],
+    recipient: str | None,
+    words: str | None,
+    *,
+    in_title: bool,
+) -> Page[AnyRow]:
+    """`equal` holds the values that columns must have; None asks nothing of one."""
+    columns = notifications.c
+    query = select(*(columns[name] for name in _SUMMARY)).where(
+        *(columns[name] == value for name, value in equal.items() if value is not None)
+    )
+    if recipient is not None:
+        theirs = select(deliveries.c.notification_id).where(deliveries.c.recipient_id == recipient)
+        query = query.where(columns.id.in_(theirs))
+    if words:
+        searched = (columns.topic, columns.title) if in_title else (columns.topic,)
+        query = query.where(or_(columns.id == words, *(contains(conn, c, words) for c in searched)))
+    return read_page(conn, query, columns.id, paging)

@@ -12,14 +12,13 @@ from mailsvc.delivery.suppressions import NOT_ALLOWED, RecipientScreen, suppress
 from mailsvc.mime.addresses import address_key
 from mailsvc.router.channel import Channel, RemoteChannel
 from mailsvc.router.decision import Decision, Severity, decide
-from mailsvc.router.jobs import ReplanPayload, replan_later
-from mailsvc.router.queries import recipients
-from mailsvc.router.queries.bundles import DeliveryGroup, Window
-from mailsvc.router.queries.notifications import Notification, already_heard
-from mailsvc.router.queries.waiting import hold_version
-from mailsvc.router.recipients.recipient import EMAIL, Recipient, RecipientStore
-from mailsvc.router.topic import Topic
-from mailsvc.router.topics import Topics
+from mailsvc.router.digests.windows import Window
+from mailsvc.router.dispatch.queries import DeliveryGroup
+from mailsvc.router.queries import Notification, already_heard
+from mailsvc.router.recipients.recipient import EMAIL, Recipient
+from mailsvc.router.recipients.store import RecipientStore, members_after
+from mailsvc.router.topics import Topic, Topics
+from mailsvc.router.waiting import ReplanPayload, hold_version, replan_later
 
 _THEIR_ADDRESS = "the recipient's email address is "
 
@@ -47,7 +46,7 @@ def audience_page(conn: Connection, notification: Notification, size: int) -> Au
     start = bisect_right(named, after)
     found, spent = set(named[start : start + size + 1]), []
     for group in notification.groups:
-        members = recipients.members_after(conn, group, after, size + 1)
+        members = members_after(conn, group, after, size + 1)
         found.update(members)
         if not members:
             spent.append(group)

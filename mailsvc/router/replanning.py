@@ -19,22 +19,31 @@ from mailsvc.config.queries import read_saved, save
 from mailsvc.delivery.queries import Email, load_emails, load_recipients
 from mailsvc.delivery.status import Lifecycle, end_pending, ended, save_changed
 from mailsvc.model.clock import SECOND
-from mailsvc.model.deliveries import DeliveryStatus
 from mailsvc.model.emails import Priority, RecipientStatus
 from mailsvc.model.ids import instant_of, new_id
 from mailsvc.queue.handler import Commit, Done, Handler, Outcome, Wait, read_payload
 from mailsvc.queue.queries import editing, job_control, jobs, lookup
 from mailsvc.queue.queries.editing import PendingJob
 from mailsvc.queue.queries.jobs import Job
-from mailsvc.router import gate
+from mailsvc.router import gate, waiting
 from mailsvc.router.decision import Decision
-from mailsvc.router.digests.bundle import judge, next_close, open_window, skip
-from mailsvc.router.jobs import REPLAN, BundlePayload, ReplanPayload, bundle_job, replan_later
+from mailsvc.router.digests.closing import next_close
+from mailsvc.router.digests.windows import (
+    Window,
+    delete_window,
+    move_close,
+    open_window,
+    open_windows,
+    windows_of,
+)
+from mailsvc.router.dispatch.batch import judge, skip
+from mailsvc.router.dispatch.jobs import BundlePayload, bundle_job
+from mailsvc.router.dispatch.queries import DeliveryGroup, load_groups, oldest_items, update_groups
 from mailsvc.router.planning import Planner
-from mailsvc.router.queries import bundles, deliveries, recipients, waiting
-from mailsvc.router.queries.bundles import DeliveryGroup, Window
-from mailsvc.router.queries.waiting import Waiting
 from mailsvc.router.recipients.recipient import Recipient
+from mailsvc.router.recipients.store import lock_recipients
+from mailsvc.router.status import DeliveryStatus, update_of_emails
+from mailsvc.router.waiting import REPLAN, ReplanPayload, Waiting, replan_later
 from mailsvc.store.transaction import now
 
 #: A page's transaction holds up every other write, so pages are small.
@@ -123,13 +132,13 @@ class _Pass:
     def run(self, page: Sequence[Waiting]) -> set[str]:
         """Returns the recipients to come back to, because a worker is busy with their work."""
         conn, ids = self.conn, {each.recipient_id for each in page}
-        recipients.lock_recipients(conn, ids)
+        lock_recipients(conn, ids)
         people = self.planner.people.load(conn, ids)
         # All of a recipient's windows, since an item may move to any of them.
-        windows = {window.bundle_id: window for window in bundles.windows_of(conn, ids)}
+        windows = {window.bundle_id: window for window in windows_of(conn, ids)}
         singles = {w.bundle_id: w for w in page if w.bundle_id and w.bundle_id not in windows}
         mailed = {w.email_id: w.recipient_id for w in page if w.email_id}
-        groups = bundles.load_groups(conn, [*windows, *singles])
+        groups = load_groups(conn, [*windows, *singles])
         singles = {id: each for id, each in singles.items() if groups[id]}
         owners = {id: each.recipient_id for id, each in (windows | singles).items()} | mailed
 
@@ -166,7 +175,7 @@ class _Pass:
 
     def _recompute_closes(self, windows: Sequence[Window], people: Mapping[str, Recipient]) -> None:
         """From when each opened, since quiet hours or another time zone set the stored close."""
-        oldest = waiting.oldest_items(self.conn, [window.bundle_id for window in windows])
+        oldest = oldest_items(self.conn, [window.bundle_id for window in windows])
         for window in windows:
             # One that has closed before, and was kept for late items, is older than they are.
             opened_at = instant_of(max(window.bundle_id, oldest.get(window.bundle_id, "")))
@@ -236,7 +245,7 @@ class _Pass:
             decision = gate.readdress(conn, email, decision)
         if decision.action != "send" or job.due_at > earliest:
             row = gate.delivery_row(email, decision)
-            deliveries.update_of_emails(conn, DeliveryStatus.QUEUED, [row])
+            update_of_emails(conn, DeliveryStatus.QUEUED, [row])
         if decision.deliver_at is not None:
             self._due[job] = decision.deliver_at
             return
@@ -257,7 +266,7 @@ class _Pass:
         if not (window := theirs.get(decision.schedule.key)):
             window, job = open_window(group.recipient_id, channel, decision, now(self.conn))
             theirs[window.schedule_key] = window
-            bundles.open_windows(self.conn, [window])
+            open_windows(self.conn, [window])
             jobs.publish(self.conn, [job])
         self._record(group, decision, bundle_id=window.bundle_id)
 
@@ -267,21 +276,21 @@ class _Pass:
             action, reason = "digest", f"its digest has closed, and {reason}"
         status = DeliveryStatus.QUEUED if decision.action == "send" else DeliveryStatus.WAITING
         columns |= {"decision": action, "reason": reason, "deliver_at": decision.deliver_at}
-        bundles.update_groups(self.conn, [group], status, **columns)
+        update_groups(self.conn, [group], status, **columns)
 
     def _settle_windows(self, held: Mapping[str, PendingJob]) -> None:
         """Gives each window that was open its new close, or ends it if it is now empty."""
         conn = self.conn
         every = [window for theirs in self._windows.values() for window in theirs.values()]
-        filled = waiting.oldest_items(conn, [window.bundle_id for window in every])
+        filled = oldest_items(conn, [window.bundle_id for window in every])
         for window in every:
             if (job := held.get(window.bundle_id)) is None:
                 continue
             if window.bundle_id in filled:
-                bundles.move_close(conn, window.bundle_id, window.closes_at)
+                move_close(conn, window.bundle_id, window.closes_at)
                 self._due[job] = max(window.closes_at, _earliest(job, now(conn)))
             else:
-                bundles.delete_window(conn, window.bundle_id)
+                delete_window(conn, window.bundle_id)
                 self._spent.append(job.id)
 
 

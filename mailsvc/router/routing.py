@@ -13,10 +13,10 @@ from functools import partial
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from mailsvc.model.deliveries import DeliveryStatus
 from mailsvc.model.ids import new_id
 from mailsvc.queue.handler import (
     Commit,
@@ -30,13 +30,22 @@ from mailsvc.queue.handler import (
 from mailsvc.queue.queries import jobs
 from mailsvc.queue.queries.jobs import Job, NewJob
 from mailsvc.router.channel import Message, Stored, StoredChannel
-from mailsvc.router.digests.bundle import open_window
-from mailsvc.router.items import item_of
-from mailsvc.router.jobs import FAN_OUT, ROUTE, RoutePayload, bundle_job, priority_of
+from mailsvc.router.digests.windows import open_window, open_windows, windows_of
+from mailsvc.router.dispatch.jobs import bundle_job, priority_of
 from mailsvc.router.planning import AudiencePage, Plan, Planner, audience_page
-from mailsvc.router.queries import bundles, deliveries, notifications, recipients
-from mailsvc.router.queries.notifications import Notification
+from mailsvc.router.queries import (
+    Notification,
+    change_status_if,
+    item_of,
+    load_notification,
+    lock_progress,
+    mark_heard,
+    routing_in_session,
+    update_notification,
+)
 from mailsvc.router.recipients.recipient import Recipient
+from mailsvc.router.recipients.store import lock_recipients
+from mailsvc.router.status import DeliveryStatus, cancel_folded_in_session, insert_deliveries
 from mailsvc.store.database import Database
 from mailsvc.store.transaction import now
 
@@ -47,6 +56,10 @@ _PAGE_CHARACTERS = 200_000
 _PAGES_AHEAD = 3
 #: Then the job goes back to the queue, where a pause holds it and other audiences take their turn.
 _PAGES_PER_RUN = 20
+ROUTE = "notification.route"
+#: The lane of large audiences, which take turns page by page and so delay no small one.
+FAN_OUT = "fan-out"
+_FEW = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,13 +119,13 @@ class RoutingHandler(Handler):
     def cancel_session(self, conn: Connection, session_db_id: int, most: int) -> int:
         """A fan-out's job is hardly ever waiting, and a digest's job is in no session."""
         stopped = sum(
-            notifications.change_status_if(conn, id, "routing", "canceled")
-            for id in notifications.routing_in_session(conn, session_db_id, most)
+            change_status_if(conn, id, "routing", "canceled")
+            for id in routing_in_session(conn, session_db_id, most)
         )
-        return stopped + deliveries.cancel_folded_in_session(conn, session_db_id, most)
+        return stopped + cancel_folded_in_session(conn, session_db_id, most)
 
     def _first_page(self, conn: Connection, id: str) -> _Page | None:
-        notification = notifications.load_notification(conn, id)
+        notification = load_notification(conn, id)
         if notification is None or notification.status != "routing":
             return None
         return self._next_page(conn, notification)
@@ -159,14 +172,14 @@ class RoutingHandler(Handler):
 
     def _commit(self, page: _Page, conn: Connection) -> Outcome:
         notification, ids = page.notification, page.audience.ids
-        progress = notifications.lock_progress(conn, notification.id)
+        progress = lock_progress(conn, notification.id)
         if progress is None or progress.status != "routing":
             return Done()
         if progress.routed_to != notification.routed_to:
             return Wait(now(conn))
-        recipients.lock_recipients(conn, ids)
+        lock_recipients(conn, ids)
         people = self._planner.people.load(conn, ids)
-        windows, version = bundles.windows_of(conn, ids), self._planner.version
+        windows, version = windows_of(conn, ids), self._planner.version
         plans = self._planner.plan(conn, notification, ids, people, windows, now(conn))
         _record(conn, notification, plans, self._store(conn, page, people, plans))
         held = {plan.recipient_id for plan in plans if plan.decision.action in ("digest", "defer")}
@@ -174,9 +187,7 @@ class RoutingHandler(Handler):
         if notification.dedup_key:
             reached = {plan.recipient_id for plan in plans if plan.decision.action != "skip"}
             until = notification.created_at + notification.dedup_for
-            notifications.mark_heard(
-                conn, notification.dedup_key, reached, notification.severity, until
-            )
+            mark_heard(conn, notification.dedup_key, reached, notification.severity, until)
         _advance(conn, page, [id for id in ids if id not in people])
         return Wait(now(conn)) if page.audience.has_more else Done()
 
@@ -244,8 +255,8 @@ def _record(
                 "email_id": state.email_id,
             }
         )
-    deliveries.insert_deliveries(conn, rows)
-    bundles.open_windows(conn, opened)
+    insert_deliveries(conn, rows)
+    open_windows(conn, opened)
     jobs.publish(conn, published)
 
 
@@ -254,11 +265,11 @@ def _advance(conn: Connection, page: _Page, unknown: list[str]) -> None:
     changes: dict[str, Any] = {"status": "routed", "routed_to": ""}
     if audience.has_more:
         changes = {"routed_to": audience.ids[-1]}
-    if unknown and (stored := notifications.load_notification(conn, notification.id)):
+    if unknown and (stored := load_notification(conn, notification.id)):
         changes["unknown_recipients"] = stored.unknown_recipients + unknown
     if audience.spent_groups and not notification.routed_to:
         changes["unknown_groups"] = audience.spent_groups
-    notifications.update_notification(conn, notification.id, **changes)
+    update_notification(conn, notification.id, **changes)
 
 
 def _change_status(
@@ -268,4 +279,18 @@ def _change_status(
         id = read_payload(job, RoutePayload).notification_id
     except UndecodableError:
         return False
-    return notifications.change_status_if(conn, id, before, after, error)
+    return change_status_if(conn, id, before, after, error)
+
+
+class RoutePayload(Struct, frozen=True):
+    notification_id: str
+
+
+def route_job(notification: Notification) -> NewJob:
+    return NewJob(
+        kind=ROUTE,
+        payload=RoutePayload(notification.id),
+        lane=FAN_OUT if notification.groups or len(notification.recipients) > _FEW else "",
+        priority=priority_of(notification.severity),
+        session_db_id=notification.session_db_id,
+    )

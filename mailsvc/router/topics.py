@@ -1,10 +1,11 @@
-"""The declared topics, which every process keeps in memory."""
+"""Topics: the channels, template and sender of one kind of notification. `mail.topics`."""
 
 from collections.abc import Collection
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import msgspec
-from sqlalchemy import Connection
+from msgspec import Meta, Struct, field
+from sqlalchemy import Connection, delete, select
 
 from mailsvc.config.audit import record_change
 from mailsvc.config.cache import ConfigCache, Section
@@ -12,15 +13,69 @@ from mailsvc.mime.addresses import display, parse_address, parse_addresses
 from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.errors import InvalidRequestError, NotFoundError, quoted
 from mailsvc.model.paging import Deleted, Page, Paging
-from mailsvc.model.parsing import as_written, parse
+from mailsvc.model.parsing import Shape, as_written, parse
+from mailsvc.model.requests import Label
 from mailsvc.model.text import clean
 from mailsvc.providers.selector import ProviderSelector
+from mailsvc.router.decision import NotificationFacts, Severity
 from mailsvc.router.digests.schedule import DigestSchedule, parse_schedule
-from mailsvc.router.jobs import ReplanPayload, replan_later
 from mailsvc.router.names import check_channels, check_topic_name
-from mailsvc.router.queries import recipients
-from mailsvc.router.topic import DEFAULT_CHANNELS, Topic, TopicRequest
+from mailsvc.router.waiting import ReplanPayload, replan_later
+from mailsvc.store.dialect import upsert
+from mailsvc.store.tables.recipients import topics
 from mailsvc.templating.library import Library
+
+DEFAULT_CHANNELS = ("email", "inbox")
+
+
+class TopicRequest(Shape, frozen=True):
+    #: What recipients see on their preference page, in place of the name.
+    title: Label | None = None
+    channels: list[str] | None = None
+    template: str | None = None
+    from_: str | None = field(default=None, name="from")
+    reply_to: str | list[str] | None = None
+    providers: Annotated[list[str], Meta(max_length=20)] | None = None
+    mandatory: bool = False
+    digest: str | dict[str, Any] | None = None
+
+
+class Topic(Struct, frozen=True, kw_only=True):
+    """One that was never declared has these defaults."""
+
+    object: Literal["topic"] = "topic"
+    #: The name again, as lists and deletes have it.
+    id: str
+    name: str
+    title: str | None = None
+    channels: tuple[str, ...] = DEFAULT_CHANNELS
+    template: str | None = None
+    from_: str | None = field(default=None, name="from")
+    reply_to: tuple[str, ...] = ()
+    providers: tuple[str, ...] = ()
+    mandatory: bool = False
+    digest: str | dict[str, str] | None = None
+
+    def notice(self, severity: Severity) -> NotificationFacts:
+        digest = self.digest and parse_schedule(self.digest, "digest")
+        return NotificationFacts(
+            topic=self.name,
+            severity=severity,
+            mandatory=self.mandatory,
+            digest=digest if isinstance(digest, DigestSchedule) else None,
+        )
+
+
+def read_topics(conn: Connection) -> dict[str, str]:
+    return dict(conn.execute(select(topics.c.name, topics.c.definition)).all())
+
+
+def save_topic(conn: Connection, name: str, definition: str) -> None:
+    upsert(conn, topics, {"name": name, "definition": definition})
+
+
+def delete_topic(conn: Connection, name: str) -> bool:
+    return bool(conn.execute(delete(topics).where(topics.c.name == name)).rowcount)
 
 
 class Topics:
@@ -36,7 +91,7 @@ class Topics:
         self._selector = selector
         self._channels = channels
         self._declared: dict[str, Topic] = {}
-        cache.keep(Section.TOPICS, recipients.read_topics, self._use)
+        cache.keep(Section.TOPICS, read_topics, self._use)
 
     def in_effect(self, name: str) -> Topic:
         """The topic as declared, or else the defaults."""
@@ -52,7 +107,7 @@ class Topics:
         topic = self._checked(name, parse(as_written(fields), TopicRequest))
 
         def save(conn: Connection) -> None:
-            recipients.save_topic(conn, name, msgspec.json.encode(topic).decode())
+            save_topic(conn, name, msgspec.json.encode(topic).decode())
             record_change(conn, caller, "topic.saved", name)
             replan_later(conn, ReplanPayload(topic=name))
 
@@ -63,7 +118,7 @@ class Topics:
         """Its notifications, those that wait included, then follow the defaults."""
 
         def remove(conn: Connection) -> None:
-            if not recipients.delete_topic(conn, clean(name)):
+            if not delete_topic(conn, clean(name)):
                 raise _unknown(name)
             record_change(conn, caller, "topic.deleted", name)
             replan_later(conn, ReplanPayload(topic=name))

@@ -14,7 +14,7 @@ from msgspec import Struct
 from mailsvc.model.emails import BatchResult, SendResult
 from mailsvc.model.errors import UnavailableError
 from mailsvc.model.requests import EmailFields
-from mailsvc.router.records import Accepted
+from mailsvc.router.notify import Accepted
 from mailsvc.service.loop_thread import LoopThread
 from mailsvc.service.mail_service import MailService
 

@@ -14,7 +14,7 @@ from mailsvc.model.clock import Clock
 from mailsvc.model.emails import BatchResult, SendResult, TestMailResult
 from mailsvc.model.parsing import as_written, convert, from_keywords
 from mailsvc.model.requests import EmailFields, SendRequest, TestMailRequest
-from mailsvc.router.records import Accepted
+from mailsvc.router.notify import Accepted
 from mailsvc.service.wiring import Parts
 
 

@@ -38,19 +38,19 @@ from mailsvc.providers.registry import ProviderRegistry, declared_providers
 from mailsvc.queue.handler import Handler
 from mailsvc.queue.runner import Runner
 from mailsvc.queue.worker import Worker
+from mailsvc.router import erasure
 from mailsvc.router.channel import Context, RemoteChannel, StoredChannel
 from mailsvc.router.channels.installed import load_channels
-from mailsvc.router.dispatch import StoredHandler
+from mailsvc.router.dispatch.handlers import RemoteHandler, StoredHandler
 from mailsvc.router.gate import ask_gate, follow_emails
 from mailsvc.router.inbox import Inbox
 from mailsvc.router.notifications import Notifications
 from mailsvc.router.planning import Planner
-from mailsvc.router.queries import removal
 from mailsvc.router.recipients.admin import Recipients
-from mailsvc.router.recipients.recipient import RecipientStore
+from mailsvc.router.recipients.store import RecipientStore
 from mailsvc.router.recipients.subscriptions import Subscriptions
-from mailsvc.router.remote import RemoteHandler
 from mailsvc.router.replanning import Replanner, follow_settings
+from mailsvc.router.retention import prune
 from mailsvc.router.routing import RoutingHandler
 from mailsvc.router.topics import Topics
 from mailsvc.service.queue import Queue
@@ -130,10 +130,10 @@ class Parts:
         self.webhooks = Webhooks(core, self.client)
         self.keys = Keys(core)
         self.audit = Audit(core.database)
-        self.retention = Retention(core, removal.prune)
+        self.retention = Retention(core, prune)
         self.retention_schedule = RetentionSchedule(core, self.retention)
         self.backups = Backups(core.config)
-        self.erasures = Erasures(core, removal.erase)
+        self.erasures = Erasures(core, erasure.erase)
 
     def _build_queue(self) -> None:
         """One handler for each kind of job, and the runner that runs them."""

@@ -7,7 +7,7 @@ import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from mailsvc.model.clock import MINUTE, SECOND, Clock
-from mailsvc.router import endpoint_limits
+from mailsvc.router.dispatch import endpoint_limits
 from tests.support.endpoint import Answer, Endpoint
 from tests.support.mail import count_rows, sql
 from tests.support.routing import NIGHT, add, at, delivery, move_to, notify, settled

@@ -3,7 +3,7 @@
 import pytest
 
 from mailsvc.model.clock import DAY
-from mailsvc.router.queries import removal
+from mailsvc.router import erasure
 from tests.support.mail import count_rows, sql
 from tests.support.routing import add, add_group, delivery, move_to, notify, subjects
 
@@ -25,7 +25,7 @@ async def test_pruning_goes_in_small_steps_and_spares_what_is_unfinished_or_rece
     unrouted = await mail.notify(topic="news", to="ada", title="Held")
 
     async def prune(before):
-        while deleted := await mail.core.database.write(removal.prune, before, 7):
+        while deleted := await mail.core.database.write(prune, before, 7):
             assert deleted <= 7
 
     await prune(clock.now() - DAY)
@@ -42,7 +42,7 @@ async def test_erasing_takes_all_about_a_person_and_nothing_about_others(mail, s
     await add(mail, "ada", groups=["ops"])
     await notify(mail, topic="slow", title="Private")
 
-    erased = await mail.core.database.write(removal.erase, None, "ADA@example.com")
+    erased = await mail.core.database.write(erasure.erase, None, "ADA@example.com")
     assert erased == {"ada@example.com"}
     assert await counts(mail) == [1, 2, 1, 1]
     others = ("recipients", "memberships", "preferences", "digest_windows")
@@ -57,7 +57,7 @@ async def test_someone_already_deleted_is_erased_by_the_address_they_were_mailed
     await add(mail, "ada", {"enabled": True})
     await notify(mail)
     await mail.recipients.delete("ada")
-    await mail.core.database.write(removal.erase, None, "ada@example.com")
+    await mail.core.database.write(erasure.erase, None, "ada@example.com")
     assert await counts(mail, (*TABLES, "preferences")) == [0] * 5
 
 

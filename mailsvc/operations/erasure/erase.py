@@ -29,7 +29,8 @@ from mailsvc.operations.erasure.scrubbing import Scope
 from mailsvc.queue.handler import Commit, Done, Handler, Outcome, Wait, read_payload
 from mailsvc.queue.queries import editing, job_control, jobs, lookup
 from mailsvc.queue.queries.jobs import Job, NewJob
-from mailsvc.router.queries import recipients, removal
+from mailsvc.router import erasure
+from mailsvc.router.recipients.store import load_recipients
 from mailsvc.store.transaction import now
 
 #: Deletes the router's data on a recipient id or an address, and gives the addresses theirs alone.
@@ -109,8 +110,8 @@ class Erasures(Handler):
         id = new_id(self._core.clock.now())
 
         def begin(conn: Connection) -> tuple[_Order, int, int]:
-            ids = removal.recipient_ids(conn, request.recipient_id, address)
-            rows = recipients.load_recipients(conn, ids)
+            ids = erasure.recipient_ids(conn, request.recipient_id, address)
+            rows = load_recipients(conn, ids)
             own = self._erase_in_router(conn, request.recipient_id, address) | {address}
             known = [row.email for row in rows if row.email]
             order = _Order(

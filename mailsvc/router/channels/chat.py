@@ -10,7 +10,7 @@ from mailsvc.router.channels.apprise_guard import (
     why_chat_is_not_set_up,
 )
 from mailsvc.router.decision import SEVERITY_RANK
-from mailsvc.router.topic import Topic
+from mailsvc.router.topics import Topic
 
 #: A digest's title and its last line, by language.
 _DIGEST_WORDS = {

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection
 
+from mailsvc.router import inbox
 from mailsvc.router.channel import Message, Stored, StoredChannel
-from mailsvc.router.queries import inbox
 
 
 class InboxChannel(StoredChannel):

@@ -1,43 +1,44 @@
-"""Managing recipients and their preference rules."""
+"""`mail.recipients`: manages recipients and their preference rules."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from datetime import datetime
+from typing import Annotated, Any, Literal, TypeAlias
 
 import msgspec
-from msgspec import UNSET
+from msgspec import UNSET, Meta, Struct, UnsetType
 from sqlalchemy import Connection
 
 from mailsvc.config.core import Core
 from mailsvc.mime.addresses import parse_address
+from mailsvc.model import limits
 from mailsvc.model.clock import to_datetime
 from mailsvc.model.errors import InvalidRequestError, NotFoundError, quoted
-from mailsvc.model.paging import Deleted, Page
-from mailsvc.model.parsing import parse
+from mailsvc.model.paging import Deleted, Page, Paging
+from mailsvc.model.parsing import Shape, parse
 from mailsvc.model.text import clean, one_line
 from mailsvc.model.times import parse_timezone
 from mailsvc.model.values import Reader
 from mailsvc.router.channel import Channel, RemoteChannel
 from mailsvc.router.channels.webhook import signing_secret
 from mailsvc.router.decision import INBOX, NO_RECIPIENT
+from mailsvc.router.digests.windows import DigestRecord, windows_of
+from mailsvc.router.dispatch.queries import load_groups, next_delivery
 from mailsvc.router.names import check_name
-from mailsvc.router.queries import bundles, deliveries, recipients
 from mailsvc.router.recipients.preferences import dump_rules, parse_rules, rules_to_json
-from mailsvc.router.recipients.recipient import (
-    EMAIL,
-    RecipientChange,
+from mailsvc.router.recipients.recipient import EMAIL, RecipientChange
+from mailsvc.router.recipients.store import (
     RecipientStore,
+    delete_recipient,
+    groups_of,
+    load_recipients,
+    lock_recipients,
+    save_preferences,
+    search_recipients,
     unknown_recipient,
 )
-from mailsvc.router.records import (
-    DigestRecord,
-    Preferences,
-    RecipientRecord,
-    RecipientWebhookSecret,
-    UnsubscribeRecord,
-)
 from mailsvc.router.replanning import Replanner
-from mailsvc.router.requests import RecipientFilter, RecipientRequest
+from mailsvc.router.status import skip_unsent
 from mailsvc.store.tables.base import AnyRow
 from mailsvc.templating.locales import normalize_locale
 
@@ -50,6 +51,60 @@ _READERS: dict[str, Reader] = {
 #: The channels whose addresses have a field of their own.
 _OWN_FIELDS = {"webhook": "webhook_url", "chat": "apprise_urls"}
 ADDRESS_FIELDS = {EMAIL: "email", **_OWN_FIELDS}
+_Address: TypeAlias = Annotated[str, Meta(min_length=1, max_length=4096)]
+_Addresses: TypeAlias = Annotated[list[_Address], Meta(max_length=10)]
+
+
+class RecipientRequest(Shape, frozen=True):
+    email: str | UnsetType | None = UNSET
+    name: Annotated[str, Meta(max_length=limits.LABEL_CHARACTERS)] | UnsetType | None = UNSET
+    locale: str | UnsetType | None = UNSET
+    timezone: str | UnsetType | None = UNSET
+    groups: Annotated[list[str], Meta(max_length=1000)] | UnsetType | None = UNSET
+    webhook_url: str | UnsetType | None = UNSET
+    apprise_urls: _Addresses | UnsetType | None = UNSET
+    #: On plug-in channels, by the channel's name.
+    addresses: dict[str, _Addresses] | UnsetType | None = UNSET
+
+
+class RecipientFilter(Paging, frozen=True):
+    #: Text to find in the id, address or name.
+    q: str | None = None
+    group: str | None = None
+
+
+class PreferencesRequest(Shape, frozen=True):
+    rules: list[dict[str, Any]]
+
+
+class RecipientRecord(Struct, frozen=True, kw_only=True):
+    object: Literal["recipient"] = "recipient"
+    id: str
+    email: str | None
+    name: str | None
+    locale: str | None
+    timezone: str | None
+    groups: list[str]
+    #: Those that can reach the recipient. The addresses on them are never shown.
+    channels: list[str]
+    created_at: datetime
+    updated_at: datetime
+
+
+class Preferences(Struct, frozen=True):
+    rules: list[dict[str, Any]]
+
+
+class UnsubscribeRecord(Struct, frozen=True):
+    #: Either may be `*`.
+    topic: str
+    channel: str
+
+
+class RecipientWebhookSecret(Struct, frozen=True):
+    signing_secret: str
+
+
 _NOTHING = dict.fromkeys(RecipientRequest.__struct_fields__)
 
 
@@ -83,11 +138,11 @@ class Recipients:
         """Their inbox goes too, and what waits for them is not sent. Preferences stay."""
 
         def remove(conn: Connection) -> None:
-            if not recipients.delete_recipient(conn, clean(id)):
+            if not delete_recipient(conn, clean(id)):
                 raise unknown_recipient(id)
             # Now rather than when it comes due, since the id may be someone else's by then.
             self._replanner.replan(conn, [clean(id)])
-            deliveries.skip_unsent(conn, clean(id), NO_RECIPIENT)
+            skip_unsent(conn, clean(id), NO_RECIPIENT)
 
         await self._database.write_heavy(remove)
         return Deleted("recipient", id)
@@ -101,9 +156,9 @@ class Recipients:
         checked = parse_rules({"rules": rules}, self._channels)
 
         def save(conn: Connection) -> None:
-            recipients.lock_recipients(conn, [clean(id)])
+            lock_recipients(conn, [clean(id)])
             self._people.find(conn, id)
-            recipients.save_preferences(conn, id, rules=dump_rules(checked))
+            save_preferences(conn, id, rules=dump_rules(checked))
             self._replanner.replan(conn, [id])
 
         await self._database.write(save)
@@ -117,8 +172,8 @@ class Recipients:
         """The digests that are waiting, soonest first."""
 
         def read(conn: Connection) -> Page[DigestRecord]:
-            windows = bundles.windows_of(conn, [self._people.find(conn, id).id])
-            groups = bundles.load_groups(conn, [window.bundle_id for window in windows])
+            windows = windows_of(conn, [self._people.find(conn, id).id])
+            groups = load_groups(conn, [window.bundle_id for window in windows])
             found = [
                 DigestRecord(
                     id=window.bundle_id,
@@ -129,7 +184,7 @@ class Recipients:
                     deliver_at=to_datetime(instant),
                 )
                 for window in windows
-                if (instant := bundles.next_delivery(conn, window.bundle_id))
+                if (instant := next_delivery(conn, window.bundle_id))
             ]
             return Page(data=sorted(found, key=lambda digest: digest.deliver_at))
 
@@ -166,8 +221,8 @@ class Recipients:
         wanted = parse(filters, RecipientFilter)
 
         def read(conn: Connection) -> Page[RecipientRecord]:
-            page = recipients.search_recipients(conn, wanted.q, wanted.group, wanted)
-            groups = recipients.groups_of(conn, [row.id for row in page.data])
+            page = search_recipients(conn, wanted.q, wanted.group, wanted)
+            groups = groups_of(conn, [row.id for row in page.data])
             return page.map(lambda row: self._record(row, groups[row.id]))
 
         return await self._database.read(read)
@@ -201,8 +256,8 @@ class Recipients:
         return self._read(conn, change.id)
 
     def _read(self, conn: Connection, id: str) -> RecipientRecord:
-        for row in recipients.load_recipients(conn, [clean(id)]):
-            return self._record(row, recipients.groups_of(conn, [row.id])[row.id])
+        for row in load_recipients(conn, [clean(id)]):
+            return self._record(row, groups_of(conn, [row.id])[row.id])
         raise unknown_recipient(id)
 
     def _record(self, row: AnyRow, groups: Sequence[str]) -> RecipientRecord:

@@ -1,19 +1,41 @@
-"""What a recipient can see and change through a signed link: which topics they get by email."""
+"""Signed unsubscribe links, and the email topics that a recipient can change through one."""
 
+import base64
+import hmac
 from collections.abc import Callable, Collection, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select
 
 from mailsvc.config.core import Core
-from mailsvc.router.jobs import ReplanPayload, replan_later
-from mailsvc.router.queries import deliveries, recipients
-from mailsvc.router.recipients.links import Link, invalid_link, read_token
+from mailsvc.config.secrets import Vault
+from mailsvc.model import limits
+from mailsvc.model.errors import NotFoundError
 from mailsvc.router.recipients.preferences import ANY, Unsubscribe
-from mailsvc.router.recipients.recipient import EMAIL, Recipient, RecipientStore
+from mailsvc.router.recipients.recipient import EMAIL, Recipient
+from mailsvc.router.recipients.store import (
+    RecipientStore,
+    load_recipients,
+    lock_recipients,
+    save_preferences,
+)
 from mailsvc.router.topics import Topics
+from mailsvc.router.waiting import ReplanPayload, replan_later
+from mailsvc.store.tables.notifications import deliveries
+
+_RECENT = 1000
+_PURPOSE = "recipient link"
+#: The link must fit on one line of a header (RFC 5322 §2.1.1). Any one id and topic do.
+_MOST_BYTES = 2 * limits.LABEL_CHARACTERS + 1
+
+
+class Link(NamedTuple):
+    recipient_id: str
+    topics: Sequence[str]
+    #: The recipient's `link_salt` when the link was made.
+    salt: str | None
 
 
 class Choice(Struct, frozen=True):
@@ -72,13 +94,13 @@ class Subscriptions:
         id, topics = link.recipient_id, link.topics
 
         def change(conn: Connection) -> SubscriptionChoices:
-            recipients.lock_recipients(conn, [id])
+            lock_recipients(conn, [id])
             person = self._owner(conn, link)
             off, on = edit(topics, self._overview(conn, person, topics))
             after = {*person.unsubscribes, *(Unsubscribe(name, EMAIL) for name in off)}
             after -= {Unsubscribe(name, EMAIL) for name in on}
             stored = msgspec.json.encode(sorted(after)).decode()
-            recipients.save_preferences(conn, id, unsubscribes=stored)
+            save_preferences(conn, id, unsubscribes=stored)
             replan_later(conn, ReplanPayload(recipients=(id,)))
             return self._overview(conn, self._people.find(conn, id), topics)
 
@@ -86,7 +108,7 @@ class Subscriptions:
 
     def _owner(self, conn: Connection, link: Link) -> Recipient:
         """Whoever the link was made for, and never someone who was given their id later."""
-        rows = recipients.load_recipients(conn, [link.recipient_id])
+        rows = load_recipients(conn, [link.recipient_id])
         if not rows or rows[0].link_salt != link.salt:
             raise invalid_link()
         return self._people.find(conn, link.recipient_id)
@@ -95,7 +117,7 @@ class Subscriptions:
         self, conn: Connection, person: Recipient, linked: Sequence[str]
     ) -> SubscriptionChoices:
         off = {each.topic for each in person.unsubscribes if each.channel == EMAIL}
-        names = {*linked, *off, *deliveries.recent_topics(conn, person.id, EMAIL)} - {ANY}
+        names = {*linked, *off, *recent_topics(conn, person.id, EMAIL)} - {ANY}
         choices = {
             topic.name: Choice(
                 topic.name,
@@ -112,3 +134,35 @@ class Subscriptions:
             subscribed=ANY not in off,
             choices=sorted(choices.values(), key=lambda c: (c.mandatory, c.title.casefold())),
         )
+
+
+def recent_topics(conn: Connection, recipient_id: str, channel: str) -> set[str]:
+    query = (
+        select(deliveries.c.topic)
+        .where(deliveries.c.recipient_id == recipient_id, deliveries.c.channel == channel)
+        .order_by(deliveries.c.notification_id.desc())
+    )
+    return set(conn.scalars(query.limit(_RECENT)))
+
+
+def make_token(vault: Vault, recipient_id: str, *topics: str, salt: str | None = None) -> str:
+    """One click unsubscribes from `topics`, or from `*` if they are too many for a link."""
+    names = "/".join((recipient_id, *topics)).encode()
+    if len(names) > _MOST_BYTES:
+        names = f"{recipient_id}/{ANY}".encode()
+    named = base64.urlsafe_b64encode(names).rstrip(b"=").decode()
+    signed = f"{named}.{salt}" if salt else named
+    return f"{signed}.{vault.sign(_PURPOSE, signed.encode())}"
+
+
+def read_token(vault: Vault, token: str) -> Link:
+    signed, _, signature = token.encode(errors="replace").rpartition(b".")
+    if not hmac.compare_digest(signature, vault.sign(_PURPOSE, signed).encode()):
+        raise invalid_link()
+    named, _, salt = signed.partition(b".")
+    recipient_id, *topics = base64.urlsafe_b64decode(named + b"==").decode().split("/")
+    return Link(recipient_id, topics, salt.decode() or None)
+
+
+def invalid_link() -> NotFoundError:
+    return NotFoundError("this link is not valid")

@@ -4,7 +4,6 @@ from typing import Any
 
 from sqlalchemy import BigInteger
 
-from mailsvc.model.deliveries import DeliveryStatus
 from mailsvc.store.tables.base import CLUSTERED, KEY, SERIAL, Model, column, index, one_of, table_of
 
 ROUTING = "status = 'routing'"
@@ -66,7 +65,10 @@ class DeliveryRow(Model, table=True):
     __tablename__ = "mailsvc_deliveries"
     __table_args__ = (
         one_of("deliveries_decision", ("send", "digest", "defer", "skip"), of="decision"),
-        one_of("deliveries_status", DeliveryStatus),
+        one_of(
+            "deliveries_status",
+            ("skipped", "waiting", "queued", "sent", "failed", "canceled", "suppressed"),
+        ),
         index("deliveries_once", "recipient_id", "notification_id", "channel", unique=True),
         index("deliveries_by_notification", "notification_id", "id"),
         index("deliveries_unfinished", "notification_id", where=UNFINISHED),

@@ -1,20 +1,15 @@
 """Notifications and their topics."""
 
 from mailsvc.model.paging import Deleted, Page, Paging
-from mailsvc.router.records import (
-    Accepted,
+from mailsvc.router.notifications import (
+    DeliveryFilter,
     DeliveryRecord,
+    NotificationFilter,
     NotificationRecord,
     NotificationSummary,
-    Preview,
 )
-from mailsvc.router.requests import (
-    DeliveryFilter,
-    NotificationFilter,
-    NotificationRequest,
-    PreviewRequest,
-)
-from mailsvc.router.topic import Topic, TopicRequest
+from mailsvc.router.notify import Accepted, NotificationRequest, Preview, PreviewRequest
+from mailsvc.router.topics import Topic, TopicRequest
 from mailsvc.web.access import Access
 from mailsvc.web.api import recipients
 from mailsvc.web.api.route import Call, Routes

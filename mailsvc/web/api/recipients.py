@@ -1,21 +1,16 @@
 """Recipients, their preferences and their inboxes."""
 
 from mailsvc.model.paging import Deleted, Page
-from mailsvc.router.records import (
-    DigestRecord,
-    InboxPage,
-    MarkedRead,
+from mailsvc.router.digests.windows import DigestRecord
+from mailsvc.router.inbox import InboxFilter, InboxPage, MarkedRead, MarkReadRequest
+from mailsvc.router.recipients.admin import (
     Preferences,
-    RecipientRecord,
-    RecipientWebhookSecret,
-    UnsubscribeRecord,
-)
-from mailsvc.router.requests import (
-    InboxFilter,
-    MarkReadRequest,
     PreferencesRequest,
     RecipientFilter,
+    RecipientRecord,
     RecipientRequest,
+    RecipientWebhookSecret,
+    UnsubscribeRecord,
 )
 from mailsvc.web.access import Access
 from mailsvc.web.api.route import Call, Routes

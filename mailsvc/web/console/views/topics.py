@@ -3,7 +3,7 @@
 from litestar.response.base import ASGIResponse
 
 from mailsvc.model.errors import ConflictError, NotFoundError, quoted
-from mailsvc.router.topic import Topic
+from mailsvc.router.topics import Topic
 from mailsvc.web.console.page import Pages
 from mailsvc.web.console.schedules import read_digest
 from mailsvc.web.console.visit import Visit

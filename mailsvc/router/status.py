@@ -1,21 +1,22 @@
-"""What was decided for each recipient and channel, and how it ended."""
+"""A delivery's states, the moves allowed between them, and the function that makes a move.
+
+    waiting <--> queued --> sent --(its email bounces)--> failed --(replay)--> queued
+    waiting or queued --> sent, failed, skipped, canceled or suppressed
+
+A delivery gets its first status in `insert_deliveries`, and every later one in `change_status`.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
+from enum import StrEnum
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import Connection, Update, and_, bindparam, case, func, insert, select, text, update
+from sqlalchemy import Connection, Update, bindparam, insert, select, text, update
 
-from mailsvc.model.deliveries import MOVES, DeliveryStatus
-from mailsvc.model.errors import InvalidRequestError, quoted
-from mailsvc.model.paging import Page, Paging
-from mailsvc.store.tables.base import AnyRow
-from mailsvc.store.tables.emails import emails
 from mailsvc.store.tables.notifications import UNFINISHED, deliveries, notifications
 from mailsvc.store.tables.recipients import recipients
 
-_RECENT = 1000
-_INSERT = insert(deliveries)
+_INSERT_DELIVERY = insert(deliveries)
 _OF_EMAIL = update(deliveries).where(deliveries.c.email_id == bindparam("email"))
 _OF_EMAIL_AND_HOLDER = _OF_EMAIL.where(
     select(recipients.c.id)
@@ -32,21 +33,33 @@ _FOLDED = update(deliveries).where(
 _BUNDLED_FOR = update(deliveries).where(
     deliveries.c.recipient_id == bindparam("recipient"), deliveries.c.email_id.is_(None)
 )
-_WITH_EMAILS = deliveries.outerjoin(
-    emails, and_(deliveries.c.status == "queued", emails.c.id == deliveries.c.email_id)
-)
-#: An email's ending is copied to its deliveries; what comes before that is read from the email.
-_STATUS = case((emails.c.status == "sending", "sending"), else_=deliveries.c.status)
-_LISTED = select(
-    *(column for column in deliveries.c if column.name not in ("status", "error")),
-    _STATUS.label("status"),
-    func.coalesce(emails.c.error, deliveries.c.error).label("error"),
-).select_from(_WITH_EMAILS)
+
+
+class DeliveryStatus(StrEnum):
+    """As stored. Callers also see `sending`, which is read from the email."""
+
+    SKIPPED = "skipped"
+    #: For a digest's window or for the end of quiet hours.
+    WAITING = "waiting"
+    QUEUED = "queued"
+    SENT = "sent"
+    FAILED = "failed"
+    CANCELED = "canceled"
+    SUPPRESSED = "suppressed"
+
+
+#: What each status may become. Unfinished work keeps its status when only its plan changes.
+MOVES: Mapping[DeliveryStatus, frozenset[DeliveryStatus]] = {
+    DeliveryStatus.WAITING: frozenset(DeliveryStatus),
+    DeliveryStatus.QUEUED: frozenset(DeliveryStatus),
+    DeliveryStatus.SENT: frozenset({DeliveryStatus.FAILED}),
+    DeliveryStatus.FAILED: frozenset({DeliveryStatus.QUEUED}),
+}
 
 
 def insert_deliveries(conn: Connection, rows: Sequence[Mapping[str, Any]]) -> None:
     if rows:
-        conn.execute(_INSERT, rows)
+        conn.execute(_INSERT_DELIVERY, rows)
 
 
 def change_status(
@@ -90,44 +103,6 @@ def outlive_erased_emails(conn: Connection, email_ids: Collection[str]) -> None:
         conn.execute(_OF_EMAIL, [{"email": id, "error": None} for id in email_ids])
 
 
-def page_of_deliveries(
-    conn: Connection, notification_id: str, equal: Mapping[str, str | None], paging: Paging
-) -> Page[AnyRow]:
-    """In the order of routing. `equal` holds the values that columns must have, or None."""
-    columns, key = _LISTED.selected_columns, deliveries.c.id
-    query = _LISTED.where(
-        deliveries.c.notification_id == notification_id,
-        *(columns[name] == value for name, value in equal.items() if value is not None),
-    )
-    if paging.before is not None:
-        query = query.where(key < _cursor(paging.before, "before")).order_by(key.desc())
-    else:
-        query = query.where(key > _cursor(paging.after or "0", "after")).order_by(key)
-    found = conn.execute(query.limit(paging.limit + 1)).all()
-    rows = sorted(found[: paging.limit], key=lambda row: row.id)
-    return Page(has_more=len(found) > paging.limit, data=rows)
-
-
-def count_by_status(conn: Connection, notification_id: str) -> dict[str, int]:
-    statuses = (
-        select(_STATUS.label("status"))
-        .select_from(_WITH_EMAILS)
-        .where(deliveries.c.notification_id == notification_id)
-        .subquery()
-    )
-    query = select(statuses.c.status, func.count()).group_by(statuses.c.status)
-    return dict(conn.execute(query).all())
-
-
-def recent_topics(conn: Connection, recipient_id: str, channel: str) -> set[str]:
-    query = (
-        select(deliveries.c.topic)
-        .where(deliveries.c.recipient_id == recipient_id, deliveries.c.channel == channel)
-        .order_by(deliveries.c.notification_id.desc())
-    )
-    return set(conn.scalars(query.limit(_RECENT)))
-
-
 def cancel_folded_in_session(conn: Connection, session_db_id: int, most: int) -> int:
     """Takes a session's items out of the digests that they are waiting in."""
     in_session = select(notifications.c.id).where(notifications.c.session_db_id == session_db_id)
@@ -146,9 +121,3 @@ def skip_unsent(conn: Connection, recipient_id: str, reason: str) -> None:
     cleared = dict.fromkeys(("bundle_id", "deliver_at", "error"))
     row = {"recipient": recipient_id, "decision": "skip", "reason": reason, **cleared}
     change_status(conn, _BUNDLED_FOR, DeliveryStatus.SKIPPED, [row])
-
-
-def _cursor(written: str, field: str) -> int:
-    if not (written.isascii() and written.isdigit() and len(written) < 19):
-        raise InvalidRequestError(f"{field}: {quoted(written)} is not an id from this list")
-    return int(written)

@@ -1,52 +1,18 @@
-"""Deleting the router's rows: those that are old and finished, and all that are about a person."""
-
-from typing import Any
+"""Deletes everything that the router holds about one recipient, for an erasure request."""
 
 import msgspec
-from sqlalchemy import Connection, Table, delete, func, or_, select, text, tuple_
+from sqlalchemy import Connection, delete, or_, select
 
 from mailsvc.mime.addresses import address_key
-from mailsvc.model.ids import first_id
-from mailsvc.router.queries.notifications import load_notification, update_notification
-from mailsvc.router.queries.recipients import load_recipients, lock_recipients
+from mailsvc.router.queries import load_notification, update_notification
+from mailsvc.router.recipients.store import load_recipients, lock_recipients
 from mailsvc.store.tables.emails import email_recipients
 from mailsvc.store.tables.notifications import (
-    ROUTING,
-    UNFINISHED,
-    dedup_keys,
     deliveries,
-    inbox,
     notifications,
     windows,
 )
 from mailsvc.store.tables.recipients import preferences, recipients
-from mailsvc.store.transaction import now
-
-_MOST_IDS = 5000
-
-
-def prune(conn: Connection, before: int, most: int) -> int:
-    # One that is still being routed is a duplicate or not by the keys that held when it came.
-    oldest = conn.scalar(select(func.min(notifications.c.created_at)).where(text(ROUTING)))
-    spent = dedup_keys.c.expires_at <= min(now(conn), oldest or now(conn))
-    deleted = _delete_some(conn, dedup_keys, spent, most)
-    unfinished = select(deliveries.c.id).where(
-        deliveries.c.notification_id == notifications.c.id,
-        text(UNFINISHED.replace("status", "mailsvc_deliveries.status")),
-    )
-    finished = select(notifications.c.id).where(
-        notifications.c.id < first_id(before),
-        notifications.c.status != "routing",
-        ~unfinished.exists(),
-    )
-    ids = conn.scalars(finished.order_by(notifications.c.id).limit(min(most, _MOST_IDS))).all()
-    # Parts first, so that a large audience goes over several calls rather than in one cascade.
-    for table, key in ((inbox, "notification_id"), (deliveries, "notification_id")):
-        if ids and deleted < most:
-            deleted += _delete_some(conn, table, table.c[key].in_(ids), most - deleted)
-    if ids and deleted < most:
-        deleted += conn.execute(delete(notifications).where(notifications.c.id.in_(ids))).rowcount
-    return deleted
 
 
 def recipient_ids(conn: Connection, recipient_id: str | None, address: str | None) -> set[str]:
@@ -111,8 +77,3 @@ def _take_off(conn: Connection, notification_id: str, id: str) -> None:
             unknown_recipients=[other for other in found.unknown_recipients if other != id],
             bad_addresses={other: why for other, why in found.bad_addresses.items() if other != id},
         )
-
-
-def _delete_some(conn: Connection, table: Table, condition: Any, most: int) -> int:
-    chosen = select(*table.primary_key).where(condition).limit(most).correlate(None)
-    return conn.execute(delete(table).where(tuple_(*table.primary_key).in_(chosen))).rowcount

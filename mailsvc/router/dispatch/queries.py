@@ -1,14 +1,13 @@
-"""Bundles: the deliveries that one job sends together. A digest window is one that is open."""
+"""Reads and updates the deliveries of a batch."""
 
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
+from sqlalchemy import Connection, bindparam, func, select, update
 
-from mailsvc.model.deliveries import DeliveryStatus
-from mailsvc.router.queries.deliveries import change_status
+from mailsvc.router.status import DeliveryStatus, change_status
 from mailsvc.store.tables.base import AnyRow
-from mailsvc.store.tables.notifications import deliveries, notifications, windows
+from mailsvc.store.tables.notifications import deliveries, notifications
 
 _EVERY_ID = 2**62
 _ID = deliveries.c.id
@@ -27,19 +26,8 @@ class DeliveryGroup(NamedTuple):
     last_id: int
 
 
-class Window(NamedTuple):
-    """A row of `mailsvc_digest_windows`."""
-
-    bundle_id: str
-    recipient_id: str
-    channel: str
-    schedule_key: str
-    schedule: str
-    closes_at: int
-
-
 _ALIKE = [deliveries.c[name] for name in DeliveryGroup._fields[:5]]
-_STRANDS = (
+_GROUPS = (
     select(*_ALIKE, func.count(), func.max(_ID))
     .where(
         deliveries.c.bundle_id.in_(bindparam("ids", expanding=True)),
@@ -73,11 +61,6 @@ _ITEMS = (
 )
 _UPDATE_CHOSEN = update(deliveries).where(*_CHOSEN)
 _UPDATE_ALL = update(deliveries).where(_IN_BUNDLE)
-_WINDOWS = select(windows).where(windows.c.bundle_id.in_(bindparam("ids", expanding=True)))
-_WINDOWS_OF = select(windows).where(windows.c.recipient_id.in_(bindparam("ids", expanding=True)))
-_IS_WINDOW = windows.c.bundle_id == bindparam("bundle")
-_MOVE_CLOSE = update(windows).where(_IS_WINDOW)
-_DELETE_WINDOW = delete(windows).where(_IS_WINDOW)
 
 
 def load_groups(
@@ -85,7 +68,7 @@ def load_groups(
 ) -> dict[str, list[DeliveryGroup]]:
     """By bundle, counting the deliveries whose ids are in that range."""
     found: dict[str, list[DeliveryGroup]] = {id: [] for id in ids}
-    for row in conn.execute(_STRANDS, {"ids": list(ids), "after": after, "up_to": up_to}).all():
+    for row in conn.execute(_GROUPS, {"ids": list(ids), "after": after, "up_to": up_to}).all():
         found[row[0]].append(DeliveryGroup._make(row))
     return found
 
@@ -115,27 +98,6 @@ def note_error(conn: Connection, id: str, error: str) -> None:
     conn.execute(_UPDATE_ALL, {"bundle": id, "error": error})
 
 
-def load_windows(conn: Connection, ids: Collection[str]) -> dict[str, Window]:
-    return {row[0]: Window(*row) for row in conn.execute(_WINDOWS, {"ids": list(ids)}).all()}
-
-
-def windows_of(conn: Connection, recipient_ids: Collection[str]) -> list[Window]:
-    return [Window(*row) for row in conn.execute(_WINDOWS_OF, {"ids": list(recipient_ids)}).all()]
-
-
-def open_windows(conn: Connection, new: Sequence[Window]) -> None:
-    if new:
-        conn.execute(insert(windows), [window._asdict() for window in new])
-
-
-def move_close(conn: Connection, id: str, closes_at: int) -> None:
-    conn.execute(_MOVE_CLOSE, {"bundle": id, "closes_at": closes_at})
-
-
-def delete_window(conn: Connection, id: str) -> None:
-    conn.execute(_DELETE_WINDOW, {"bundle": id})
-
-
 def next_delivery(conn: Connection, id: str) -> int | None:
     query = select(func.min(deliveries.c.deliver_at)).where(_IN_BUNDLE)
     instant: int | None = conn.scalar(query, {"bundle": id})
@@ -149,3 +111,12 @@ def _choice(groups: Sequence[DeliveryGroup], after: int) -> dict[str, Any]:
         "after": after,
         "up_to": max(group.last_id for group in groups),
     }
+
+
+def oldest_items(conn: Connection, bundle_ids: Collection[str]) -> dict[str, str]:
+    """The id of the first notification in each bundle."""
+    columns = deliveries.c
+    query = select(columns.bundle_id, func.min(columns.notification_id)).where(
+        columns.bundle_id.in_(bundle_ids)
+    )
+    return dict(conn.execute(query.group_by(columns.bundle_id)).all()) if bundle_ids else {}

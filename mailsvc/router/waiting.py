@@ -1,13 +1,21 @@
-"""Finding the deliveries that have yet to go, and moving the jobs that carry them."""
+"""Finds the deliveries that have not gone yet, and queues the job that replans them.
+
+That job is in `replanning`. This part is separate because topics and the planner call it.
+"""
 
 from collections.abc import Collection
 from typing import NamedTuple
 
+from msgspec import Struct
 from sqlalchemy import Connection, and_, func, or_, select, text
 
+from mailsvc.model.emails import Priority
+from mailsvc.queue.queries.jobs import NewJob, publish
 from mailsvc.store.tables.base import Query
 from mailsvc.store.tables.notifications import UNFINISHED, deliveries, windows
 from mailsvc.store.tables.settings import cluster
+
+REPLAN = "router.replan"
 
 
 class Waiting(NamedTuple):
@@ -50,15 +58,6 @@ def waiting_after(
     return [Waiting(*row) for row in rows]
 
 
-def oldest_items(conn: Connection, bundle_ids: Collection[str]) -> dict[str, str]:
-    """The id of the first notification in each bundle."""
-    columns = deliveries.c
-    query = select(columns.bundle_id, func.min(columns.notification_id)).where(
-        columns.bundle_id.in_(bundle_ids)
-    )
-    return dict(conn.execute(query.group_by(columns.bundle_id)).all()) if bundle_ids else {}
-
-
 def hold_version(conn: Connection) -> int:
     """The version of topics and settings, which cannot change until the transaction ends."""
     return int(conn.execute(_VERSION).scalar_one())
@@ -68,3 +67,18 @@ def _waiting_for(recipient_ids: Collection[str]) -> Query:
     if not recipient_ids:
         return _WAITING
     return _WAITING.where(deliveries.c.recipient_id.in_(recipient_ids))
+
+
+class ReplanPayload(Struct, frozen=True, omit_defaults=True):
+    """Whose waiting work to plan again. With neither recipients nor a topic, it is everyone's."""
+
+    recipients: tuple[str, ...] = ()
+    topic: str | None = None
+    #: The recipient and the delivery that the last page ended with.
+    after: tuple[str, int] = ("", 0)
+
+
+def replan_later(conn: Connection, scope: ReplanPayload, due_at: int | None = None) -> None:
+    """Call it in the transaction that makes the change."""
+    if any_waiting(conn, scope.recipients):
+        publish(conn, [NewJob(kind=REPLAN, payload=scope, priority=Priority.HIGH, due_at=due_at)])

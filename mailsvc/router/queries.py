@@ -1,17 +1,17 @@
-"""A notification's row, how far it has been routed, and the dedup keys that it leaves."""
+"""The stored notification: its row, its routing progress and its dedup keys."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import Connection, bindparam, insert, or_, select, text, update
+from sqlalchemy import Connection, bindparam, insert, select, text, update
 
-from mailsvc.model.paging import Page, Paging
-from mailsvc.store.dialect import contains, insert_or
-from mailsvc.store.paging import read_page
+from mailsvc.model.clock import to_datetime
+from mailsvc.router.channel import Item
+from mailsvc.store.dialect import insert_or
 from mailsvc.store.tables.base import AnyRow
-from mailsvc.store.tables.notifications import ROUTING, dedup_keys, deliveries, notifications
+from mailsvc.store.tables.notifications import ROUTING, dedup_keys, notifications
 
 
 class Notification(Struct, frozen=True, kw_only=True):
@@ -53,7 +53,6 @@ _JSON = frozenset(
         "data",
     }
 )
-_SUMMARY = ("id", "status", "error", "created_at", "topic", "severity", "session_id", "title")
 _IS = notifications.c.id == bindparam("notification")
 _INSERT = insert(notifications)
 _SELECT = select(notifications).where(_IS)
@@ -104,29 +103,6 @@ def routing_in_session(conn: Connection, session_db_id: int, most: int) -> Seque
     return conn.scalars(query.limit(most)).all()
 
 
-def search_notifications(
-    conn: Connection,
-    paging: Paging,
-    equal: dict[str, str | None],
-    recipient: str | None,
-    words: str | None,
-    *,
-    in_title: bool,
-) -> Page[AnyRow]:
-    """`equal` holds the values that columns must have; None asks nothing of one."""
-    columns = notifications.c
-    query = select(*(columns[name] for name in _SUMMARY)).where(
-        *(columns[name] == value for name, value in equal.items() if value is not None)
-    )
-    if recipient is not None:
-        theirs = select(deliveries.c.notification_id).where(deliveries.c.recipient_id == recipient)
-        query = query.where(columns.id.in_(theirs))
-    if words:
-        searched = (columns.topic, columns.title) if in_title else (columns.topic,)
-        query = query.where(or_(columns.id == words, *(contains(conn, c, words) for c in searched)))
-    return read_page(conn, query, columns.id, paging)
-
-
 def already_heard(conn: Connection, key: str, ids: Collection[str], at: int) -> dict[str, Any]:
     """The severity with which `key` has reached each of these recipients, if that holds `at`."""
     return dict(conn.execute(_HEARD, {"ids": list(ids), "key": key, "at": at}).all())
@@ -145,3 +121,24 @@ def mark_heard(
 
 def _stored(columns: dict[str, Any]) -> dict[str, Any]:
     return {k: msgspec.json.encode(v).decode() if k in _JSON else v for k, v in columns.items()}
+
+
+def item_of(notification: Notification) -> Item:
+    return _item(notification, notification.data)
+
+
+def item_in(row: AnyRow) -> Item:
+    return _item(row, msgspec.json.decode(row.data))
+
+
+def _item(found: Any, data: dict[str, Any]) -> Item:
+    return Item(
+        id=found.id,
+        topic=found.topic,
+        severity=found.severity,
+        title=found.title,
+        body=found.body,
+        url=found.url,
+        data=data,
+        created_at=to_datetime(found.created_at),
+    )

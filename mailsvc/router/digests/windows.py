@@ -1,0 +1,79 @@
+"""Digest windows: opens them, stores them, and lists those that are waiting.
+
+A recipient has at most one open window for each channel and schedule.
+"""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
+
+from mailsvc.model.emails import Priority
+from mailsvc.model.ids import new_id
+from mailsvc.queue.queries.jobs import NewJob
+from mailsvc.router.decision import Decision
+from mailsvc.router.dispatch.jobs import bundle_job
+from mailsvc.store.tables.notifications import windows
+
+
+class Window(NamedTuple):
+    """A row of `mailsvc_digest_windows`."""
+
+    bundle_id: str
+    recipient_id: str
+    channel: str
+    schedule_key: str
+    schedule: str
+    closes_at: int
+
+
+_WINDOWS = select(windows).where(windows.c.bundle_id.in_(bindparam("ids", expanding=True)))
+_WINDOWS_OF = select(windows).where(windows.c.recipient_id.in_(bindparam("ids", expanding=True)))
+_IS_WINDOW = windows.c.bundle_id == bindparam("bundle")
+_MOVE_CLOSE = update(windows).where(_IS_WINDOW)
+_DELETE_WINDOW = delete(windows).where(_IS_WINDOW)
+
+
+def load_windows(conn: Connection, ids: Collection[str]) -> dict[str, Window]:
+    return {row[0]: Window(*row) for row in conn.execute(_WINDOWS, {"ids": list(ids)}).all()}
+
+
+def windows_of(conn: Connection, recipient_ids: Collection[str]) -> list[Window]:
+    return [Window(*row) for row in conn.execute(_WINDOWS_OF, {"ids": list(recipient_ids)}).all()]
+
+
+def open_windows(conn: Connection, new: Sequence[Window]) -> None:
+    if new:
+        conn.execute(insert(windows), [window._asdict() for window in new])
+
+
+def move_close(conn: Connection, id: str, closes_at: int) -> None:
+    conn.execute(_MOVE_CLOSE, {"bundle": id, "closes_at": closes_at})
+
+
+def delete_window(conn: Connection, id: str) -> None:
+    conn.execute(_DELETE_WINDOW, {"bundle": id})
+
+
+def open_window(to: str, channel: str, decision: Decision, instant: int) -> tuple[Window, NewJob]:
+    """The window for a `digest` decision, and the job that closes it. The caller stores both."""
+    schedule, closes_at, id = decision.schedule, decision.closes_at, new_id(instant)
+    assert schedule and closes_at
+    written = msgspec.json.encode(schedule.to_json()).decode()
+    window = Window(id, to, channel, schedule.key, written, closes_at)
+    return window, bundle_job(channel, id, Priority.BULK, closes_at)
+
+
+class DigestRecord(Struct, frozen=True, kw_only=True):
+    """A digest that is waiting."""
+
+    id: str
+    channel: str
+    schedule: str | dict[str, str]
+    items: int
+    topics: list[str]
+    #: After any quiet hours.
+    deliver_at: datetime

@@ -1,0 +1,292 @@
+"""The job handlers that send a batch when it is due, one for each channel.
+
+`StoredHandler` writes the message to the database (email, inbox). `RemoteHandler` sends it over
+the network (webhook, chat, plug-ins), making one attempt at each address that lacks it.
+"""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from sqlalchemy import Connection
+
+from mailsvc import outbound
+from mailsvc.config.core import Core
+from mailsvc.model.clock import SECOND
+from mailsvc.model.emails import Priority
+from mailsvc.model.errors import InvalidRequestError, MailError, NotFoundError
+from mailsvc.model.ids import new_id
+from mailsvc.model.logs import log
+from mailsvc.model.text import one_line
+from mailsvc.queue.handler import (
+    Commit,
+    Dead,
+    Done,
+    Handler,
+    Outcome,
+    Retry,
+    UndecodableError,
+    Wait,
+    read_payload,
+)
+from mailsvc.queue.queries import editing, jobs
+from mailsvc.queue.queries.jobs import Job
+from mailsvc.router.channel import Message, RemoteChannel, Reply, StoredChannel
+from mailsvc.router.digests.closing import settle_rest
+from mailsvc.router.digests.windows import Window, delete_window, load_windows
+from mailsvc.router.dispatch import endpoint_limits, queries
+from mailsvc.router.dispatch.batch import Bundle, judge, record_held
+from mailsvc.router.dispatch.jobs import BundlePayload, bundle_job, kind_of
+from mailsvc.router.dispatch.queries import DeliveryGroup
+from mailsvc.router.planning import Planner
+from mailsvc.router.queries import item_in
+from mailsvc.router.recipients.recipient import Recipient
+from mailsvc.router.recipients.store import lock_recipients
+from mailsvc.router.status import DeliveryStatus
+from mailsvc.store.transaction import now
+
+DIGEST_ITEMS = 50
+#: The built-in channels give up sooner; this is for a plug-in that never would.
+_LONGEST_SEND = 60 * SECOND
+
+
+class BundleHandler(Handler):
+    """What stored and remote channels share."""
+
+    def __init__(self, name: str, core: Core, planner: Planner) -> None:
+        self.kind = kind_of(name)
+        self._name = name
+        self._database = core.database
+        self._planner = planner
+
+    def start(self, conn: Connection, jobs: Sequence[Job]) -> Sequence[Bundle | Outcome]:
+        ids = [_bundle_id(job) for job in jobs]
+        groups, windows = queries.load_groups(conn, ids), load_windows(conn, ids)
+        owners = {id: found[0].recipient_id for id, found in groups.items() if found}
+        people = self._planner.people.load(conn, set(owners.values()))
+        return [
+            self._judge(conn, id, groups[id], people.get(owners.get(id, "")), windows.get(id))
+            if id
+            else Dead("the job cannot be decoded: it names no bundle")
+            for id in ids
+        ]
+
+    def finish(self, conn: Connection, ended: Sequence[tuple[Job, Outcome]]) -> Sequence[Outcome]:
+        for job, outcome in ended:
+            if isinstance(outcome, Retry):
+                queries.note_error(conn, _bundle_id(job), outcome.error)
+        return super().finish(conn, ended)
+
+    def dead(self, conn: Connection, job: Job, error: str) -> None:
+        id = _bundle_id(job)
+        # New items must not join a window that has no job left to close it.
+        for window in load_windows(conn, [id]).values():
+            lock_recipients(conn, [window.recipient_id])
+            delete_window(conn, id)
+        queries.update_bundle(conn, id, DeliveryStatus.FAILED, error=error)
+
+    def canceled(self, conn: Connection, job: Job) -> None:
+        changes = {"bundle_id": None, "deliver_at": None}
+        queries.update_bundle(conn, _bundle_id(job), DeliveryStatus.CANCELED, **changes)
+
+    def replay(self, conn: Connection, jobs: Sequence[Job]) -> Mapping[int, int | None]:
+        """One whose deliveries have been pruned or erased has nothing left to send."""
+        groups = queries.load_groups(conn, [_bundle_id(job) for job in jobs])
+        kept = [job for job in jobs if groups[_bundle_id(job)]]
+        for job in kept:
+            changes = {"error": None, "deliver_at": now(conn)}
+            queries.update_bundle(conn, _bundle_id(job), DeliveryStatus.QUEUED, **changes)
+        return {job.id: None for job in kept}
+
+    def _judge(
+        self,
+        conn: Connection,
+        id: str,
+        groups: Sequence[DeliveryGroup],
+        person: Recipient | None,
+        window: Window | None,
+    ) -> Bundle:
+        return judge(self._planner, id, self._name, groups, person, window, now(conn))
+
+    def _closing(
+        self, bundle: Bundle, hand_over: Callable[[Connection], Mapping[str, Any]] | None = None
+    ) -> Commit:
+        """Hands over what is going, by the columns that `hand_over` gives, and settles the rest."""
+
+        def close(conn: Connection) -> Outcome:
+            version = self._planner.version
+            if not self._still_holds(conn, bundle):
+                return Wait(now(conn))
+            if hand_over:
+                queries.update_groups(conn, bundle.going, **hand_over(conn))
+            outcome = settle_rest(conn, self._planner, bundle)
+            if isinstance(outcome, Wait) and bundle.person:
+                self._planner.replan_if_outdated(conn, version, [bundle.person.id])
+            return outcome
+
+        return Commit(close, heavy=bundle.is_large)
+
+    def _still_holds(self, conn: Connection, bundle: Bundle) -> bool:
+        """Locks the recipient, and says whether judging the same items now gives the same."""
+        ids = {each.recipient_id for each in (*bundle.groups, bundle.window) if each}
+        lock_recipients(conn, ids)
+        person = next(iter(self._planner.people.load(conn, ids).values()), None)
+        groups = queries.load_groups(conn, [bundle.id], up_to=bundle.last_id)[bundle.id]
+        return self._judge(conn, bundle.id, groups, person, bundle.window) == bundle
+
+    async def _message(self, bundle: Bundle) -> Message | Outcome:
+        topics = [
+            self._planner.topics.in_effect(name) for name in sorted({s.topic for s in bundle.going})
+        ]
+        problems = [self._planner.why_not_set_up(self._name, topic) for topic in topics]
+        if all(problems):
+            # It was set up when this was accepted, so the work waits for it rather than being lost.
+            return Retry(f"the {self._name} channel is not set up: {problems[0]}")
+        rows = await self._database.read(queries.first_items, bundle.going, DIGEST_ITEMS)
+        if not rows or bundle.person is None:
+            return Wait(self._database.clock.now())
+        total = sum(group.size for group in bundle.going)
+        owners, sessions = {row.owner for row in rows}, {row.session_id for row in rows}
+        return Message(
+            id=bundle.id,
+            recipient=self._planner.people.contact(bundle.person),
+            items=[item_in(row) for row in rows],
+            total=total,
+            topics=topics,
+            folded=bundle.going[0].decision == "digest",
+            owner=owners.pop() if len(owners) == 1 else None,
+            session_id=sessions.pop() if len(sessions) == 1 and total == len(rows) else None,
+            link_salt=bundle.person.link_salt,
+        )
+
+
+class StoredHandler(BundleHandler):
+    slots = 16
+
+    def __init__(self, name: str, channel: StoredChannel, core: Core, planner: Planner) -> None:
+        super().__init__(name, core, planner)
+        self._channel = channel
+
+    async def run(self, job: Job, work: Bundle) -> Outcome | Commit:
+        if not work.going:
+            return self._closing(work)
+        message = await self._message(work)
+        if not isinstance(message, Message):
+            return message
+        try:
+            prepared = await self._channel.prepare(message)
+        except (InvalidRequestError, NotFoundError) as error:
+            return Dead(error.message)
+        except MailError as error:
+            return Retry(error.message)
+
+        def store(conn: Connection) -> dict[str, Any]:
+            [stored] = self._channel.store(conn, [prepared])
+            return {
+                "status": DeliveryStatus(stored.status),
+                "error": stored.error,
+                "email_id": stored.email_id,
+                "bundle_id": None,
+                "deliver_at": now(conn),
+            }
+
+        return self._closing(work, store)
+
+
+def _bundle_id(job: Job) -> str:
+    """Empty for a job that is not ours, which then matches no row."""
+    try:
+        return read_payload(job, BundlePayload).bundle_id
+    except UndecodableError:
+        return ""
+
+
+class RemoteHandler(BundleHandler):
+    slots = 256
+
+    def __init__(self, name: str, channel: RemoteChannel, core: Core, planner: Planner) -> None:
+        super().__init__(name, core, planner)
+        self._channel = channel
+        self._vault = core.vault
+        self._limits = endpoint_limits.EndpointLimits()
+
+    def lane_slots(self, lane: str) -> int:
+        return (
+            endpoint_limits.MAIN_LANE_SLOTS
+            if lane == endpoint_limits.MAIN_LANE
+            else endpoint_limits.SIDE_LANE_SLOTS
+        )
+
+    def start(self, conn: Connection, jobs: Sequence[Job]) -> Sequence[Bundle | Outcome]:
+        works = list(super().start(conn, jobs))
+        starting: Counter[str] = Counter()
+        for place, (job, work) in enumerate(zip(jobs, works, strict=True)):
+            if job.lane != endpoint_limits.MAIN_LANE or not isinstance(work, Bundle) or work.window:
+                continue
+            if lane := self._limits.side_lane([*self._pending(job, work).values()], starting):
+                editing.save_lane(conn, job.id, lane)
+                works[place] = Wait(now(conn))
+        return works
+
+    async def run(self, job: Job, work: Bundle) -> Outcome | Commit:
+        if not work.going:
+            return self._closing(work)
+        if work.window:
+            return self._closing(work, self._seal)
+        pending = self._pending(job, work)
+        with self._limits.sending_to([*pending.values()]):
+            message = await self._message(work)
+            if not isinstance(message, Message):
+                return message
+            replies = await asyncio.gather(*(self._send(message, a) for a in pending.values()))
+        by_address = dict(zip(pending, replies, strict=True))
+        return Commit(partial(_record_replies, job, work, by_address), heavy=work.is_large)
+
+    def _seal(self, conn: Connection) -> dict[str, Any]:
+        """Gives a window's items a job of their own, so that every attempt sends the same ones."""
+        id = new_id(now(conn))
+        jobs.publish(conn, [bundle_job(self._name, id, Priority.BULK)])
+        return {"status": DeliveryStatus.QUEUED, "bundle_id": id, "deliver_at": now(conn)}
+
+    def _pending(self, job: Job, bundle: Bundle) -> dict[str, str]:
+        """The addresses that have yet to get it, by fingerprint."""
+        if not (bundle.going and bundle.person):
+            return {}
+        reached = read_payload(job, BundlePayload).reached
+        addresses = bundle.person.addresses.get(self._name, ())
+        signed = {self._vault.sign("address", address.encode()): address for address in addresses}
+        return {mark: address for mark, address in signed.items() if mark not in reached}
+
+    async def _send(self, message: Message, address: str) -> Reply:
+        try:
+            async with asyncio.timeout(_LONGEST_SEND / SECOND):
+                reply = await self._channel.send(message, address)
+            description = one_line(reply.description).replace(address, "the address")[:500]
+            return Reply(reply.outcome, description, retry_after=reply.retry_after)
+        except Exception as error:
+            # Its text and its traceback may hold the address.
+            cause = type(error).__name__
+            log(logging.WARNING, "a channel raised", channel=self._name, error=cause)
+            return Reply(outbound.Outcome.RETRY, f"the {self._name} channel raised {cause}")
+
+
+def _record_replies(
+    job: Job, bundle: Bundle, replies: Mapping[str, Reply], conn: Connection
+) -> Outcome:
+    record_held(conn, bundle)
+    failures = {m: r for m, r in replies.items() if r.outcome is not outbound.Outcome.DELIVERED}
+    if not failures:
+        queries.update_bundle(conn, bundle.id, DeliveryStatus.SENT, bundle_id=None, error=None)
+        return Done()
+    if len(failures) < len(replies):
+        reached = (*read_payload(job, BundlePayload).reached, *(replies.keys() - failures.keys()))
+        editing.save_payload(conn, job.id, BundlePayload(bundle.id, reached))
+    error = "; ".join(dict.fromkeys(reply.description for reply in failures.values()))
+    temporary = [reply for reply in failures.values() if reply.outcome is outbound.Outcome.RETRY]
+    if not temporary:
+        return Dead(error)
+    queries.update_bundle(conn, bundle.id, DeliveryStatus.QUEUED)
+    return Retry(error, max(reply.retry_after or 0 for reply in temporary) or None)

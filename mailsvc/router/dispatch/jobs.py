@@ -1,0 +1,36 @@
+"""The job that sends a batch. Each channel has a job kind of its own."""
+
+from msgspec import Struct
+
+from mailsvc.model.emails import Priority
+from mailsvc.queue.queries.jobs import NewJob
+
+
+class BundlePayload(Struct, frozen=True, omit_defaults=True):
+    bundle_id: str
+    #: Fingerprints of the addresses that have it, which a retry leaves out.
+    reached: tuple[str, ...] = ()
+
+
+def kind_of(channel: str) -> str:
+    return f"notification.{channel}"
+
+
+def priority_of(severity: str) -> Priority:
+    return Priority.HIGH if severity == "critical" else Priority.NORMAL
+
+
+def bundle_job(
+    channel: str,
+    bundle_id: str,
+    priority: Priority,
+    due_at: int | None = None,
+    session_db_id: int | None = None,
+) -> NewJob:
+    return NewJob(
+        kind=kind_of(channel),
+        payload=BundlePayload(bundle_id),
+        priority=priority,
+        due_at=due_at,
+        session_db_id=session_db_id,
+    )

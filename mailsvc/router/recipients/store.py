@@ -1,0 +1,210 @@
+"""Loads and saves recipients, their groups and their preferences. Addresses are encrypted."""
+
+import secrets
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection, bindparam, delete, insert, or_, select, update
+
+from mailsvc.config.core import Core
+from mailsvc.mime.addresses import address_key
+from mailsvc.model.errors import NotFoundError, quoted
+from mailsvc.model.paging import Page, Paging
+from mailsvc.model.text import clean
+from mailsvc.router.channel import Contact
+from mailsvc.router.decision import RecipientFacts
+from mailsvc.router.recipients.preferences import Unsubscribe, load_rules
+from mailsvc.router.recipients.recipient import EMAIL, Recipient, RecipientChange
+from mailsvc.store.dialect import contains, insert_or, is_postgres, upsert
+from mailsvc.store.paging import read_page
+from mailsvc.store.tables.base import AnyRow
+from mailsvc.store.tables.recipients import memberships, preferences, recipients
+from mailsvc.store.transaction import now
+from mailsvc.templating.locales import time_zone
+
+_IDS = recipients.c.id.in_(bindparam("ids", expanding=True))
+_WITH_PREFERENCES = (
+    select(recipients, preferences.c.rules, preferences.c.unsubscribes)
+    .outerjoin(preferences, preferences.c.recipient_id == recipients.c.id)
+    .where(_IDS)
+)
+_LOCK = (
+    select(recipients.c.id).where(_IDS).order_by(recipients.c.id).with_for_update(key_share=True)
+)
+_MEMBERS = (
+    select(memberships.c.recipient_id)
+    .where(
+        memberships.c.group_name == bindparam("group"),
+        memberships.c.recipient_id > bindparam("after"),
+    )
+    .order_by(memberships.c.recipient_id)
+    .limit(bindparam("most"))
+)
+_UPDATE = update(recipients).where(recipients.c.id == bindparam("recipient"))
+
+
+class RecipientStore:
+    def __init__(self, core: Core) -> None:
+        self._vault = core.vault
+        self._settings = core.settings
+
+    def load(self, conn: Connection, ids: Collection[str]) -> dict[str, Recipient]:
+        return {row.id: self._person(row) for row in load_recipients(conn, ids)}
+
+    def load_deleted(self, conn: Connection, ids: Collection[str]) -> dict[str, Recipient]:
+        """Of those who do not exist: the preferences that they would have if added again."""
+        return {
+            row.recipient_id: Recipient(
+                row.recipient_id, rules=load_rules(row.rules), unsubscribes=_unsubscribes(row)
+            )
+            for row in load_preferences(conn, ids)
+        }
+
+    def find(self, conn: Connection, id: str) -> Recipient:
+        if person := self.load(conn, [clean(id)]).get(id):
+            return person
+        raise unknown_recipient(id)
+
+    def save(self, conn: Connection, changes: Sequence[RecipientChange]) -> set[str]:
+        """Adds those who are new. Returns those whose addresses or time zone have changed."""
+        if not changes:
+            return set()
+        ids = {change.id for change in changes}
+        add_if_missing(conn, ids)
+        lock_recipients(conn, ids)
+        people = self.load(conn, ids)
+        before = {id: _reach(person) for id, person in people.items()}
+        for change in changes:
+            people[change.id] = change.applied_to(people.get(change.id))
+        update_recipients(conn, {id: self._columns(p) for id, p in people.items()})
+        set_groups(conn, {c.id: c.groups for c in changes if c.groups is not None})
+        return {id for id, person in people.items() if _reach(person) != before.get(id)}
+
+    def listener(self, person: Recipient | None) -> RecipientFacts | None:
+        if person is None:
+            return None
+        return RecipientFacts(
+            zone=time_zone(self._timezone(person)),
+            reachable_on=(*person.addresses, EMAIL) if person.email else person.addresses,
+            rules=person.rules,
+            unsubscribes=person.unsubscribes,
+        )
+
+    def contact(self, person: Recipient) -> Contact:
+        return Contact(person.id, person.name, person.email, person.locale, self._timezone(person))
+
+    def addresses_in(self, row: AnyRow) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        if row.addresses:
+            found = msgspec.json.decode(self._vault.unseal(row.addresses))
+        return found
+
+    def _timezone(self, person: Recipient) -> str:
+        return person.timezone or self._settings.current.timezone
+
+    def _person(self, row: AnyRow) -> Recipient:
+        return Recipient(
+            row.id,
+            row.email,
+            row.name,
+            row.locale,
+            row.timezone,
+            self.addresses_in(row),
+            load_rules(row.rules),
+            _unsubscribes(row),
+            row.link_salt,
+        )
+
+    def _columns(self, person: Recipient) -> dict[str, Any]:
+        secrets = person.addresses
+        return {
+            "email": person.email,
+            "email_key": person.email and address_key(person.email),
+            "name": person.name,
+            "locale": person.locale,
+            "timezone": person.timezone,
+            "addresses": self._vault.seal(msgspec.json.encode(secrets)) if secrets else None,
+        }
+
+
+def _reach(person: Recipient) -> tuple[object, ...]:
+    return person.email, person.timezone, set(person.addresses)
+
+
+def _unsubscribes(row: AnyRow) -> list[Unsubscribe]:
+    pairs = msgspec.json.decode(row.unsubscribes) if row.unsubscribes else ()
+    return [Unsubscribe(*pair) for pair in pairs]
+
+
+def unknown_recipient(id: str) -> NotFoundError:
+    return NotFoundError(f"there is no recipient {quoted(id)}")
+
+
+def lock_recipients(conn: Connection, ids: Collection[str]) -> None:
+    """Until the transaction ends. On SQLite, a write already excludes every other."""
+    if is_postgres(conn):
+        conn.execute(_LOCK, {"ids": list(ids)})
+
+
+def load_recipients(conn: Connection, ids: Collection[str]) -> Sequence[AnyRow]:
+    """Each row also has `rules` and `unsubscribes`."""
+    return conn.execute(_WITH_PREFERENCES, {"ids": list(ids)}).all() if ids else []
+
+
+def load_preferences(conn: Connection, ids: Collection[str]) -> Sequence[AnyRow]:
+    query = select(preferences).where(preferences.c.recipient_id.in_(list(ids)))
+    return conn.execute(query).all() if ids else []
+
+
+def add_if_missing(conn: Connection, ids: Collection[str]) -> None:
+    times = {"created_at": now(conn), "updated_at": now(conn)}
+    rows = [{"id": id, "link_salt": secrets.token_urlsafe(6), **times} for id in sorted(ids)]
+    conn.execute(insert_or(conn, recipients).on_conflict_do_nothing(), rows)
+
+
+def update_recipients(conn: Connection, columns: Mapping[str, Mapping[str, Any]]) -> None:
+    """Sets the same columns for each id."""
+    rows = [{"recipient": id, "updated_at": now(conn), **new} for id, new in columns.items()]
+    conn.execute(_UPDATE, rows)
+
+
+def delete_recipient(conn: Connection, id: str) -> bool:
+    return bool(conn.execute(delete(recipients).where(recipients.c.id == id)).rowcount)
+
+
+def search_recipients(
+    conn: Connection, words: str | None, group: str | None, paging: Paging
+) -> Page[AnyRow]:
+    query, columns = select(recipients), recipients.c
+    if words:
+        searched = (columns.id, columns.email, columns.name)
+        query = query.where(or_(*(contains(conn, column, words) for column in searched)))
+    if group is None:
+        return read_page(conn, query, columns.id, paging)
+    query = query.join(memberships).where(memberships.c.group_name == group)
+    return read_page(conn, query, memberships.c.recipient_id, paging)
+
+
+def set_groups(conn: Connection, groups: Mapping[str, Collection[str]]) -> None:
+    """Replaces the groups of each recipient named."""
+    if groups:
+        conn.execute(delete(memberships).where(memberships.c.recipient_id.in_(list(groups))))
+    if rows := [{"recipient_id": id, "group_name": g} for id in groups for g in groups[id]]:
+        conn.execute(insert(memberships), rows)
+
+
+def groups_of(conn: Connection, ids: Collection[str]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {id: [] for id in ids}
+    query = select(memberships).where(memberships.c.recipient_id.in_(list(ids)))
+    for group, id in sorted(map(tuple, conn.execute(query))):
+        found[id].append(group)
+    return found
+
+
+def members_after(conn: Connection, group: str, after: str, most: int) -> Sequence[str]:
+    return conn.scalars(_MEMBERS, {"group": group, "after": after, "most": most}).all()
+
+
+def save_preferences(conn: Connection, id: str, **columns: str) -> None:
+    upsert(conn, preferences, {"recipient_id": id, **columns})
