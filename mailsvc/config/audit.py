@@ -1,7 +1,7 @@
 """The audit log: who changed what, and when. An entry is written with the change itself."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, Never
 
 from msgspec import Struct
 from sqlalchemy import Connection, insert, select
@@ -10,7 +10,7 @@ from mailsvc.model.callers import Caller
 from mailsvc.model.clock import to_datetime
 from mailsvc.model.ids import new_id
 from mailsvc.model.paging import Page, Paging
-from mailsvc.model.parsing import parse
+from mailsvc.model.parsing import from_keywords
 from mailsvc.store.database import Database
 from mailsvc.store.paging import read_page
 from mailsvc.store.tables.base import AnyRow
@@ -56,9 +56,20 @@ class Audit:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def list(self, **filters: Any) -> Page[AuditEntry]:
-        """Newest first. Takes the fields of `AuditFilter`."""
-        wanted, query = parse(filters, AuditFilter), select(audit)
+    async def list(
+        self,
+        *,
+        action: str | None = None,
+        limit: int = 20,
+        after: str | None = None,
+        before: str | None = None,
+        **unknown: Never,
+    ) -> Page[AuditEntry]:
+        """Newest first. `action` is like `key.revoked`, or `key` for every action on keys."""
+        wanted = from_keywords(
+            AuditFilter, unknown, action=action, limit=limit, after=after, before=before
+        )
+        query = select(audit)
         if wanted.action:
             query = query.where(
                 (audit.c.action + ".").startswith(f"{wanted.action}.", autoescape=True)

@@ -1,8 +1,8 @@
 """Making, changing, rotating and revoking API keys."""
 
 import re
-from datetime import datetime
-from typing import Annotated, Any, Literal
+from datetime import datetime, timedelta
+from typing import Annotated, Any, Literal, Never
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 from sqlalchemy import Connection
@@ -16,7 +16,7 @@ from mailsvc.model.clock import optional_datetime, to_datetime
 from mailsvc.model.errors import InvalidRequestError, NotFoundError, quoted
 from mailsvc.model.ids import new_id
 from mailsvc.model.paging import Deleted, Page, Paging
-from mailsvc.model.parsing import Shape, as_written, parse
+from mailsvc.model.parsing import Shape, from_keywords
 from mailsvc.model.text import clean
 from mailsvc.model.times import format_duration, parse_duration
 from mailsvc.operations.keyring import (
@@ -84,9 +84,24 @@ class IssuedKey(Struct, frozen=True, kw_only=True):
 class Keys(Keyring):
     """A change holds in this process on return, and in the others within a second."""
 
-    async def create(self, *, caller: Caller = LOCAL, **fields: Any) -> IssuedKey:
-        """Takes the fields of `KeyRequest`."""
-        request = parse(fields, KeyRequest)
+    async def create(
+        self,
+        *,
+        name: str | UnsetType = UNSET,
+        permission: str | None = None,
+        rate: str | None = None,
+        domain_id: str | None = None,
+        caller: Caller = LOCAL,
+        **unknown: Never,
+    ) -> IssuedKey:
+        """Makes a key, and returns its token this once.
+
+        `name` is required. `permission` is `sending_access`, `read_only` or, by default,
+        `full_access`. `rate` is like `10/s`.
+        """
+        request = from_keywords(
+            KeyRequest, unknown, name=name, permission=permission, rate=rate, domain_id=domain_id
+        )
         if request.domain_id:
             raise InvalidRequestError("domain_id: a key cannot be limited to one domain")
         name, rate = _name(request.name), _rate(request.rate)
@@ -105,9 +120,18 @@ class Keys(Keyring):
     async def get(self, id: str) -> ApiKey:
         return self._shown(await self._core.database.read(_find, id))
 
-    async def update(self, id: str, /, *, caller: Caller = LOCAL, **fields: Any) -> ApiKey:
-        """Takes the fields of `KeyChange`."""
-        change = parse(fields, KeyChange)
+    async def update(
+        self,
+        id: str,
+        /,
+        *,
+        name: str | UnsetType = UNSET,
+        rate: str | UnsetType | None = UNSET,
+        caller: Caller = LOCAL,
+        **unknown: Never,
+    ) -> ApiKey:
+        """Changes only the fields that are given. `rate=None` lifts the limit."""
+        change = from_keywords(KeyChange, unknown, name=name, rate=rate)
         columns: dict[str, Any] = {}
         if change.name is not UNSET:
             columns["name"] = _name(change.name)
@@ -124,18 +148,29 @@ class Keys(Keyring):
 
         return self._shown(await self._core.cache.change(Section.API_KEYS, save))
 
-    async def rotate(self, id: str, /, *, caller: Caller = LOCAL, **fields: Any) -> IssuedKey:
-        """Gives the key a new token. It keeps its id, and so its mail. Takes `grace`."""
-        grace, token = _grace(parse(as_written(fields), Rotation).grace), new_key()
+    async def rotate(
+        self,
+        id: str,
+        /,
+        *,
+        grace: str | timedelta | None = None,
+        caller: Caller = LOCAL,
+        **unknown: Never,
+    ) -> IssuedKey:
+        """Gives the key a new token. It keeps its id, so it can still read the mail that it sent.
+
+        The old token goes on working for `grace`, or stops at once.
+        """
+        overlap, token = _grace(from_keywords(Rotation, unknown, grace=grace).grace), new_key()
 
         def save(conn: Connection) -> str:
             key = _find(conn, id)
             former = {
-                "former_digest": key.digest if grace else None,
-                "grace_until": now(conn) + grace if grace else None,
+                "former_digest": key.digest if overlap else None,
+                "grace_until": now(conn) + overlap if overlap else None,
             }
             update_key(conn, key.id, _hashed(token) | former)
-            detail = f"{key.id}, grace: {format_duration(grace) if grace else 'none'}"
+            detail = f"{key.id}, grace: {format_duration(overlap) if overlap else 'none'}"
             record_change(conn, caller, "key.rotated", key.name, detail)
             return str(key.id)
 
@@ -152,9 +187,17 @@ class Keys(Keyring):
 
         return Deleted("api_key", await self._core.cache.change(Section.API_KEYS, remove))
 
-    async def list(self, **paging: Any) -> Page[ApiKey]:
-        """Newest first. Takes the fields of `Paging`."""
-        page = await self._core.database.read(page_keys, parse(paging, Paging))
+    async def list(
+        self,
+        *,
+        limit: int = 20,
+        after: str | None = None,
+        before: str | None = None,
+        **unknown: Never,
+    ) -> Page[ApiKey]:
+        """Newest first."""
+        paging = from_keywords(Paging, unknown, limit=limit, after=after, before=before)
+        page = await self._core.database.read(page_keys, paging)
         return page.map(self._shown)
 
     def _shown(self, row: AnyRow) -> ApiKey:

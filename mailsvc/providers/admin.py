@@ -1,8 +1,9 @@
 """Listing, saving, deleting and checking providers while the service runs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from msgspec import UNSET, UnsetType
 from sqlalchemy import Connection
 
 from mailsvc.config.audit import record_change
@@ -11,6 +12,7 @@ from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.clock import to_datetime
 from mailsvc.model.errors import ConflictError, InvalidRequestError, NotFoundError, quoted
 from mailsvc.model.paging import Deleted, Page
+from mailsvc.model.parsing import as_written
 from mailsvc.providers import calling, queries
 from mailsvc.providers.contract import Fault, Result, Stage
 from mailsvc.providers.kinds import find_kind
@@ -46,21 +48,68 @@ class Providers:
         return _shown(name, self._entry(name), health.get(name))
 
     async def put(
-        self, name: str, fields: Mapping[str, Any], *, caller: Caller = LOCAL
+        self,
+        name: str,
+        fields: Mapping[str, Any] | UnsetType = UNSET,
+        *,
+        kind: str | UnsetType = UNSET,
+        connections: int | UnsetType | None = UNSET,
+        rate: str | UnsetType | None = UNSET,
+        order: int | UnsetType | None = UNSET,
+        from_domains: Sequence[str] | UnsetType | None = UNSET,
+        enabled: bool | UnsetType = UNSET,
+        caller: Caller = LOCAL,
+        **settings: Any,
     ) -> dict[str, Any]:
-        """Creates or replaces it. A secret that is left out is kept, unless the host changes."""
-        return await self._save(name, fields, caller, replace=True)
+        """Creates or replaces a provider, from a mapping of `fields`, from keywords, or from both.
+
+        `settings` are those of its kind, such as `host` and `password`. A secret that is left out
+        is kept, unless the host changes.
+        """
+        given = _combined(
+            fields,
+            kind=kind,
+            connections=connections,
+            rate=rate,
+            order=order,
+            from_domains=from_domains,
+            enabled=enabled,
+            **settings,
+        )
+        return await self._save(name, given, caller, replace=True)
 
     async def update(
-        self, name: str, fields: Mapping[str, Any], *, caller: Caller = LOCAL
+        self,
+        name: str,
+        fields: Mapping[str, Any] | UnsetType = UNSET,
+        *,
+        kind: str | UnsetType = UNSET,
+        connections: int | UnsetType | None = UNSET,
+        rate: str | UnsetType | None = UNSET,
+        order: int | UnsetType | None = UNSET,
+        from_domains: Sequence[str] | UnsetType | None = UNSET,
+        enabled: bool | UnsetType = UNSET,
+        caller: Caller = LOCAL,
+        **settings: Any,
     ) -> dict[str, Any]:
+        """Like `put`, but changes only the fields that are given. None restores a default."""
+        given = _combined(
+            fields,
+            kind=kind,
+            connections=connections,
+            rate=rate,
+            order=order,
+            from_domains=from_domains,
+            enabled=enabled,
+            **settings,
+        )
         entry = self._entry(name)
         if isinstance(entry.spec, BrokenProvider) and entry.source == "saved":
             raise ConflictError(
                 f"the provider {quoted(name)} is unusable ({entry.spec.error}); save all of its "
                 "fields again with PUT, or delete it"
             )
-        return await self._save(name, fields, caller, replace=False)
+        return await self._save(name, given, caller, replace=False)
 
     async def delete(self, name: str, *, caller: Caller = LOCAL) -> Deleted:
         if self._entry(name).source == "boot":
@@ -116,6 +165,17 @@ class Providers:
         # What the change has put right should not wait out its back-off.
         await self._database.write_heavy(job_control.hasten_retries, self._mail_kind)
         return await self.get(name)
+
+
+def _combined(fields: Mapping[str, Any] | UnsetType, /, **keywords: Any) -> Mapping[str, Any]:
+    given = as_written({name: value for name, value in keywords.items() if value is not UNSET})
+    if fields is UNSET:
+        return given
+    if not isinstance(fields, Mapping):
+        raise InvalidRequestError("a provider's settings must be an object")
+    if twice := sorted(given.keys() & fields.keys()):
+        raise InvalidRequestError(f"{twice[0]}: give it in the mapping or as a keyword, not both")
+    return {**fields, **given}
 
 
 def _declared_at_boot(name: str) -> ConflictError:

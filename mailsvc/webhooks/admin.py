@@ -1,11 +1,11 @@
 """Managing the endpoints that are told what happens to mail."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from datetime import datetime
-from typing import Annotated, Any, Literal, TypeAlias, get_args
+from typing import Annotated, Any, Literal, Never, TypeAlias, get_args
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 from sqlalchemy import Connection
 
 from mailsvc.config.audit import record_change
@@ -16,7 +16,7 @@ from mailsvc.model.clock import optional_datetime, to_datetime
 from mailsvc.model.errors import ConflictError, InvalidRequestError, NotFoundError, quoted
 from mailsvc.model.ids import new_id
 from mailsvc.model.paging import Deleted, Page, Paging, Reference
-from mailsvc.model.parsing import Shape, parse
+from mailsvc.model.parsing import Shape, from_keywords
 from mailsvc.model.text import clean
 from mailsvc.outbound import GuardedClient, check_url, new_secret
 from mailsvc.outbound.guard import parse_url
@@ -106,11 +106,18 @@ class Webhooks:
         self._vault = core.vault
         self._allow = client.allow
 
-    async def create(self, *, caller: Caller = LOCAL, **fields: Any) -> WebhookSecret:
-        """Takes `endpoint` and `events`. The signing secret is shown this once."""
-        request = parse(fields, WebhookRequest)
+    async def create(
+        self,
+        *,
+        endpoint: str | UnsetType = UNSET,
+        events: Sequence[str] | UnsetType = UNSET,
+        caller: Caller = LOCAL,
+        **unknown: Never,
+    ) -> WebhookSecret:
+        """`endpoint` and `events` are required. The signing secret is returned this once."""
+        request = from_keywords(WebhookRequest, unknown, endpoint=endpoint, events=events)
         url, secret = self._checked(request.endpoint), new_secret()
-        id, events = new_id(self._database.clock.now()), _joined(request.events)
+        id, types = new_id(self._database.clock.now()), _joined(request.events)
 
         def save(conn: Connection) -> None:
             if queries.count_webhooks(conn) >= MOST_ENDPOINTS:
@@ -120,11 +127,11 @@ class Webhooks:
                 id=id,
                 created_at=now(conn),
                 status="enabled",
-                events=events,
+                events=types,
                 sealed_url=self._vault.seal(url.encode()),
                 sealed_secret=self._vault.seal(secret.encode()),
             )
-            record_change(conn, caller, "webhook.created", id, f"{_host(url)}; {events}")
+            record_change(conn, caller, "webhook.created", id, f"{_host(url)}; {types}")
 
         await self._cache.change(Section.WEBHOOKS, save)
         return WebhookSecret(id=id, signing_secret=secret)
@@ -132,14 +139,43 @@ class Webhooks:
     async def get(self, id: str, /) -> Webhook:
         return self._record(await self._database.read(_find, id))
 
-    async def list(self, **paging: Any) -> Page[Webhook]:
-        """Takes `limit`, `after` and `before`."""
-        page = await self._database.read(queries.list_webhooks, parse(paging, Paging))
+    async def list(
+        self,
+        *,
+        limit: int = 20,
+        after: str | None = None,
+        before: str | None = None,
+        **unknown: Never,
+    ) -> Page[Webhook]:
+        """Newest first."""
+        paging = from_keywords(Paging, unknown, limit=limit, after=after, before=before)
+        page = await self._database.read(queries.list_webhooks, paging)
         return page.map(self._record)
 
-    async def update(self, id: str, /, *, caller: Caller = LOCAL, **fields: Any) -> Reference:
-        """Takes any of `endpoint`, `events` and `status`. Waiting events go to the new endpoint."""
-        change = parse(fields, WebhookChange)
+    async def update(
+        self,
+        id: str,
+        /,
+        *,
+        endpoint: str | None = None,
+        events: Sequence[str] | None = None,
+        status: str | None = None,
+        webhook_id: str | None = None,
+        caller: Caller = LOCAL,
+        **unknown: Never,
+    ) -> Reference:
+        """Changes only the fields that are given. Waiting events go to the new endpoint.
+
+        `status` is `enabled` or `disabled`. `webhook_id`, which Resend's SDK sends, must equal `id`.
+        """
+        change = from_keywords(
+            WebhookChange,
+            unknown,
+            endpoint=endpoint,
+            events=events,
+            status=status,
+            webhook_id=webhook_id,
+        )
         if change.webhook_id not in (None, id):
             raise InvalidRequestError("webhook_id: it differs from the id in the path")
 

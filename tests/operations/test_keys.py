@@ -4,7 +4,7 @@ import pytest
 
 from mailsvc.model.callers import ADMIN, LOCAL
 from mailsvc.model.clock import HOUR, MINUTE, SECOND, to_datetime
-from mailsvc.model.errors import AccessError, RateLimitError
+from mailsvc.model.errors import AccessError, InvalidRequestError, RateLimitError
 from tests.support.mail import hello, sql, statements_of
 from tests.support.processes import ADMIN_KEY
 from tests.support.waiting import at_rest, eventually
@@ -205,3 +205,11 @@ async def test_the_audit_trail_says_who_changed_what(mail, api, client_for):
     assert entries[0]["key_id"] == ops["id"]
     found = [(await mail.audit.list(action=a)).data for a in ("key", "key.created", "ke", "%")]
     assert [len(entries) for entries in found] == [5, 2, 0, 0]
+
+
+async def test_a_missing_or_unknown_keyword_is_an_invalid_request_not_a_type_error(mail):
+    with pytest.raises(InvalidRequestError, match="name") as missing:
+        await mail.keys.create()
+    assert missing.value.name == "missing_required_field"
+    with pytest.raises(InvalidRequestError, match="rates"):
+        await mail.keys.create(name="shop", rates="1/s")

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from mailsvc import ConfigError, DeliveryError
+from mailsvc import ConfigError, DeliveryError, InvalidRequestError
 from mailsvc.providers.contract import Provider
 from tests.support.mail import HELLO, sql
 from tests.support.smtp import SmtpServer
@@ -88,3 +88,27 @@ async def test_a_plug_in_that_misbehaves_harms_only_its_own_attempt(start, smtp,
     with pytest.raises(DeliveryError, match=r"plug-in failed|did not finish") as failure:
         await mail.send_inline(**HELLO, providers=["odd"])
     assert PASSWORD not in failure.value.message
+
+
+async def test_a_provider_is_saved_from_keywords_a_mapping_or_both(mail):
+    server = {"host": "127.0.0.1", "tls": "none"}
+    by_mapping = await mail.providers.put("main", server | {"rate": "5/s"})
+    assert await mail.providers.put("main", rate="5/s", **server) == by_mapping
+    assert await mail.providers.put("main", fields=server, rate="5/s") == by_mapping
+
+    assert await mail.providers.update("main", order=3) == by_mapping | {"order": 3}
+    assert (await mail.providers.update("main", rate=None))["rate"] is None
+    assert (await mail.providers.update("smtp", enabled=False))["enabled"] is False
+
+
+@pytest.mark.parametrize(
+    ("fields", "keywords", "complaint"),
+    [
+        ({"host": "127.0.0.1"}, {"host": "localhost"}, "host: give it in the mapping or"),
+        ({"host": "127.0.0.1"}, {"prot": 25}, "prot: unknown field"),
+        (["host"], {"port": 25}, "must be an object"),
+    ],
+)
+async def test_a_providers_keywords_are_checked_like_its_mapping(mail, fields, keywords, complaint):
+    with pytest.raises(InvalidRequestError, match=complaint):
+        await mail.providers.put("main", fields, **keywords)

@@ -6,11 +6,25 @@ from operator import attrgetter
 import pytest
 
 from mailsvc import MailService
+from mailsvc.config.audit import AuditFilter
 from mailsvc.delivery.suppressions import SuppressionFilter
+from mailsvc.model.paging import Paging
 from mailsvc.model.requests import EmailFilter, FeedbackRequest
 from mailsvc.model.requests import TestMailRequest as MailTestRequest
+from mailsvc.operations.erasure.erase import ErasureRequest
+from mailsvc.operations.keys import KeyChange, KeyRequest, Rotation
+from mailsvc.webhooks.admin import WebhookChange, WebhookRequest
 
 SHAPES = {
+    "audit.list": AuditFilter,
+    "erasures.erase": ErasureRequest,
+    "keys.create": KeyRequest,
+    "keys.list": Paging,
+    "keys.rotate": Rotation,
+    "keys.update": KeyChange,
+    "webhooks.create": WebhookRequest,
+    "webhooks.list": Paging,
+    "webhooks.update": WebhookChange,
     "send_test": MailTestRequest,
     "emails.list": EmailFilter,
     "feedback.record": FeedbackRequest,

@@ -7,7 +7,7 @@ it if the process dies part way. The job holds who it is encrypted, and only unt
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Literal, TypeAlias
+from typing import Literal, Never, TypeAlias
 
 import msgspec
 from msgspec import Struct
@@ -21,7 +21,7 @@ from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.clock import HOUR, MINUTE, SECOND
 from mailsvc.model.errors import InvalidRequestError
 from mailsvc.model.ids import first_id, new_id
-from mailsvc.model.parsing import Shape, parse
+from mailsvc.model.parsing import Shape, from_keywords
 from mailsvc.model.requests import Label
 from mailsvc.operations.erasure import queries, scrubbing
 from mailsvc.operations.erasure.mentions import Mentions
@@ -96,15 +96,28 @@ class Erasures(Handler):
         self._database = core.database
         self._erase_in_router = erase_in_router
 
-    async def erase(self, *, caller: Caller = LOCAL, **fields: Any) -> Erasure:
-        """Takes the fields of `ErasureRequest`. It cannot be undone, and may be repeated."""
-        request = parse(fields, ErasureRequest)
+    async def erase(
+        self,
+        *,
+        address: str | None = None,
+        recipient_id: str | None = None,
+        remove_suppression: bool = False,
+        caller: Caller = LOCAL,
+        **unknown: Never,
+    ) -> Erasure:
+        """Erases an address or a recipient: give one. It cannot be undone, and may be repeated."""
+        request = from_keywords(
+            ErasureRequest,
+            unknown,
+            address=address,
+            recipient_id=recipient_id,
+            remove_suppression=remove_suppression,
+        )
         if (request.address is None) == (request.recipient_id is None):
             raise InvalidRequestError(
                 "address: give an address or a recipient_id, and not both",
                 name=None if request.recipient_id else "missing_required_field",
             )
-        address = None
         if request.address is not None:
             address = parse_address(request.address, "address").mailbox
         id = new_id(self._core.clock.now())
