@@ -166,7 +166,8 @@ class Webhooks:
     ) -> Reference:
         """Changes only the fields that are given. Waiting events go to the new endpoint.
 
-        `status` is `enabled` or `disabled`. `webhook_id`, which Resend's SDK sends, must equal `id`.
+        `status` is `enabled` or `disabled`. Resend's SDK also sends `webhook_id`, which must
+        equal `id`.
         """
         change = from_keywords(
             WebhookChange,

@@ -4,6 +4,7 @@ Most of it is done before the answer. A job sees to the rest: mail that had not 
 it if the process dies part way. The job holds who it is encrypted, and only until it is done.
 """
 
+import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -19,10 +20,12 @@ from mailsvc.config.core import Core
 from mailsvc.mime.addresses import parse_address
 from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.clock import HOUR, MINUTE, SECOND
-from mailsvc.model.errors import InvalidRequestError
+from mailsvc.model.errors import InvalidRequestError, MailError
 from mailsvc.model.ids import first_id, new_id
+from mailsvc.model.logs import log
 from mailsvc.model.parsing import Shape, from_keywords
 from mailsvc.model.requests import Label
+from mailsvc.operations.damage import listed, skipping_damaged
 from mailsvc.operations.erasure import queries, scrubbing
 from mailsvc.operations.erasure.mentions import Mentions
 from mailsvc.operations.erasure.scrubbing import Scope
@@ -40,6 +43,7 @@ _BATCH = 50
 #: If the caller's process has not finished by then, a worker does it too.
 _TAKE_OVER_AFTER = 5 * MINUTE
 _LOOK_AGAIN_AFTER = 5 * SECOND
+_RETRY_DAMAGED_AFTER = HOUR
 
 
 class ErasureRequest(Shape, frozen=True):
@@ -105,7 +109,11 @@ class Erasures(Handler):
         caller: Caller = LOCAL,
         **unknown: Never,
     ) -> Erasure:
-        """Erases an address or a recipient: give one. It cannot be undone, and may be repeated."""
+        """Erases an address or a recipient: give one. It cannot be undone, and may be repeated.
+
+        If an email's content is damaged and cannot be deleted, this erases all the rest and then
+        raises `MailError`. A job keeps trying that email.
+        """
         request = from_keywords(
             ErasureRequest,
             unknown,
@@ -138,8 +146,10 @@ class Erasures(Handler):
 
         order, job_id, deleted = await self._database.write_heavy(begin)
         order = await self._with_former_addresses(order)
-        counts = await self._erase_all(order, None)
+        counts, damaged = await self._erase_all(order, None)
         await self._database.write(job_control.delete_jobs, [job_id])
+        if damaged:
+            raise _incomplete(counts, damaged)
         fate: Literal["kept", "removed"] = "removed" if order.remove_suppression else "kept"
         own, known = self._scope(order).own, self._recipients(order).addresses
         kept = [each for each in known if counts["spared"] or not own.is_theirs(each)]
@@ -160,12 +170,22 @@ class Erasures(Handler):
             await self._erase_all(order, first_id(order.asked_at + 1))
             return Commit(partial(_forget, job))
         scope = self._scope(order)
-        left = await self._database.write_heavy(scrubbing.scrub_emails, order.email_ids, scope)
-        if left.unfinished:
-            return Wait(await self._database.read(_next_look, left.unfinished))
+        results, damaged = await skipping_damaged(
+            lambda ids: self._database.write_heavy(scrubbing.scrub_emails, ids, scope),
+            order.email_ids,
+        )
+        if unfinished := [id for result in results for id in result.unfinished]:
+            return Wait(await self._database.read(_next_look, unfinished))
         # The last attempts may have left the address in replies and webhook events.
         await self._erase_in_jobs(scope)
         await self._database.write_heavy(_erase_elsewhere, scope.own, order.remove_suppression)
+        if damaged:
+            log(
+                logging.WARNING,
+                "erasure cannot delete damaged emails; run mailsvc doctor",
+                emails=listed(damaged),
+            )
+            return Wait(self._core.clock.now() + _RETRY_DAMAGED_AFTER)
         return Commit(partial(_forget, job))
 
     async def _with_former_addresses(self, order: _Order) -> _Order:
@@ -177,11 +197,15 @@ class Erasures(Handler):
         them = replace(them, addresses=sorted({*them.addresses, *mailed}))
         return replace(order, sealed_recipients=self._seal(them))
 
-    async def _erase_all(self, order: _Order, below_id: str | None) -> Counter[str]:
+    async def _erase_all(
+        self, order: _Order, below_id: str | None
+    ) -> tuple[Counter[str], list[str]]:
+        """Returns the counts for the answer, and the emails that are too damaged to erase."""
+        damaged: list[str] = []
         scope, counts, after = self._scope(order), Counter[str](), ""
         own = scope.own
         if not scope.mailed_at.keys:
-            return counts
+            return counts, damaged
         # Jobs first, or a bare send request could become an email that has been passed over.
         await self._erase_in_jobs(scope)
         while found := await self._database.read(
@@ -189,12 +213,21 @@ class Erasures(Handler):
         ):
             ids = [e.id for e in found if e.is_routed or scrubbing.names_them(e.addresses, own)]
             if ids := [id for id in ids if below_id is None or id < below_id]:
-                counts += await self._database.write_heavy(self._erase_some, ids, order, scope)
+                results, skipped = await skipping_damaged(
+                    lambda some: self._database.write_heavy(self._erase_some, some, order, scope),
+                    ids,
+                )
+                counts = sum(results, counts)
+                damaged += skipped
             after = found[-1].id
         counts["suppressions"] = await self._database.write_heavy(
             _erase_elsewhere, own, order.remove_suppression
         )
-        return counts
+        if damaged:
+            # Asking again might not find them, since the recipient and their addresses are gone.
+            retry = replace(order, email_ids=damaged)
+            await self._database.write(self._publish, retry, _RETRY_DAMAGED_AFTER)
+        return counts, damaged
 
     async def _erase_in_jobs(self, scope: Scope) -> None:
         after = 0
@@ -234,6 +267,15 @@ class Erasures(Handler):
         own = msgspec.json.decode(self._core.vault.unseal(order.sealed_addresses))
         them = self._recipients(order)
         return Scope(Mentions(own), Mentions([*own, *them.addresses]), them.ids, them.by_id)
+
+
+def _incomplete(counts: Counter[str], damaged: Sequence[str]) -> MailError:
+    return MailError(
+        f"the erasure is incomplete: these emails could not be erased, because their content is "
+        f"damaged in the database: {listed(damaged)}. The rest is done (emails: "
+        f"{counts['deleted']} deleted, {counts['redacted']} redacted, {counts['unfinished']} to be "
+        "erased once they end). A worker tries again every hour; `mailsvc doctor` says more"
+    )
 
 
 def _erase_elsewhere(conn: Connection, mentions: Mentions, remove_suppression: bool) -> int:

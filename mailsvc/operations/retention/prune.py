@@ -1,9 +1,11 @@
 """Deletes what is past its time, in batches so small that mail flows between them."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 from typing import TypeAlias, TypeVar, TypeVarTuple
 
@@ -11,6 +13,8 @@ from sqlalchemy import Connection
 
 from mailsvc.config.core import Core
 from mailsvc.model.clock import DAY
+from mailsvc.model.logs import log
+from mailsvc.operations.damage import listed, skipping_damaged
 from mailsvc.operations.retention import queries
 from mailsvc.operations.stats import counters
 from mailsvc.queue.queries import pruning
@@ -47,6 +51,8 @@ class Pruned:
     sessions: int = 0
     tallies: int = 0
     audit_entries: int = 0
+    #: Not deleted: emails that are past their time, but whose content is on a damaged page.
+    damaged: int = 0
 
 
 class Retention:
@@ -65,33 +71,43 @@ class Retention:
         jobs_before = max(now - keep.keep_jobs, rows_before)
         audit_before = min(now - _KEEP_AUDIT, rows_before)
         pruned.jobs = await self._drain(pruning.delete_processed_jobs, jobs_before)
-        await self._contents(content_before, pruned)
+        damaged = await self._contents(content_before, pruned)
         await self._dead_letters(content_before, pruned)
         pruned.router_rows = await self._drain(self._prune_router, rows_before)
-        await self._emails(rows_before, pruned)
+        damaged |= await self._emails(rows_before, pruned)
         await self._sessions(pruned)
         pruned.idempotency_keys = await self._drain(queries.delete_expired_idempotency_keys)
         pruned.tallies = await self._drain(counters.fold_hours, now - _KEEP_TALLIES)
         pruned.audit_entries = await self._drain(queries.delete_audit_entries, audit_before)
+        if damaged:
+            pruned.damaged = len(damaged)
+            log(
+                logging.WARNING,
+                "retention cannot delete damaged emails; run mailsvc doctor",
+                emails=listed(damaged),
+            )
         return pruned
 
     @property
     def _batch(self) -> int:
         return min(max(int(self._waited * _ROWS_A_SECOND_WAITED), _BATCH), _BATCH * _MOST_GROWTH)
 
-    async def _contents(self, before: int, pruned: Pruned) -> None:
-        after = ""
+    async def _contents(self, before: int, pruned: Pruned) -> set[str]:
+        """Returns the emails that were skipped as damaged."""
+        after, damaged = "", set[str]()
         while found := await self._database.read(
             queries.ended_with_content, before, after, self._batch
         ):
             ids = _within_bytes(found)
             heavy = found[0].size > _BATCH_BYTES
-            erased, dead = await self._write(
-                queries.erase_contents_if_ended, ids, before, heavy=heavy
-            )
-            pruned.contents += erased
-            pruned.dead_letters += dead
+            erase = partial(self._write_emails, queries.erase_contents_if_ended, before, heavy)
+            results, skipped = await skipping_damaged(erase, ids)
+            for erased, dead in results:
+                pruned.contents += erased
+                pruned.dead_letters += dead
+            damaged.update(skipped)
             after = ids[-1]
+        return damaged
 
     async def _dead_letters(self, before: int, pruned: Pruned) -> None:
         """Those with no email's content to go with: other kinds of job, and sensitive mail."""
@@ -102,14 +118,19 @@ class Retention:
             pruned.dead_letters += await self._write(pruning.delete_dead_letters, old, before)
             after = found[-1].id
 
-    async def _emails(self, before: int, pruned: Pruned) -> None:
-        after = ""
+    async def _emails(self, before: int, pruned: Pruned) -> set[str]:
+        """Returns the emails that were skipped as damaged."""
+        after, damaged = "", set[str]()
+        delete = partial(self._write_emails, queries.delete_emails_if_ended, before, False)
         while found := await self._database.read(queries.ended_emails, before, after, self._batch):
             ids = [row.id for row in found]
-            emails, sessions = await self._write(queries.delete_emails_if_ended, ids, before)
-            pruned.emails += emails
-            pruned.sessions += sessions
+            results, skipped = await skipping_damaged(delete, ids)
+            for emails, sessions in results:
+                pruned.emails += emails
+                pruned.sessions += sessions
+            damaged.update(skipped)
             after = ids[-1]
+        return damaged
 
     async def _sessions(self, pruned: Pruned) -> None:
         """Those that had no email. They are numbered by age, so a batch all in use ends it."""
@@ -125,6 +146,15 @@ class Retention:
         while count := await self._write(query, *args, self._batch):
             total += count
         return total
+
+    async def _write_emails(
+        self,
+        query: Callable[[Connection, Sequence[str], int], tuple[int, int]],
+        before: int,
+        heavy: bool,
+        ids: Sequence[str],
+    ) -> tuple[int, int]:
+        return await self._write(query, ids, before, heavy=heavy)
 
     async def _write(
         self, query: Callable[[Connection, *Args], T], *args: *Args, heavy: bool = False

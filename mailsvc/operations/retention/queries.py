@@ -9,6 +9,7 @@ from mailsvc.delivery import contents as bodies
 from mailsvc.delivery.idempotency import remember_unsent
 from mailsvc.model.ids import first_id
 from mailsvc.queue.queries import lookup, pruning
+from mailsvc.store.damage import detecting_damage
 from mailsvc.store.tables.base import AnyRow, Query
 from mailsvc.store.tables.emails import contents, emails
 from mailsvc.store.tables.notifications import notifications
@@ -54,7 +55,8 @@ def erase_contents_if_ended(conn: Connection, ids: Collection[str], before: int)
     """Counts the emails, and their dead letters, which can't be replayed without content."""
     dead = pruning.delete_dead_letters_of_emails(conn, ids, before)
     ended = [row.id for row in _lock_if_ended(conn, ids, before)]
-    bodies.erase_contents(conn, ended)
+    with detecting_damage():
+        bodies.erase_contents(conn, ended)
     return len(ended), dead
 
 
@@ -69,7 +71,8 @@ def delete_emails(conn: Connection, ids: Collection[str]) -> None:
     """With their recipients, tags, attempts, events, and attachments that no other carries."""
     if ids:
         remember_unsent(conn, ids)
-        bodies.erase_contents(conn, ids)
+        with detecting_damage():
+            bodies.erase_contents(conn, ids)
         conn.execute(delete(emails).where(emails.c.id.in_(ids)))
 
 
