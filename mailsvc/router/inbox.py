@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal, Never
 
 from msgspec import Meta, Struct, field
 from msgspec.structs import asdict
@@ -11,7 +11,7 @@ from sqlalchemy import Connection, func, insert, select, update
 from mailsvc.model.clock import optional_datetime
 from mailsvc.model.errors import InvalidRequestError
 from mailsvc.model.paging import Page, Paging
-from mailsvc.model.parsing import Shape, parse
+from mailsvc.model.parsing import Shape, from_keywords
 from mailsvc.router.channel import Item
 from mailsvc.router.queries import item_in
 from mailsvc.router.recipients.store import RecipientStore
@@ -59,9 +59,21 @@ class Inbox:
         self._database = database
         self._people = people
 
-    async def list(self, recipient_id: str, /, **filters: Any) -> InboxPage:
-        """Newest first. Takes the fields of `InboxFilter`."""
-        wanted = parse(filters, InboxFilter)
+    async def list(
+        self,
+        recipient_id: str,
+        /,
+        *,
+        status: Literal["unread"] | None = None,
+        limit: int = 20,
+        after: str | None = None,
+        before: str | None = None,
+        **unknown: Never,
+    ) -> InboxPage:
+        """Newest first, with the number of unread items in the whole inbox."""
+        wanted = from_keywords(
+            InboxFilter, unknown, status=status, limit=limit, after=after, before=before
+        )
 
         def read(conn: Connection) -> InboxPage:
             id = self._people.find(conn, recipient_id).id
@@ -71,9 +83,17 @@ class Inbox:
 
         return await self._database.read(read)
 
-    async def mark_read(self, recipient_id: str, /, **choice: Any) -> MarkedRead:
+    async def mark_read(
+        self,
+        recipient_id: str,
+        /,
+        *,
+        ids: Sequence[str] | None = None,
+        all: bool = False,
+        **unknown: Never,
+    ) -> MarkedRead:
         """Choose by `ids` or `all=True`. An id that is not in this inbox is ignored."""
-        chosen = parse(choice, MarkReadRequest)
+        chosen = from_keywords(MarkReadRequest, unknown, ids=ids, all=all)
         if (chosen.ids is not None) == chosen.all_:
             raise InvalidRequestError("ids: give either ids or all: true")
 

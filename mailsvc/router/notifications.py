@@ -1,56 +1,38 @@
 """`mail.notifications`: its methods, and the records and queries that show what became of one."""
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
-from typing import Annotated, Any, Literal, TypeAlias
+from datetime import datetime, timedelta
+from typing import Annotated, Any, Literal, Never, TypeAlias
 
 import msgspec
-from msgspec import Meta, Struct
-from msgspec.structs import replace
+from msgspec import UNSET, Meta, Struct, UnsetType
 from sqlalchemy import Connection, and_, case, func, or_, select
 
-from mailsvc.config.core import Core
-from mailsvc.delivery import idempotency
-from mailsvc.delivery.idempotency import key_for
-from mailsvc.delivery.queries import number_sessions
-from mailsvc.model import values
 from mailsvc.model.callers import LOCAL, Caller
-from mailsvc.model.clock import DAY, optional_datetime, to_datetime
+from mailsvc.model.clock import optional_datetime, to_datetime
 from mailsvc.model.errors import InvalidRequestError, NotFoundError, quoted
-from mailsvc.model.ids import new_id
 from mailsvc.model.paging import Page, Paging
-from mailsvc.model.parsing import as_written, parse
+from mailsvc.model.parsing import from_keywords, parse
 from mailsvc.model.text import clean
-from mailsvc.model.times import format_duration, parse_duration, parse_instant
-from mailsvc.queue.queries import jobs
+from mailsvc.model.times import format_duration
 from mailsvc.router.decision import Action, Severity
-from mailsvc.router.digests.windows import windows_of
-from mailsvc.router.names import check_channels, check_topic_name
 from mailsvc.router.notify import (
-    _MANY_CHANGES,
-    DATA_BYTES,
-    PREVIEW_RECIPIENTS,
     Accepted,
     NotificationRequest,
+    Notifier,
     PlannedDelivery,
     Preview,
     PreviewRequest,
-    _as_json,
-    _planned,
-    read_audience,
+    To,
+    as_json,
 )
-from mailsvc.router.planning import Planner, audience_page
-from mailsvc.router.queries import Notification, insert_notification, load_notification
-from mailsvc.router.recipients.admin import Recipients
-from mailsvc.router.recipients.recipient import RecipientChange
-from mailsvc.router.replanning import Replanner
-from mailsvc.router.routing import route_job
+from mailsvc.router.queries import Notification, load_notification
+from mailsvc.store.database import Database
 from mailsvc.store.dialect import contains
 from mailsvc.store.paging import read_page
 from mailsvc.store.tables.base import AnyRow
 from mailsvc.store.tables.emails import emails
 from mailsvc.store.tables.notifications import deliveries, notifications
-from mailsvc.store.transaction import now
 
 NotificationStatus: TypeAlias = Literal["routing", "routed", "failed", "canceled"]
 DeliveryStatusName: TypeAlias = Literal[
@@ -128,15 +110,19 @@ class NotificationRecord(NotificationSummary, frozen=True, kw_only=True):
 
 
 class Notifications:
-    def __init__(
-        self, core: Core, planner: Planner, recipients: Recipients, replanner: Replanner
-    ) -> None:
-        self._database = core.database
-        self._clock = core.clock
-        self._vault = core.vault
-        self._planner = planner
-        self._recipients = recipients
-        self._replanner = replanner
+    def __init__(self, database: Database, notifier: Notifier) -> None:
+        self._database = database
+        self._notifier = notifier
+
+    async def accept(
+        self,
+        request: NotificationRequest,
+        *,
+        idempotency_key: str | None = None,
+        caller: Caller = LOCAL,
+    ) -> Accepted:
+        """`MailService.notify`, for a request that `model.parsing.parse` has already read."""
+        return await self._notifier.accept(request, idempotency_key, caller)
 
     async def notify(
         self,
@@ -145,59 +131,73 @@ class Notifications:
         idempotency_key: str | None = None,
         caller: Caller = LOCAL,
     ) -> Accepted:
-        """Takes the fields of `NotificationRequest`, and returns once it is safely stored."""
-        request = parse(_as_json(fields), NotificationRequest)
-        once = key_for(idempotency_key, "notify", request, caller, self._vault)
-        # A repeat gets its answer even if what it names has since become invalid.
-        if once and (known := await self._database.read(idempotency.recall, once)):
-            return Accepted(known.answer_for(once))
-        notification, changes = await self._checked(request, self._clock.now())
+        """`MailService.notify`, for the body of `POST /notifications` as a mapping."""
+        request = parse({**fields, "data": as_json(fields.get("data"))}, NotificationRequest)
+        return await self._notifier.accept(request, idempotency_key, caller)
 
-        def accept(conn: Connection) -> idempotency.EarlierRequest | None:
-            if once and (earlier := idempotency.claim(conn, once, notification.id)):
-                return earlier
-            self._replanner.replan(conn, self._planner.people.save(conn, changes))
-            label = notification.session_id
-            number = number_sessions(conn, [label])[label] if label else None
-            stored = replace(notification, owner=caller.key_id, session_db_id=number)
-            insert_notification(conn, stored)
-            jobs.publish(conn, [route_job(stored)])
-            return None
+    async def preview(
+        self,
+        /,
+        *,
+        topic: str | UnsetType = UNSET,
+        to: To | UnsetType = UNSET,
+        title: str | UnsetType = UNSET,
+        body: str | None = None,
+        url: str | None = None,
+        data: Mapping[str, Any] | None = None,
+        severity: Severity | None = None,
+        dedup_key: str | None = None,
+        dedup_for: str | timedelta | None = None,
+        channels: Sequence[str] | None = None,
+        session_id: str | None = None,
+        at: datetime | str | None = None,
+        **unknown: Never,
+    ) -> Preview:
+        """What `MailService.notify` would decide at the instant `at`, or now. It stores nothing."""
+        request = from_keywords(
+            PreviewRequest,
+            unknown,
+            topic=topic,
+            to=to,
+            title=title,
+            body=body,
+            url=url,
+            data=as_json(data),
+            severity=severity,
+            dedup_key=dedup_key,
+            dedup_for=dedup_for,
+            channels=channels,
+            session_id=session_id,
+            at=at,
+        )
+        return await self._notifier.preview(request)
 
-        heavy = len(changes) > _MANY_CHANGES
-        earlier = await (self._database.write_heavy if heavy else self._database.write)(accept)
-        return Accepted(earlier.answer_for(once) if earlier and once else notification.id)
-
-    async def preview(self, /, **fields: Any) -> Preview:
-        """What `notify` would decide at the instant `at`. It stores nothing."""
-        request = parse(_as_json(as_written(fields)), PreviewRequest)
-        at = self._clock.now() if request.at is None else parse_instant(request.at, "at")
-        notification, changes = await self._checked(request, at)
-
-        def plan(conn: Connection) -> Preview:
-            audience = audience_page(conn, notification, PREVIEW_RECIPIENTS)
-            people = self._planner.people.load(conn, audience.ids)
-            added = {change.id for change in changes} - people.keys()
-            people |= self._planner.people.load_deleted(conn, added)
-            for change in changes:
-                people[change.id] = change.applied_to(people.get(change.id))
-            windows = windows_of(conn, audience.ids)
-            if at > now(conn):
-                windows = [window for window in windows if window.closes_at > at]
-            plans = self._planner.plan(conn, notification, audience.ids, people, windows, at)
-            joined = {group for change in changes for group in change.groups or ()}
-            return Preview(
-                deliveries=[_planned(each) for each in plans],
-                has_more=audience.has_more,
-                unknown_recipients=[id for id in audience.ids if id not in people],
-                unknown_groups=[group for group in audience.spent_groups if group not in joined],
-            )
-
-        return await self._database.read(plan)
-
-    async def get(self, id: str, *, caller: Caller = LOCAL, **filters: Any) -> NotificationRecord:
-        """With a page of its deliveries, chosen by the fields of `DeliveryFilter`."""
-        wanted = parse(filters, DeliveryFilter)
+    async def get(
+        self,
+        id: str,
+        *,
+        recipient: str | None = None,
+        channel: str | None = None,
+        decision: Action | None = None,
+        status: DeliveryStatusName | None = None,
+        limit: int = 100,
+        after: str | None = None,
+        before: str | None = None,
+        caller: Caller = LOCAL,
+        **unknown: Never,
+    ) -> NotificationRecord:
+        """The notification, with the page of its deliveries that the keywords choose."""
+        wanted = from_keywords(
+            DeliveryFilter,
+            unknown,
+            recipient=recipient,
+            channel=channel,
+            decision=decision,
+            status=status,
+            limit=limit,
+            after=after,
+            before=before,
+        )
 
         def read(conn: Connection) -> NotificationRecord:
             found, shown = _find(conn, id, caller), caller.reads_content
@@ -221,17 +221,64 @@ class Notifications:
         return await self._database.read(read)
 
     async def deliveries(
-        self, id: str, *, caller: Caller = LOCAL, **filters: Any
+        self,
+        id: str,
+        *,
+        recipient: str | None = None,
+        channel: str | None = None,
+        decision: Action | None = None,
+        status: DeliveryStatusName | None = None,
+        limit: int = 100,
+        after: str | None = None,
+        before: str | None = None,
+        caller: Caller = LOCAL,
+        **unknown: Never,
     ) -> Page[DeliveryRecord]:
-        """In the order of routing. Takes the fields of `DeliveryFilter`."""
-        wanted = parse(filters, DeliveryFilter)
+        """A page of the notification's deliveries, in the order in which they were routed."""
+        wanted = from_keywords(
+            DeliveryFilter,
+            unknown,
+            recipient=recipient,
+            channel=channel,
+            decision=decision,
+            status=status,
+            limit=limit,
+            after=after,
+            before=before,
+        )
         return await self._database.read(
             lambda conn: _deliveries(conn, _find(conn, id, caller).id, wanted)
         )
 
-    async def list(self, *, caller: Caller = LOCAL, **filters: Any) -> Page[NotificationSummary]:
-        """Newest first. Takes the fields of `NotificationFilter`."""
-        wanted = parse(filters, NotificationFilter)
+    async def list(
+        self,
+        *,
+        topic: str | None = None,
+        status: NotificationStatus | None = None,
+        severity: Severity | None = None,
+        recipient: str | None = None,
+        session_id: str | None = None,
+        q: str | None = None,
+        limit: int = 20,
+        after: str | None = None,
+        before: str | None = None,
+        caller: Caller = LOCAL,
+        **unknown: Never,
+    ) -> Page[NotificationSummary]:
+        """Newest first. `q` is text to find in the title or topic, or an id."""
+        wanted = from_keywords(
+            NotificationFilter,
+            unknown,
+            topic=topic,
+            status=status,
+            severity=severity,
+            recipient=recipient,
+            session_id=session_id,
+            q=q,
+            limit=limit,
+            after=after,
+            before=before,
+        )
         equal = {n: getattr(wanted, n) for n in ("topic", "status", "severity", "session_id")}
         equal["owner"] = caller.limited_to
         page = await self._database.read(
@@ -240,41 +287,6 @@ class Notifications:
             )
         )
         return page.map(lambda row: _summary(row, caller))
-
-    async def _checked(
-        self, request: NotificationRequest, instant: int
-    ) -> tuple[Notification, Sequence[RecipientChange]]:
-        topic = self._planner.topics.in_effect(check_topic_name(request.topic, "topic"))
-        if not request.title.strip():
-            raise InvalidRequestError("title: it cannot be empty")
-        if len(msgspec.json.encode(request.data)) > DATA_BYTES:
-            raise InvalidRequestError(f"data: at most {DATA_BYTES >> 10} kB are allowed")
-        channels = [*topic.channels]
-        if request.channels is not None:
-            channels = check_channels(request.channels, self._planner.channels, "channels")
-        audience = await read_audience(self._recipients, request.to)
-        lasts = request.dedup_for
-        session = request.session_id and values.text(request.session_id, "session_id")
-        if session == "":
-            raise InvalidRequestError("session_id: it cannot be blank")
-        notification = Notification(
-            id=new_id(instant),
-            created_at=instant,
-            topic=topic.name,
-            severity=request.severity or "info",
-            dedup_key=request.dedup_key,
-            dedup_for=DAY if lasts is None else parse_duration(lasts, "dedup_for"),
-            session_id=session,
-            channels=channels,
-            recipients=sorted(audience.ids),
-            groups=sorted(audience.groups),
-            bad_addresses=audience.bad_addresses,
-            title=request.title,
-            body=request.body,
-            url=values.web_url(request.url, "url") if request.url else None,
-            data=request.data or {},
-        )
-        return notification, audience.changes
 
 
 def _find(conn: Connection, id: str, caller: Caller) -> Notification:

@@ -1,23 +1,38 @@
 """Accepts a notification, or previews it: the request, its validation, and the first write."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeAlias
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
+from sqlalchemy import Connection
 
-from mailsvc.model import limits
-from mailsvc.model.clock import optional_datetime
+from mailsvc.config.core import Core
+from mailsvc.delivery import idempotency
+from mailsvc.delivery.idempotency import key_for
+from mailsvc.delivery.queries import number_sessions
+from mailsvc.model import limits, values
+from mailsvc.model.callers import Caller
+from mailsvc.model.clock import DAY, optional_datetime
 from mailsvc.model.errors import InvalidRequestError
+from mailsvc.model.ids import new_id
 from mailsvc.model.parsing import Shape, decode_json, parse
 from mailsvc.model.requests import Label
+from mailsvc.model.times import parse_duration, parse_instant
+from mailsvc.queue.queries import jobs
 from mailsvc.router.decision import Severity
-from mailsvc.router.names import check_name
-from mailsvc.router.planning import Plan
+from mailsvc.router.digests.windows import windows_of
+from mailsvc.router.names import check_channels, check_name, check_topic_name
+from mailsvc.router.planning import Plan, Planner, audience_page
+from mailsvc.router.queries import Notification, insert_notification
 from mailsvc.router.recipients.admin import ADDRESS_FIELDS, Recipients
 from mailsvc.router.recipients.recipient import RecipientChange
+from mailsvc.router.replanning import Replanner
+from mailsvc.router.routing import route_job
+from mailsvc.store.transaction import now
 
 AUDIENCE_ENTRIES = 1000
 GROUPS = 100
@@ -26,6 +41,9 @@ DATA_BYTES = 256 * 1024
 PREVIEW_RECIPIENTS = 1000
 #: Saving more recipients than this is done off the event loop.
 _MANY_CHANGES = 50
+
+#: A notification's `to` in Python: one entry or several.
+To: TypeAlias = str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]]
 
 
 class NotificationRequest(Shape, frozen=True, kw_only=True):
@@ -82,7 +100,116 @@ class Audience:
     bad_addresses: dict[str, dict[str, str]] = field(default_factory=dict)
 
 
-async def read_audience(recipients: Recipients, to: Any) -> Audience:
+class Notifier:
+    def __init__(
+        self, core: Core, planner: Planner, recipients: Recipients, replanner: Replanner
+    ) -> None:
+        self._database = core.database
+        self._clock = core.clock
+        self._vault = core.vault
+        self._planner = planner
+        self._recipients = recipients
+        self._replanner = replanner
+
+    async def accept(
+        self, request: NotificationRequest, idempotency_key: str | None, caller: Caller
+    ) -> Accepted:
+        """Stores the notification, any recipients that it gives and its routing job, together."""
+        once = key_for(idempotency_key, "notify", request, caller, self._vault)
+        # A repeat gets its answer even if what it names has since become invalid.
+        if once and (known := await self._database.read(idempotency.recall, once)):
+            return Accepted(known.answer_for(once))
+        notification, changes = await self._checked(request, self._clock.now())
+
+        def store(conn: Connection) -> idempotency.EarlierRequest | None:
+            if once and (earlier := idempotency.claim(conn, once, notification.id)):
+                return earlier
+            self._replanner.replan(conn, self._planner.people.save(conn, changes))
+            label = notification.session_id
+            number = number_sessions(conn, [label])[label] if label else None
+            stored = replace(notification, owner=caller.key_id, session_db_id=number)
+            insert_notification(conn, stored)
+            jobs.publish(conn, [route_job(stored)])
+            return None
+
+        heavy = len(changes) > _MANY_CHANGES
+        earlier = await (self._database.write_heavy if heavy else self._database.write)(store)
+        return Accepted(earlier.answer_for(once) if earlier and once else notification.id)
+
+    async def preview(self, request: PreviewRequest) -> Preview:
+        """Plans the first page of the audience as routing would, and stores nothing."""
+        at = self._clock.now() if request.at is None else parse_instant(request.at, "at")
+        notification, changes = await self._checked(request, at)
+
+        def plan(conn: Connection) -> Preview:
+            audience = audience_page(conn, notification, PREVIEW_RECIPIENTS)
+            people = self._planner.people.load(conn, audience.ids)
+            added = {change.id for change in changes} - people.keys()
+            people |= self._planner.people.load_deleted(conn, added)
+            for change in changes:
+                people[change.id] = change.applied_to(people.get(change.id))
+            windows = windows_of(conn, audience.ids)
+            if at > now(conn):
+                windows = [window for window in windows if window.closes_at > at]
+            plans = self._planner.plan(conn, notification, audience.ids, people, windows, at)
+            joined = {group for change in changes for group in change.groups or ()}
+            return Preview(
+                deliveries=[_planned(each) for each in plans],
+                has_more=audience.has_more,
+                unknown_recipients=[id for id in audience.ids if id not in people],
+                unknown_groups=[group for group in audience.spent_groups if group not in joined],
+            )
+
+        return await self._database.read(plan)
+
+    async def _checked(
+        self, request: NotificationRequest, instant: int
+    ) -> tuple[Notification, Sequence[RecipientChange]]:
+        topic = self._planner.topics.in_effect(check_topic_name(request.topic, "topic"))
+        if not request.title.strip():
+            raise InvalidRequestError("title: it cannot be empty")
+        if len(msgspec.json.encode(request.data)) > DATA_BYTES:
+            raise InvalidRequestError(f"data: at most {DATA_BYTES >> 10} kB are allowed")
+        channels = [*topic.channels]
+        if request.channels is not None:
+            channels = check_channels(request.channels, self._planner.channels, "channels")
+        audience = await _read_audience(self._recipients, request.to)
+        lasts = request.dedup_for
+        session = request.session_id and values.text(request.session_id, "session_id")
+        if session == "":
+            raise InvalidRequestError("session_id: it cannot be blank")
+        notification = Notification(
+            id=new_id(instant),
+            created_at=instant,
+            topic=topic.name,
+            severity=request.severity or "info",
+            dedup_key=request.dedup_key,
+            dedup_for=DAY if lasts is None else parse_duration(lasts, "dedup_for"),
+            session_id=session,
+            channels=channels,
+            recipients=sorted(audience.ids),
+            groups=sorted(audience.groups),
+            bad_addresses=audience.bad_addresses,
+            title=request.title,
+            body=request.body,
+            url=values.web_url(request.url, "url") if request.url else None,
+            data=request.data or {},
+        )
+        return notification, audience.changes
+
+
+def as_json(data: Any) -> Any:
+    """A notification's `data` as it will be stored: Python callers may give dates and decimals."""
+    try:
+        return decode_json(msgspec.json.encode(data))
+    except UnicodeEncodeError:
+        # A lone surrogate, which parsing the request replaces.
+        return data
+    except (TypeError, RecursionError, OverflowError, ValueError) as error:
+        raise InvalidRequestError(f"data: it cannot be stored as JSON: {error}") from None
+
+
+async def _read_audience(recipients: Recipients, to: Any) -> Audience:
     audience, entries = Audience(), [to] if isinstance(to, str | dict) else to
     for number, entry in enumerate(entries):
         place = f"to[{number}]"
@@ -125,17 +252,6 @@ async def _take_bad(
                 causes[channel] = error.message
                 del given[name]
     return causes
-
-
-def _as_json(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Python callers may put dates, decimals and the like in `data`, which is stored as JSON."""
-    try:
-        data = decode_json(msgspec.json.encode(fields.get("data")))
-    except UnicodeEncodeError:
-        data = fields["data"]
-    except (TypeError, RecursionError, OverflowError, ValueError) as error:
-        raise InvalidRequestError(f"data: it cannot be stored as JSON: {error}") from None
-    return {**fields, "data": data}
 
 
 def _planned(plan: Plan) -> PlannedDelivery:

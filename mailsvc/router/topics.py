@@ -1,7 +1,7 @@
 """Topics: the channels, template and sender of one kind of notification. `mail.topics`."""
 
-from collections.abc import Collection
-from typing import Annotated, Any, Literal
+from collections.abc import Collection, Mapping, Sequence
+from typing import Annotated, Any, Literal, Never
 
 import msgspec
 from msgspec import Meta, Struct, field
@@ -13,7 +13,7 @@ from mailsvc.mime.addresses import display, parse_address, parse_addresses
 from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.errors import InvalidRequestError, NotFoundError, quoted
 from mailsvc.model.paging import Deleted, Page, Paging
-from mailsvc.model.parsing import Shape, as_written, parse
+from mailsvc.model.parsing import Shape, from_keywords
 from mailsvc.model.requests import Label
 from mailsvc.model.text import clean
 from mailsvc.providers.selector import ProviderSelector
@@ -102,9 +102,36 @@ class Topics:
             raise _unknown(name)
         return self._declared[name]
 
-    async def put(self, name: str, /, *, caller: Caller = LOCAL, **fields: Any) -> Topic:
-        """Declares or replaces a topic. Takes the fields of `TopicRequest`."""
-        topic = self._checked(name, parse(as_written(fields), TopicRequest))
+    async def put(
+        self,
+        name: str,
+        /,
+        *,
+        title: str | None = None,
+        channels: Sequence[str] | None = None,
+        template: str | None = None,
+        from_: str | None = None,
+        reply_to: str | Sequence[str] | None = None,
+        providers: Sequence[str] | None = None,
+        mandatory: bool = False,
+        digest: str | Mapping[str, str] | None = None,
+        caller: Caller = LOCAL,
+        **unknown: Never,
+    ) -> Topic:
+        """Declares or replaces a topic. Its waiting deliveries are then replanned."""
+        request = from_keywords(
+            TopicRequest,
+            unknown,
+            title=title,
+            channels=channels,
+            template=template,
+            from_=from_,
+            reply_to=reply_to,
+            providers=providers,
+            mandatory=mandatory,
+            digest=digest,
+        )
+        topic = self._checked(name, request)
 
         def save(conn: Connection) -> None:
             save_topic(conn, name, msgspec.json.encode(topic).decode())
@@ -126,9 +153,16 @@ class Topics:
         await self._cache.change(Section.TOPICS, remove)
         return Deleted("topic", name)
 
-    async def list(self, **paging: Any) -> Page[Topic]:
+    async def list(
+        self,
+        *,
+        limit: int = 20,
+        after: str | None = None,
+        before: str | None = None,
+        **unknown: Never,
+    ) -> Page[Topic]:
         """In order of name."""
-        wanted = parse(paging, Paging)
+        wanted = from_keywords(Paging, unknown, limit=limit, after=after, before=before)
         if wanted.before is not None:
             names = sorted((n for n in self._declared if n < wanted.before), reverse=True)
         else:

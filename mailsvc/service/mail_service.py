@@ -4,8 +4,11 @@ import asyncio
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, Never, Self, Unpack
+
+from msgspec import UNSET, UnsetType
 
 from mailsvc.config.boot import load_config
 from mailsvc.config.queries import read_version
@@ -14,7 +17,8 @@ from mailsvc.model.clock import Clock
 from mailsvc.model.emails import BatchResult, SendResult, TestMailResult
 from mailsvc.model.parsing import as_written, convert, from_keywords
 from mailsvc.model.requests import EmailFields, SendRequest, TestMailRequest
-from mailsvc.router.notify import Accepted
+from mailsvc.router.decision import Severity
+from mailsvc.router.notify import Accepted, NotificationRequest, To, as_json
 from mailsvc.service.wiring import Parts
 
 
@@ -139,11 +143,43 @@ class MailService:
             written, idempotency_key=idempotency_key, permissive=permissive
         )
 
-    async def notify(self, *, idempotency_key: str | None = None, **notification: Any) -> Accepted:
-        """Takes the fields of `POST /notifications`, and returns once it is safely stored."""
-        return await self.notifications.notify(
-            as_written(notification), idempotency_key=idempotency_key
+    async def notify(
+        self,
+        *,
+        topic: str | UnsetType = UNSET,
+        to: To | UnsetType = UNSET,
+        title: str | UnsetType = UNSET,
+        body: str | None = None,
+        url: str | None = None,
+        data: Mapping[str, Any] | None = None,
+        severity: Severity | None = None,
+        dedup_key: str | None = None,
+        dedup_for: str | timedelta | None = None,
+        channels: Sequence[str] | None = None,
+        session_id: str | None = None,
+        idempotency_key: str | None = None,
+        **unknown: Never,
+    ) -> Accepted:
+        """Stores a notification for a worker to route, and returns once it is on disk.
+
+        `topic`, `to` and `title` are required: leaving one out raises `InvalidRequestError`.
+        """
+        request = from_keywords(
+            NotificationRequest,
+            unknown,
+            topic=topic,
+            to=to,
+            title=title,
+            body=body,
+            url=url,
+            data=as_json(data),
+            severity=severity,
+            dedup_key=dedup_key,
+            dedup_for=dedup_for,
+            channels=channels,
+            session_id=session_id,
         )
+        return await self.notifications.accept(request, idempotency_key=idempotency_key)
 
     async def send_test(
         self,

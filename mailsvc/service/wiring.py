@@ -45,6 +45,7 @@ from mailsvc.router.dispatch.handlers import RemoteHandler, StoredHandler
 from mailsvc.router.gate import ask_gate, follow_emails
 from mailsvc.router.inbox import Inbox
 from mailsvc.router.notifications import Notifications
+from mailsvc.router.notify import Notifier
 from mailsvc.router.planning import Planner
 from mailsvc.router.recipients.admin import Recipients
 from mailsvc.router.recipients.store import RecipientStore
@@ -121,7 +122,8 @@ class Parts:
         self.planner = Planner(core, self.recipient_store, self.topics, self.channels)
         self.replanner = Replanner(core, self.planner, self.lifecycle)
         self.recipients = Recipients(core, self.recipient_store, self.channels, self.replanner)
-        self.notifications = Notifications(core, self.planner, self.recipients, self.replanner)
+        notifier = Notifier(core, self.planner, self.recipients, self.replanner)
+        self.notifications = Notifications(core.database, notifier)
         self.inbox = Inbox(core.database, self.recipient_store)
         self.subscriptions = Subscriptions(core, self.recipient_store, self.topics)
 

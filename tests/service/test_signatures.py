@@ -13,9 +13,26 @@ from mailsvc.model.requests import EmailFilter, FeedbackRequest
 from mailsvc.model.requests import TestMailRequest as MailTestRequest
 from mailsvc.operations.erasure.erase import ErasureRequest
 from mailsvc.operations.keys import KeyChange, KeyRequest, Rotation
+from mailsvc.router.inbox import InboxFilter, MarkReadRequest
+from mailsvc.router.notifications import DeliveryFilter, NotificationFilter
+from mailsvc.router.notify import NotificationRequest, PreviewRequest
+from mailsvc.router.recipients.admin import RecipientFilter, RecipientRequest
+from mailsvc.router.topics import TopicRequest
 from mailsvc.webhooks.admin import WebhookChange, WebhookRequest
 
 SHAPES = {
+    "notify": NotificationRequest,
+    "notifications.preview": PreviewRequest,
+    "notifications.list": NotificationFilter,
+    "notifications.get": DeliveryFilter,
+    "notifications.deliveries": DeliveryFilter,
+    "recipients.put": RecipientRequest,
+    "recipients.update": RecipientRequest,
+    "recipients.list": RecipientFilter,
+    "topics.put": TopicRequest,
+    "topics.list": Paging,
+    "inbox.list": InboxFilter,
+    "inbox.mark_read": MarkReadRequest,
     "audit.list": AuditFilter,
     "erasures.erase": ErasureRequest,
     "keys.create": KeyRequest,

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, Never, TypeAlias
 
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
@@ -15,7 +15,7 @@ from mailsvc.model import limits
 from mailsvc.model.clock import to_datetime
 from mailsvc.model.errors import InvalidRequestError, NotFoundError, quoted
 from mailsvc.model.paging import Deleted, Page, Paging
-from mailsvc.model.parsing import Shape, parse
+from mailsvc.model.parsing import Shape, from_keywords, parse
 from mailsvc.model.text import clean, one_line
 from mailsvc.model.times import parse_timezone
 from mailsvc.model.values import Reader
@@ -105,9 +105,6 @@ class RecipientWebhookSecret(Struct, frozen=True):
     signing_secret: str
 
 
-_NOTHING = dict.fromkeys(RecipientRequest.__struct_fields__)
-
-
 class Recipients:
     def __init__(
         self,
@@ -122,14 +119,66 @@ class Recipients:
         self._channels = channels
         self._replanner = replanner
 
-    async def put(self, id: str, /, **fields: Any) -> RecipientRecord:
-        """Adds or replaces a recipient. Takes the fields of `RecipientRequest`."""
-        change = replace(await self.check(id, _NOTHING | fields), replaces=True)
+    async def put(
+        self,
+        id: str,
+        /,
+        *,
+        email: str | None = None,
+        name: str | None = None,
+        locale: str | None = None,
+        timezone: str | None = None,
+        groups: Sequence[str] | None = None,
+        webhook_url: str | None = None,
+        apprise_urls: Sequence[str] | None = None,
+        addresses: Mapping[str, Sequence[str]] | None = None,
+        **unknown: Never,
+    ) -> RecipientRecord:
+        """Adds or replaces a recipient. `addresses` are those on plug-in channels, by channel."""
+        request = from_keywords(
+            RecipientRequest,
+            unknown,
+            email=email,
+            name=name,
+            locale=locale,
+            timezone=timezone,
+            groups=groups,
+            webhook_url=webhook_url,
+            apprise_urls=apprise_urls,
+            addresses=addresses,
+        )
+        change = replace(await self._change_for(id, request), replaces=True)
         return await self._database.write(self._save, change, False)
 
-    async def update(self, id: str, /, **fields: Any) -> RecipientRecord:
-        """Changes only the fields given."""
-        return await self._database.write(self._save, await self.check(id, fields), True)
+    async def update(
+        self,
+        id: str,
+        /,
+        *,
+        email: str | UnsetType | None = UNSET,
+        name: str | UnsetType | None = UNSET,
+        locale: str | UnsetType | None = UNSET,
+        timezone: str | UnsetType | None = UNSET,
+        groups: Sequence[str] | UnsetType | None = UNSET,
+        webhook_url: str | UnsetType | None = UNSET,
+        apprise_urls: Sequence[str] | UnsetType | None = UNSET,
+        addresses: Mapping[str, Sequence[str]] | UnsetType | None = UNSET,
+        **unknown: Never,
+    ) -> RecipientRecord:
+        """Changes only the fields given. None clears one."""
+        request = from_keywords(
+            RecipientRequest,
+            unknown,
+            email=email,
+            name=name,
+            locale=locale,
+            timezone=timezone,
+            groups=groups,
+            webhook_url=webhook_url,
+            apprise_urls=apprise_urls,
+            addresses=addresses,
+        )
+        return await self._database.write(self._save, await self._change_for(id, request), True)
 
     async def get(self, id: str) -> RecipientRecord:
         return await self._database.read(self._read, id)
@@ -201,9 +250,35 @@ class Recipients:
         self, id: object, fields: Mapping[str, Any], within: str = ""
     ) -> RecipientChange:
         """The change that `fields` ask for, or a 422. `within` prefixes the names of fields."""
-        prefix = f"{within}." if within else ""
-        checked_id = check_name(id, f"{prefix}id")
         given = parse(fields, RecipientRequest, within=within)
+        return await self._change_for(id, given, f"{within}." if within else "")
+
+    async def list(
+        self,
+        *,
+        q: str | None = None,
+        group: str | None = None,
+        limit: int = 20,
+        after: str | None = None,
+        before: str | None = None,
+        **unknown: Never,
+    ) -> Page[RecipientRecord]:
+        """In descending order of id. `q` is text to find in the id, address or name."""
+        wanted = from_keywords(
+            RecipientFilter, unknown, q=q, group=group, limit=limit, after=after, before=before
+        )
+
+        def read(conn: Connection) -> Page[RecipientRecord]:
+            page = search_recipients(conn, wanted.q, wanted.group, wanted)
+            groups = groups_of(conn, [row.id for row in page.data])
+            return page.map(lambda row: self._record(row, groups[row.id]))
+
+        return await self._database.read(read)
+
+    async def _change_for(
+        self, id: object, given: RecipientRequest, prefix: str = ""
+    ) -> RecipientChange:
+        checked_id = check_name(id, f"{prefix}id")
         plain = {
             name: read(value, prefix + name) if value else None
             for name, read in _READERS.items()
@@ -215,17 +290,6 @@ class Recipients:
             groups = sorted({check_name(group, f"{prefix}groups[{n}]") for n, group in named})
         addresses = await self._addresses(given, prefix)
         return RecipientChange(checked_id, plain, addresses, groups)
-
-    async def list(self, **filters: Any) -> Page[RecipientRecord]:
-        """In descending order of id. Takes the fields of `RecipientFilter`."""
-        wanted = parse(filters, RecipientFilter)
-
-        def read(conn: Connection) -> Page[RecipientRecord]:
-            page = search_recipients(conn, wanted.q, wanted.group, wanted)
-            groups = groups_of(conn, [row.id for row in page.data])
-            return page.map(lambda row: self._record(row, groups[row.id]))
-
-        return await self._database.read(read)
 
     async def _addresses(self, given: RecipientRequest, prefix: str) -> dict[str, Sequence[str]]:
         written: dict[str, tuple[str, Sequence[str]]] = {}
