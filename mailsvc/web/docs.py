@@ -1,62 +1,47 @@
-"""`/docs` and the OpenAPI document. They are public, and built when first asked for."""
+"""`/docs` and the OpenAPI document. They need no key, and are built when first asked for."""
 
 import asyncio
-from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import msgspec
-from litestar import get
-from litestar.response.base import ASGIResponse
-from litestar.types import ControllerRouterHandler
+from litestar import Controller, MediaType, get
 
 from mailsvc.model.shipped import shipped
-from mailsvc.service.mail_service import MailService
-from mailsvc.web.api.table import ROUTES
-
-_HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; style-src 'self'; img-src data:",
-    "X-Content-Type-Options": "nosniff",
-}
 
 
-def handlers(mail: MailService) -> list[ControllerRouterHandler]:
-    return [
-        _serving(["/docs"], "text/html", _page),
-        _serving(["/docs/reference.css"], "text/css", _style),
-        _serving(["/docs/openapi.json", "/openapi.json"], "application/json", _json),
-    ]
+class DocsController(Controller):
+    response_headers = {
+        "Content-Security-Policy": "default-src 'none'; style-src 'self'; img-src data:",
+        "X-Content-Type-Options": "nosniff",
+    }
 
+    @get("/docs", media_type=MediaType.HTML)
+    async def get_page(self) -> bytes:
+        return await asyncio.to_thread(_page)
 
-def _serving(
-    paths: list[str], media_type: str, build: Callable[[], bytes]
-) -> ControllerRouterHandler:
-    @get(paths)
-    async def serve() -> ASGIResponse:
-        body = await asyncio.to_thread(build)
-        return ASGIResponse(body=body, media_type=media_type, headers=dict(_HEADERS))
+    @get("/docs/reference.css", media_type=MediaType.CSS)
+    async def get_stylesheet(self) -> bytes:
+        return await asyncio.to_thread(_stylesheet)
 
-    return serve
-
-
-def _document() -> dict[str, Any]:
-    from mailsvc.web.api.openapi import openapi_document
-
-    return openapi_document(ROUTES)
+    @get(["/docs/openapi.json", "/openapi.json"], media_type=MediaType.JSON)
+    async def get_document(self) -> bytes:
+        return await asyncio.to_thread(_document)
 
 
 @cache
-def _json() -> bytes:
-    return msgspec.json.encode(_document())
+def _document() -> bytes:
+    from mailsvc.web.api.openapi import openapi_document
+
+    return msgspec.json.encode(openapi_document())
 
 
 @cache
 def _page() -> bytes:
     from mailsvc.web.reference import render_reference
 
-    return render_reference(msgspec.json.decode(_json())).encode()
+    return render_reference(msgspec.json.decode(_document())).encode()
 
 
 @cache
-def _style() -> bytes:
+def _stylesheet() -> bytes:
     return (shipped("templates") / "docs" / "reference.css").read_bytes()

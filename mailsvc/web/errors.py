@@ -1,12 +1,11 @@
-"""JSON answers, and every error in the API's one shape."""
+"""The application's exception handler, which answers every error in the API's one JSON shape."""
 
 import logging
-from typing import Any
+from typing import Annotated, Any
 
-import msgspec
 from litestar import Request, Response
 from litestar.exceptions import HTTPException
-from litestar.response.base import ASGIResponse
+from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from mailsvc.model.errors import DeliveryError, MailError, RateLimitError, quoted
 from mailsvc.model.logs import log
@@ -14,34 +13,37 @@ from mailsvc.model.text import clean
 from mailsvc.web.api.resend_gaps import explain_gap
 
 _NO_ROUTE = {404: "not_found", 405: "method_not_allowed"}
-_ENCODER = msgspec.json.Encoder()
 
 
-def json_reply(value: Any) -> ASGIResponse:
-    return ASGIResponse(body=_ENCODER.encode(value), media_type="application/json")
+class ErrorBody(Struct, frozen=True):
+    status_code: int = field(name="statusCode")
+    name: Annotated[str, Meta(description="Such as `validation_error` or `not_found`.")]
+    message: Annotated[str, Meta(description="Names the field and the cause.")]
+    id: Annotated[str, Meta(description="With a 502: the email that failed.")] | UnsetType = UNSET
 
 
-def as_mail_error(request: Request[Any, Any, Any], error: Exception) -> MailError:
-    if isinstance(error, MailError):
-        return error
-    asked = f"{request.scope.get('method')} {quoted(request.scope['path'])}"
-    if not isinstance(error, HTTPException) or error.status_code >= 500:
-        log(logging.ERROR, "request raised", method=request.scope.get("method"), trace=True)
-        return MailError("an internal error occurred; see the service's log")
-    if name := _NO_ROUTE.get(error.status_code):
-        why = explain_gap(request.scope["path"]) or "/docs lists the routes"
-        return MailError(f"no route {asked}: {why}", name=name, status=error.status_code)
-    return MailError(error.detail, name="validation_error", status=error.status_code)
-
-
-def error_reply(request: Request[Any, Any, Any], raised: Exception) -> Response[Any]:
+def error_reply(request: Request[Any, Any, Any], raised: Exception) -> Response[ErrorBody]:
     error = as_mail_error(request, raised)
-    body = {"statusCode": error.status, "name": error.name, "message": clean(error.message)}
+    email_id = error.id if isinstance(error, DeliveryError) else UNSET
+    body = ErrorBody(error.status, error.name, clean(error.message), email_id)
     headers = dict(raised.headers or {}) if isinstance(raised, HTTPException) else {}
-    if isinstance(error, DeliveryError):
-        body["id"] = error.id
     if isinstance(error, RateLimitError):
         headers["Retry-After"] = str(error.retry_after)
     if error.name == "missing_api_key":
         headers["WWW-Authenticate"] = "Bearer"
     return Response(body, status_code=error.status, headers=headers, media_type="application/json")
+
+
+def as_mail_error(request: Request[Any, Any, Any], error: Exception) -> MailError:
+    """What to tell the caller. An unexpected exception is logged, and its text is not shown."""
+    if isinstance(error, MailError):
+        return error
+    method, path = request.scope.get("method"), request.scope["path"]
+    if not isinstance(error, HTTPException) or error.status_code >= 500:
+        log(logging.ERROR, "request raised", method=method, trace=True)
+        return MailError("an internal error occurred; see the service's log")
+    if name := _NO_ROUTE.get(error.status_code):
+        why = explain_gap(path) or "/docs lists the routes"
+        message = f"no route {method} {quoted(path)}: {why}"
+        return MailError(message, name=name, status=error.status_code)
+    return MailError(error.detail, name="validation_error", status=error.status_code)

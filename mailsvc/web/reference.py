@@ -5,10 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
-from markupsafe import Markup, escape
-
-from mailsvc.model.shipped import shipped
+from mailsvc.web.pages import environment
 
 _DEEPEST = 4
 _BOUNDS = {
@@ -36,16 +33,8 @@ def render_reference(document: dict[str, Any]) -> str:
     for path, methods in document["paths"].items():
         for method, operation in methods.items():
             topics[operation["tags"][0]].append(reader.operation(method.upper(), path, operation))
-    pages = Environment(
-        loader=FileSystemLoader(shipped("templates") / "docs"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    pages.filters["prose"] = _prose
     error = reader.members(document["components"]["schemas"]["Error"])
-    template = pages.get_template("reference.html")
+    template = environment.get_template("docs/reference.html")
     return template.render(info=document["info"], topics=topics, error=error)
 
 
@@ -59,7 +48,7 @@ class _Reader:
         parameters = {
             place: [
                 self._field(p["name"], p["schema"] | p, p.get("required", False), 0)
-                for p in operation["parameters"]
+                for p in operation.get("parameters", ())
                 if p["in"] == place
             ]
             for place in ("query", "header")
@@ -146,8 +135,3 @@ def _curl(
     elif takes:
         lines.append(f'-H "Content-Type: {takes}" --data-binary @message.eml')
     return " \\\n  ".join(lines)
-
-
-def _prose(text: str) -> Markup:
-    """Escapes `text`, and marks up its code."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))

@@ -190,3 +190,9 @@ async def test_a_template_with_a_syntax_error_is_refused_with_its_line(api):
     assert (answer.status_code, "line 2" in answer.json()["message"]) == (422, True)
     assert (await api.get("/templates/bad")).status_code == 404
     assert (await api.delete("/templates/magic_link")).status_code == 409
+
+
+@pytest.mark.parametrize("action", ["replay", "purge"])
+async def test_a_limit_on_dead_letters_is_refused_even_if_it_is_the_default(api, action):
+    answer = await api.post(f"/queue/failed/{action}", json={"all": True, "limit": 20})
+    assert (answer.status_code, answer.json()["message"][:6]) == (422, "limit:")

@@ -8,15 +8,14 @@ import pytest
 import schemathesis
 
 from mailsvc.config.settings import LIVE
-from mailsvc.web.api import notes
 from mailsvc.web.api.openapi import openapi_document
-from mailsvc.web.api.table import ROUTES
+from mailsvc.web.app import create_app
 from mailsvc.web.reference import render_reference
 
 
 @pytest.fixture(scope="module")
 def document():
-    return openapi_document(ROUTES)
+    return openapi_document()
 
 
 def operations(document):
@@ -24,12 +23,20 @@ def operations(document):
     return {f"{verb.upper()} {path}": op for path, verbs in paths for verb, op in verbs.items()}
 
 
-def test_it_is_valid_and_has_every_route_but_those_kept_for_resend(document):
+async def test_it_is_valid_and_has_every_route_of_the_api(document, mail):
     schemathesis.openapi.from_dict(document).validate()
     found = operations(document)
-    assert set(found) == {f"{r.method} {r.path}" for r in ROUTES}
+    assert set(found) == {
+        f"{method} {route.path_format}"
+        for route in create_app(mail).routes
+        for method in route.methods - {"OPTIONS"}
+        if not re.match("/(admin|u|docs|openapi.json)(/|$)", route.path)
+    }
     assert len({operation["operationId"] for operation in found.values()}) == len(found)
-    assert {*notes.EXAMPLES, *notes.MEDIA_TYPES} <= set(found)
+    for line, operation in found.items():
+        assert list(operation["responses"]) == ["200", "4XX", "5XX"], line
+        [answer] = operation["responses"]["200"]["content"].values()
+        assert answer["schema"] and operation["summary"], line
     named = re.findall(r"#/components/schemas/([^']+)", repr(document))
     assert set(named) <= set(document["components"]["schemas"])
 
@@ -56,8 +63,15 @@ async def test_every_example_fits_its_schema_and_is_accepted(document, start, cl
     sent = await mail.send_inline(to="ada@example.com", text="Hi")
     waiting = await mail.send(to="ada@example.com", text="Hi")
     ids = {"emails": waiting.id, "events": sent.id}
-    for line, example in notes.EXAMPLES.items():
-        [media] = operations(document)[line]["requestBody"]["content"].values()
+    bodies = {
+        line: media
+        for line, operation in operations(document).items()
+        for media in operation.get("requestBody", {}).get("content", {}).values()
+        if "example" in media
+    }
+    assert len(bodies) > 25
+    for line, media in bodies.items():
+        example = media["example"]
         jsonschema_rs.validate(media["schema"] | {"components": document["components"]}, example)
         method, path = line.split()
         topic = "events" if path.endswith("/events") else path.split("/")[1]
@@ -87,7 +101,7 @@ async def test_the_page_is_public_whole_and_needs_nothing_from_elsewhere(
 
 
 def test_a_plug_ins_words_stay_text():
-    document = openapi_document(ROUTES)
+    document = openapi_document()
     fields = document["components"]["schemas"]["ProviderFields"]["properties"]
     fields["<i>"] = {"type": "string", "description": "`<script>`"}
 

@@ -6,7 +6,6 @@ fails every lookup and connection but those to its own SMTP and database servers
 
 import os
 import socket
-from dataclasses import replace
 from functools import cache
 from urllib.parse import urlsplit
 
@@ -17,7 +16,6 @@ import requests
 import schemathesis
 
 from mailsvc.web.api.openapi import openapi_document
-from mailsvc.web.api.table import ROUTES
 from tests.support.smtp import authority
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "4"))
@@ -32,8 +30,7 @@ def as_message(context, value):
 
 @cache
 def document():
-    """With the routes that are kept for Resend, which the published one leaves out."""
-    return openapi_document([replace(route, topic="All") for route in ROUTES])
+    return openapi_document()
 
 
 @cache

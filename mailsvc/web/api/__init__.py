@@ -1,1 +1,1 @@
-"""The REST API."""
+"""The REST API: one Litestar controller for each resource, listed in `controllers.py`."""

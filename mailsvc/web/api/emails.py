@@ -1,111 +1,154 @@
-"""Sending mail, and reading what happened to it."""
+"""Sending email, and reading what happened to it."""
 
-from litestar.response.base import ASGIResponse
+from typing import Annotated
 
-from mailsvc.delivery.feedback import BounceResult
+from litestar import Response, get, patch, post
+from litestar.params import FromPath, HeaderParameter, JSONBody
+
 from mailsvc.model import values
-from mailsvc.model.emails import (
-    BatchResult,
-    EmailRecord,
-    EmailSummary,
-    SendResult,
-    TestMailResult,
+from mailsvc.model.emails import BatchResult, EmailRecord, EmailSummary, SendResult
+from mailsvc.model.errors import (
+    NotFoundError,
 )
-from mailsvc.model.errors import NotFoundError
 from mailsvc.model.paging import Page, Reference
-from mailsvc.model.parsing import convert
-from mailsvc.model.requests import (
-    EmailFilter,
-    FeedbackRequest,
-    Reschedule,
-    SendRequest,
-    TestMailRequest,
-)
+from mailsvc.model.requests import AttachmentRequest, EmailFilter, Reschedule, SendRequest
 from mailsvc.web.access import Access
+from mailsvc.web.api.base import ApiController, CurrentCaller, IdempotencyKey, Mail
+from mailsvc.web.api.bodies import BatchDTO, EmailDTO, keywords
+from mailsvc.web.api.query import Query, query
 from mailsvc.web.api.resend_gaps import explain_gap
-from mailsvc.web.api.route import Call, Routes
 
-routes = Routes("Email")
-_KEY = "Idempotency-Key"
-_VALIDATION = "x-batch-validation"
-
-
-@routes.add("POST /emails", Access.SEND, body=SendRequest, headers=(_KEY,))
-async def send(call: Call) -> SendResult:
-    """Send an email. The answer comes once it is safely stored, or with inline delivery, sent."""
-    request = convert(await call.json(), SendRequest)
-    sending = call.mail.acceptor
-    return await sending.send(request, caller=call.caller, idempotency_key=call.header(_KEY))
+_VALIDATION_HEADER = "x-batch-validation"
+_VALIDATION_MODES = ["strict", "permissive"]
+BatchValidation = Annotated[
+    str,
+    HeaderParameter(
+        name=_VALIDATION_HEADER,
+        description="With `permissive`, the good messages are queued and the bad ones listed.",
+        enum=_VALIDATION_MODES,
+    ),
+]
 
 
-@routes.add("POST /emails/batch", Access.SEND, body=list[SendRequest], headers=(_KEY, _VALIDATION))
-async def send_batch(call: Call) -> BatchResult:
-    """Queue up to 100 emails: all or none, or with `permissive` validation the good ones."""
-    mode = values.one_of("strict", "permissive")(call.header(_VALIDATION) or "strict", _VALIDATION)
-    return await call.mail.acceptor.send_batch(
-        await call.json(),
-        caller=call.caller,
-        idempotency_key=call.header(_KEY),
-        permissive=mode == "permissive",
+class EmailController(ApiController):
+    path = "/emails"
+    tags = ("Email",)
+    opt = {"access": Access.SEND}
+
+    @post(
+        status_code=200,
+        dto=EmailDTO,
+        example={
+            "from": "Shop <shop@example.com>",
+            "to": ["ada@example.com"],
+            "subject": "Your order has shipped",
+            "html": "<p>It arrives on <b>Monday</b>.</p>",
+            "attachments": [{"filename": "receipt.txt", "content": "VG90YWw6IDQyLjAwCg=="}],
+            "tags": [{"name": "kind", "value": "receipt"}],
+        },
     )
+    async def send(
+        self,
+        mail: Mail,
+        caller: CurrentCaller,
+        data: JSONBody[SendRequest],
+        idempotency_key: IdempotencyKey = None,
+    ) -> SendResult:
+        """Send an email.
 
+        The answer comes once it is safely stored, or with inline delivery, sent.
+        """
+        return await mail.acceptor.send(data, caller=caller, idempotency_key=idempotency_key)
 
-@routes.add("GET /emails", Access.ANY_KEY, query=EmailFilter)
-async def list_emails(call: Call) -> Page[EmailSummary]:
-    """List emails, newest first."""
-    return await call.mail.emails.list(caller=call.caller, **call.query())
-
-
-@routes.add("GET /emails/{id}", Access.ANY_KEY)
-async def get_email(call: Call) -> EmailRecord:
-    """Read an email, with each recipient's status and every attempt."""
-    if gap := explain_gap(f"/emails/{call['id']}"):
-        raise NotFoundError(gap)
-    return await call.mail.emails.get(call["id"], caller=call.caller)
-
-
-@routes.add("GET /emails/{id}/raw", Access.SEND)
-async def get_raw(call: Call) -> ASGIResponse:
-    """Download the message as `.eml`, byte for byte as a provider got it."""
-    return ASGIResponse(
-        body=await call.mail.emails.raw(call["id"], caller=call.caller),
-        media_type="message/rfc822",
-        headers={"Content-Disposition": f'attachment; filename="{call["id"].lower()}.eml"'},
+    @post(
+        "/batch",
+        status_code=200,
+        dto=BatchDTO,
+        example=[
+            {"from": "shop@example.com", "to": to, "subject": "Hello", "text": "Welcome!"}
+            for to in ("ada@example.com", "bo@example.com")
+        ],
     )
+    async def send_batch(
+        self,
+        mail: Mail,
+        caller: CurrentCaller,
+        data: JSONBody[list[SendRequest]],
+        idempotency_key: IdempotencyKey = None,
+        validation: BatchValidation = "strict",
+    ) -> BatchResult:
+        """Queue up to 100 emails: all or none, or with `permissive` validation the good ones."""
+        mode = values.one_of(*_VALIDATION_MODES)(validation or "strict", _VALIDATION_HEADER)
+        return await mail.acceptor.send_batch(
+            data, caller=caller, idempotency_key=idempotency_key, permissive=mode == "permissive"
+        )
 
+    @get(access=Access.ANY_KEY, dependencies={"filters": query(EmailFilter)})
+    async def list_emails(
+        self, mail: Mail, caller: CurrentCaller, filters: Query[EmailFilter]
+    ) -> Page[EmailSummary]:
+        """List emails, newest first."""
+        return await mail.emails.list(caller=caller, **keywords(filters))
 
-@routes.add("PATCH /emails/{id}", Access.SEND, body=Reschedule)
-async def reschedule(call: Call) -> Reference:
-    """Reschedule an email that has not been tried yet."""
-    scheduled_at = (await call.parsed(Reschedule)).scheduled_at
-    return await call.mail.emails.reschedule(call["id"], scheduled_at, caller=call.caller)
+    @get("/{id:str}", access=Access.ANY_KEY)
+    async def get_email(self, mail: Mail, caller: CurrentCaller, id: FromPath[str]) -> EmailRecord:
+        """Read an email, with each recipient's status and every attempt."""
+        # Resend has routes such as /emails/receiving, which arrive here as an id.
+        if gap := explain_gap(f"/emails/{id}"):
+            raise NotFoundError(gap)
+        return await mail.emails.get(id, caller=caller)
 
+    @get("/{id:str}/raw", media_type="message/rfc822")
+    async def download(
+        self, mail: Mail, caller: CurrentCaller, id: FromPath[str]
+    ) -> Response[bytes]:
+        """Download the message as `.eml`, byte for byte as a provider got it."""
+        return Response(
+            await mail.emails.raw(id, caller=caller),
+            headers={"Content-Disposition": f'attachment; filename="{id.lower()}.eml"'},
+        )
 
-@routes.add("POST /emails/{id}/cancel", Access.SEND)
-async def cancel(call: Call) -> Reference:
-    """Cancel an email that is waiting."""
-    return await call.mail.emails.cancel(call["id"], caller=call.caller)
+    @patch("/{id:str}", example={"scheduled_at": "2030-01-04T09:00:00+01:00"})
+    async def reschedule(
+        self, mail: Mail, caller: CurrentCaller, id: FromPath[str], data: JSONBody[Reschedule]
+    ) -> Reference:
+        """Reschedule an email that has not been tried yet."""
+        return await mail.emails.reschedule(id, data.scheduled_at, caller=caller)
 
+    @post("/{id:str}/cancel", status_code=200)
+    async def cancel(self, mail: Mail, caller: CurrentCaller, id: FromPath[str]) -> Reference:
+        """Cancel an email that is waiting."""
+        return await mail.emails.cancel(id, caller=caller)
 
-@routes.add("POST /emails/{id}/retry", Access.ADMIN)
-async def retry(call: Call) -> Reference:
-    """Replay a failed email, on the same record."""
-    return await call.mail.emails.retry(call["id"], caller=call.caller)
+    @post("/{id:str}/retry", status_code=200, access=Access.ADMIN)
+    async def retry(self, mail: Mail, caller: CurrentCaller, id: FromPath[str]) -> Reference:
+        """Replay a failed email, on the same record."""
+        return await mail.emails.retry(id, caller=caller)
 
-
-@routes.add("POST /emails/{id}/events", Access.ADMIN, body=FeedbackRequest)
-async def record_event(call: Call) -> Reference:
-    """Record a delivery, bounce or complaint that a provider reported later."""
-    return await call.mail.feedback.record(call["id"], caller=call.caller, **await call.fields())
-
-
-@routes.add("POST /bounces", Access.ADMIN, body=bytes)
-async def read_bounce(call: Call) -> BounceResult:
-    """Record a whole bounce or complaint message, sent as `message/rfc822`."""
-    return await call.mail.feedback.read_bounce(bytes(await call.body()))
-
-
-@routes.add("POST /mail/test", Access.ADMIN, body=TestMailRequest)
-async def send_test(call: Call) -> TestMailResult:
-    """Send a test mail inline, and get the provider's own reply."""
-    return await call.mail.test_mail.send(await call.parsed(TestMailRequest))
+    field_descriptions = {
+        SendRequest: {
+            "from": "Required unless there is a default sender.",
+            "to": "One recipient in `to`, `cc` or `bcc` is enough; 100 in all at most.",
+            "bcc": "In the envelope, and in no header.",
+            "text": "Left out, it is derived from `html`.",
+            "headers": "Custom headers, at most 100.",
+            "scheduled_at": "An RFC 3339 time with an offset.",
+            "template": "In place of `html` and `text`.",
+            "priority": "`high` overtakes `normal`, the default, and `bulk`.",
+            "expires_in": "When to give up. By default `5d`.",
+            "sensitive": "The content is encrypted, never shown, and erased once the email ends.",
+            "session_id": "Your label for a group of sends, such as a campaign.",
+            "providers": "The only providers that may carry it.",
+        },
+        AttachmentRequest: {
+            "content": "Base64, a `data:` URL, or a list of byte values.",
+            "content_id": "Makes it an inline part, for `cid:` links.",
+            "inline_content_id": "Another name for `content_id`.",
+            "path": "Refused: mailsvc fetches no URLs.",
+        },
+        SendResult: {"status": "`queued`, `sent` or `suppressed`."},
+        EmailFilter: {
+            "tag": "`name`, or `name:value`.",
+            "q": "Text to find in the subject, sender or a recipient; or an id or Message-ID.",
+        },
+    }

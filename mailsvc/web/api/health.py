@@ -1,28 +1,33 @@
 """Probes for a supervisor or load balancer."""
 
-from mailsvc.model.errors import UnavailableError
+from litestar import get
+
+from mailsvc.model.errors import (
+    UnavailableError,
+)
 from mailsvc.web.access import Access
-from mailsvc.web.api.route import Call, Routes
-
-routes = Routes("Health")
+from mailsvc.web.api.base import ApiController, Mail
 
 
-@routes.add("GET /healthz", Access.PUBLIC)
-async def healthz(call: Call) -> dict[str, str]:
-    """The process is running."""
-    return {"status": "ok"}
+class HealthController(ApiController):
+    tags = ("Health",)
+    opt = {"access": Access.PUBLIC}
 
+    @get("/healthz")
+    async def check_alive(self) -> dict[str, str]:
+        """The process is running."""
+        return {"status": "ok"}
 
-@routes.add("GET /readyz", Access.PUBLIC)
-async def readyz(call: Call) -> dict[str, str]:
-    """The database answers, and takes writes."""
-    try:
-        await call.mail.ping()
-    except UnavailableError:
-        # Anyone may ask, so the cause, which can name hosts, is left out.
-        raise UnavailableError("the database does not answer") from None
-    try:
-        await call.mail.check_ready()
-    except UnavailableError:
-        raise UnavailableError("the database does not take writes") from None
-    return {"status": "ready"}
+    @get("/readyz")
+    async def check_ready(self, mail: Mail) -> dict[str, str]:
+        """The database answers, and takes writes."""
+        # This route needs no key, so the errors leave out their cause, which can name hosts.
+        try:
+            await mail.ping()
+        except UnavailableError:
+            raise UnavailableError("the database does not answer") from None
+        try:
+            await mail.check_ready()
+        except UnavailableError:
+            raise UnavailableError("the database does not take writes") from None
+        return {"status": "ready"}

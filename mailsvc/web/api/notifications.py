@@ -1,6 +1,9 @@
-"""Notifications and their topics."""
+"""Sending notifications, and reading what was decided for each recipient."""
 
-from mailsvc.model.paging import Deleted, Page, Paging
+from litestar import get, post
+from litestar.params import FromPath, JSONBody
+
+from mailsvc.model.paging import Page
 from mailsvc.router.notifications import (
     DeliveryFilter,
     DeliveryRecord,
@@ -9,69 +12,62 @@ from mailsvc.router.notifications import (
     NotificationSummary,
 )
 from mailsvc.router.notify import Accepted, NotificationRequest, Preview, PreviewRequest
-from mailsvc.router.topics import Topic, TopicRequest
 from mailsvc.web.access import Access
-from mailsvc.web.api import recipients
-from mailsvc.web.api.route import Call, Routes
+from mailsvc.web.api.base import ApiController, CurrentCaller, IdempotencyKey, Mail
+from mailsvc.web.api.bodies import keywords
+from mailsvc.web.api.query import Query, query
 
-routes = Routes("Notifications")
-_KEY = "Idempotency-Key"
-
-
-@routes.add("POST /notifications", Access.SEND, body=NotificationRequest, headers=(_KEY,))
-async def notify(call: Call) -> Accepted:
-    """Say what happened and to whom. The answer comes once it is safely stored."""
-    return await call.mail.notifications.notify(
-        await call.fields(), caller=call.caller, idempotency_key=call.header(_KEY)
-    )
+_EXAMPLE = {"topic": "comment", "to": ["ada"], "title": "Bo replied"}
 
 
-@routes.add("POST /notifications/preview", Access.SEND, body=PreviewRequest)
-async def preview_notification(call: Call) -> Preview:
-    """Learn who would hear of a notification, where, when and why. Nothing is stored."""
-    return await call.mail.notifications.preview(**await call.fields())
+class NotificationController(ApiController):
+    path = "/notifications"
+    tags = ("Notifications",)
+    opt = {"access": Access.ANY_KEY}
 
+    @post(status_code=200, access=Access.SEND, example=_EXAMPLE)
+    async def notify(
+        self,
+        mail: Mail,
+        caller: CurrentCaller,
+        data: JSONBody[NotificationRequest],
+        idempotency_key: IdempotencyKey = None,
+    ) -> Accepted:
+        """Say what happened and to whom. The answer comes once it is safely stored."""
+        return await mail.notifications.notify(
+            keywords(data), caller=caller, idempotency_key=idempotency_key
+        )
 
-@routes.add("GET /notifications", Access.ANY_KEY, query=NotificationFilter)
-async def list_notifications(call: Call) -> Page[NotificationSummary]:
-    """List notifications, newest first."""
-    return await call.mail.notifications.list(caller=call.caller, **call.query())
+    @post("/preview", status_code=200, access=Access.SEND, example=_EXAMPLE)
+    async def preview(self, mail: Mail, data: JSONBody[PreviewRequest]) -> Preview:
+        """Learn who would hear of a notification, where, when and why. Nothing is stored."""
+        return await mail.notifications.preview(**keywords(data))
 
+    @get(dependencies={"filters": query(NotificationFilter)})
+    async def list_notifications(
+        self, mail: Mail, caller: CurrentCaller, filters: Query[NotificationFilter]
+    ) -> Page[NotificationSummary]:
+        """List notifications, newest first."""
+        return await mail.notifications.list(caller=caller, **keywords(filters))
 
-@routes.add("GET /notifications/{id}", Access.ANY_KEY, query=DeliveryFilter)
-async def get_notification(call: Call) -> NotificationRecord:
-    """Read a notification, with a page of its deliveries."""
-    return await call.mail.notifications.get(call["id"], caller=call.caller, **call.query())
+    @get("/{id:str}", dependencies={"filters": query(DeliveryFilter)})
+    async def get_notification(
+        self, mail: Mail, caller: CurrentCaller, id: FromPath[str], filters: Query[DeliveryFilter]
+    ) -> NotificationRecord:
+        """Read a notification, with a page of its deliveries."""
+        return await mail.notifications.get(id, caller=caller, **keywords(filters))
 
+    @get("/{id:str}/deliveries", dependencies={"filters": query(DeliveryFilter)})
+    async def list_deliveries(
+        self, mail: Mail, caller: CurrentCaller, id: FromPath[str], filters: Query[DeliveryFilter]
+    ) -> Page[DeliveryRecord]:
+        """List what was decided for each recipient and channel, and how it ended."""
+        return await mail.notifications.deliveries(id, caller=caller, **keywords(filters))
 
-@routes.add("GET /notifications/{id}/deliveries", Access.ANY_KEY, query=DeliveryFilter)
-async def list_deliveries(call: Call) -> Page[DeliveryRecord]:
-    """List what was decided for each recipient and channel, and how it ended."""
-    return await call.mail.notifications.deliveries(call["id"], caller=call.caller, **call.query())
-
-
-@routes.add("GET /topics", Access.ADMIN, query=Paging)
-async def list_topics(call: Call) -> Page[Topic]:
-    """List the declared topics, by name."""
-    return await call.mail.topics.list(**call.query())
-
-
-@routes.add("GET /topics/{name}", Access.ADMIN)
-async def get_topic(call: Call) -> Topic:
-    """Read a declared topic."""
-    return await call.mail.topics.get(call["name"])
-
-
-@routes.add("PUT /topics/{name}", Access.ADMIN, body=TopicRequest)
-async def put_topic(call: Call) -> Topic:
-    """Declare or replace a topic."""
-    return await call.mail.topics.put(call["name"], caller=call.caller, **await call.fields())
-
-
-@routes.add("DELETE /topics/{name}", Access.ADMIN)
-async def delete_topic(call: Call) -> Deleted:
-    """Delete a topic. Its notifications then go to `email` and `inbox`."""
-    return await call.mail.topics.delete(call["name"], caller=call.caller)
-
-
-routes += recipients.routes
+    field_descriptions = {
+        NotificationRequest: {
+            "to": 'Each is an id, `{"group": name}`, or `{"id": …}` with fields to save.'
+        },
+        PreviewRequest: {"at": "The instant to judge it at. By default, now."},
+        NotificationFilter: {"q": "Text to find in the title or topic; or an id."},
+    }

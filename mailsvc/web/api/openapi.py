@@ -1,165 +1,204 @@
-"""Writes the OpenAPI 3.1 document from the table of routes, so that the two cannot differ."""
+"""The OpenAPI document, which Litestar generates from the controllers.
+
+It is generated from an application of its own, so that the one that serves requests carries none
+of this in memory.
+"""
 
 import inspect
 import re
 from collections.abc import Sequence
 from importlib.metadata import version
-from typing import Any, get_type_hints
+from typing import Annotated, Any
 
 import msgspec
-from litestar.response.base import ASGIResponse
+from litestar import Litestar
+from litestar.handlers import HTTPRouteHandler
+from litestar.openapi import OpenAPIConfig
+from litestar.openapi.spec import Components, Schema, SecurityScheme, Tag
+from litestar.params import QueryParameter
+from litestar.plugins import DIPlugin, OpenAPISchemaPlugin
+from litestar.routes import HTTPRoute
+from litestar.typing import FieldDefinition
 
 from mailsvc.model.callers import Permission
-from mailsvc.model.paging import Page
-from mailsvc.web.access import Access
-from mailsvc.web.api import free_shapes, notes
-from mailsvc.web.api.free_shapes import Schema
-from mailsvc.web.api.route import Route
+from mailsvc.model.paging import Paging
+from mailsvc.web.api.bodies import DynamicObject
+from mailsvc.web.api.controllers import CONTROLLERS
+from mailsvc.web.api.query import QueryReader
+from mailsvc.web.errors import ErrorBody
 
-_SCHEMAS = "#/components/schemas/"
-_ERROR = {
-    "type": "object",
-    "required": ["statusCode", "name", "message"],
-    "properties": {
-        "statusCode": {"type": "integer"},
-        "name": {"type": "string", "description": "Such as `validation_error` or `not_found`."},
-        "message": {"type": "string", "description": "Names the field and the cause."},
-        "id": {"type": "string", "description": "With a 502: the email that failed inline."},
+_INTRODUCTION = """\
+Send `Authorization: Bearer KEY` with each request. Success is always 200. An error is \
+`{"statusCode", "name", "message"}`, and its message names the field and the cause. An unknown \
+field is an error.
+
+Lists come newest first, and take `limit`, `after` and `before`. Times are RFC 3339. Durations \
+are written `90s`, `10m`, `2h` or `5d`. A request may be up to 40 MB."""
+
+_FIELD_DESCRIPTIONS = {
+    Paging: {
+        "after": "The id of the last item of a page: gives older items.",
+        "before": "The id of the first item of a page: gives newer items.",
     },
+    **{shape: fields for each in CONTROLLERS for shape, fields in each.field_descriptions.items()},
 }
+_SCHEMAS = "#/components/schemas/"
 
 
-class _Provider(msgspec.Struct):
-    """Holds the place of a schema from `free_shapes`."""
+def openapi_document() -> dict[str, Any]:
+    tags = dict.fromkeys(tag for controller in CONTROLLERS for tag in controller.tags or ())
+    config = OpenAPIConfig(
+        title="mailsvc",
+        version=version("mailsvc"),
+        description=_INTRODUCTION,
+        tags=[Tag(name) for name in tags],
+        components=Components(security_schemes={"apiKey": SecurityScheme("http", scheme="bearer")}),
+    )
+    app = Litestar(
+        CONTROLLERS,
+        openapi_config=config,
+        plugins=[_QueryPlugin(), _StructPlugin(), _DynamicObjectPlugin()],
+        logging_config=None,
+    )
+    document = app.openapi_schema.to_schema()
+    generated, document["paths"] = document["paths"], {}
+    for path, method, handler in _handlers_in_source_order(app):
+        operation = _completed(generated[path][method], path, method, handler)
+        document["paths"].setdefault(path, {})[method] = operation
+    _add_error_response(document["components"])
+    document["paths"] = _tidied(document["paths"])
+    schemas = document["components"]["schemas"]
+    document["components"]["schemas"] = {_short_name(n): _tidied(s) for n, s in schemas.items()}
+    return document
 
 
-def openapi_document(routes: Sequence[Route]) -> dict[str, Any]:
-    shapes = [shape for route in routes for shape in (route.body, _answer(route))]
-    described = [shape for shape in dict.fromkeys(shapes) if _is_json(shape)]
-    found, components = msgspec.json.schema_components(described, ref_template=_SCHEMAS + "{name}")
-    schemas = dict(zip(described, found, strict=True))
-    components |= {
-        "_Provider": free_shapes.provider(),
-        "ProviderFields": free_shapes.provider_fields(),
-        "SettingsChange": free_shapes.settings_change(),
-        "Error": _ERROR,
-    }
-    for name, fields in notes.FIELDS.items():
-        for field, description in fields.items():
-            components[name]["properties"][field]["description"] = description
-    paths: dict[str, dict[str, Any]] = {}
-    for route in routes:
-        paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, schemas)
-    error = {"description": "An error.", "content": {"application/json": {"schema": _ref("Error")}}}
-    return {
-        "openapi": "3.1.0",
-        "info": {
-            "title": "mailsvc",
-            "version": version("mailsvc"),
-            "description": notes.INTRODUCTION,
-        },
-        "tags": [{"name": topic} for topic in dict.fromkeys(route.topic for route in routes)],
-        "paths": _tidied(paths),
-        "components": {
-            "schemas": {_name(name): _tidied(schema) for name, schema in components.items()},
-            "responses": {"Error": error},
-            "securitySchemes": {"apiKey": {"type": "http", "scheme": "bearer"}},
-        },
-    }
+class _QueryPlugin(DIPlugin):
+    """Shows each field of a `query(Filter)` dependency as a query parameter."""
+
+    def has_typed_init(self, type_: Any) -> bool:
+        return isinstance(type_, QueryReader)
+
+    def get_typed_init(self, type_: Any) -> tuple[inspect.Signature, dict[str, Any]]:
+        descriptions, parameters, hints = _descriptions_of(type_.shape), [], {}
+        for field in msgspec.structs.fields(type_.shape):
+            schema = msgspec.json.schema(field.type)
+            marker = QueryParameter(
+                description=descriptions.get(field.encode_name),
+                ge=schema.get("minimum"),
+                le=schema.get("maximum"),
+            )
+            hints[field.encode_name] = Annotated[field.type, marker]
+            keyword = inspect.Parameter.KEYWORD_ONLY
+            parameters.append(inspect.Parameter(field.encode_name, keyword, default=field.default))
+        return inspect.Signature(parameters), hints
 
 
-def _operation(route: Route, schemas: dict[Any, Schema]) -> dict[str, Any]:
-    line, answer = f"{route.method} {route.path}", _answer(route)
-    summary, *rest = re.split(r"(?<=\.)\s+", inspect.getdoc(route.endpoint) or line, maxsplit=1)
-    permissions = [
-        permission.value for permission in Permission if permission in route.access.value
-    ]
-    keys = " or ".join(f"`{permission}`" for permission in permissions)
+class _StructPlugin(OpenAPISchemaPlugin):
+    """Adds field descriptions to Litestar's schema of a Struct, and whether others are refused."""
+
+    def is_plugin_supported_field(self, field_definition: FieldDefinition) -> bool:
+        return not field_definition.is_union and field_definition.is_subclass_of(msgspec.Struct)
+
+    @staticmethod
+    def is_undefined_sentinel(value: Any) -> bool:
+        return value is msgspec.UNSET or value is msgspec.UnsetType
+
+    def to_openapi_schema(self, field_definition: FieldDefinition, schema_creator: Any) -> Schema:
+        built_in = next(
+            plugin
+            for plugin in schema_creator.plugins
+            if plugin is not self and schema_creator.plugin_supports_field(plugin, field_definition)
+        )
+        schema: Schema = built_in.to_openapi_schema(field_definition, schema_creator)
+        shape = field_definition.type_
+        if shape.__struct_config__.forbid_unknown_fields:
+            schema.additional_properties = False
+        for name, description in _descriptions_of(shape).items():
+            (schema.properties or {})[name].description = description
+        return schema
+
+
+class _DynamicObjectPlugin(OpenAPISchemaPlugin):
+    def is_plugin_supported_field(self, field_definition: FieldDefinition) -> bool:
+        return field_definition.is_subclass_of(DynamicObject)
+
+    def to_openapi_schema(self, field_definition: FieldDefinition, schema_creator: Any) -> Schema:
+        schema: Schema = schema_creator.create_component_schema(
+            field_definition, required=[], property_fields={}
+        )
+        for keyword, value in field_definition.annotation.json_schema().items():
+            setattr(schema, Schema.field_aliases().get(keyword, keyword), value)
+        return schema
+
+
+def _descriptions_of(shape: type) -> dict[str, str]:
+    inherited = (_FIELD_DESCRIPTIONS.get(base, {}) for base in reversed(shape.__mro__))
+    return {name: text for fields in inherited for name, text in fields.items()}
+
+
+def _handlers_in_source_order(app: Litestar) -> Sequence[tuple[str, str, HTTPRouteHandler]]:
+    """Each path, method and handler. Litestar itself sorts a controller's handlers by name."""
+    order: dict[type, int] = {controller: index for index, controller in enumerate(CONTROLLERS)}
+    found = {}
+    for route in app.routes:
+        assert isinstance(route, HTTPRoute)
+        for handler in route.route_handlers:
+            if inspect.ismethod(fn := handler.fn):
+                place = order[type(fn.__self__)], fn.__code__.co_firstlineno
+                [method] = handler.http_methods
+                found[place] = route.path_format, method.lower(), handler
+    return [found[place] for place in sorted(found)]
+
+
+def _completed(
+    operation: dict[str, Any], path: str, method: str, handler: HTTPRouteHandler
+) -> dict[str, Any]:
+    """Adds what follows from the handler's docstring and its `access` and `example` options."""
+    summary, *rest = re.split(r"(?<=\.)\s+", inspect.getdoc(handler.fn) or "", maxsplit=1)
+    allowed = handler.opt["access"].value
+    keys = " or ".join(f"`{permission}`" for permission in Permission if permission in allowed)
     who = f"Needs a key with {keys}." if keys else "Needs no key."
-    if _is_json(answer):
-        content = {"application/json": {"schema": schemas[answer]}}
-    else:
-        content = {notes.MEDIA_TYPES.get(line, "*/*"): {}}
-    operation: dict[str, Any] = {
-        "operationId": re.sub(r"\W+", "_", line.lower()).strip("_"),
-        "tags": [route.topic],
+    if "example" in handler.opt:
+        operation["requestBody"]["content"]["application/json"]["example"] = handler.opt["example"]
+    error = {"$ref": "#/components/responses/Error"}
+    # Litestar's 400 describes its own error body, which we never send.
+    operation["responses"].pop("400", None)
+    return operation | {
+        "operationId": re.sub(r"\W+", "_", f"{method} {path}").strip("_"),
         "summary": summary.removesuffix("."),
         "description": " ".join([*rest, who]),
-        "security": [] if route.access is Access.PUBLIC else [{"apiKey": []}],
-        "parameters": _parameters(route),
-        "responses": {
-            "200": {"description": "Success.", "content": content},
-            **dict.fromkeys(("4XX", "5XX"), {"$ref": "#/components/responses/Error"}),  # noqa: RUF024
-        },
+        "security": [{"apiKey": []}] if keys else [],
+        "responses": operation["responses"] | {"4XX": error, "5XX": error},
     }
-    if route.body is not None:
-        operation["requestBody"] = _request_body(route, schemas)
-    return operation
 
 
-def _request_body(route: Route, schemas: dict[Any, Schema]) -> dict[str, Any]:
-    if route.body is bytes:
-        return {"required": True, "content": {"message/rfc822": {"schema": {"type": "string"}}}}
-    free = {"/settings": "SettingsChange", "/providers/{name}": "ProviderFields"}.get(route.path)
-    media = {"schema": _ref(free) if free else schemas[route.body]}
-    if example := notes.EXAMPLES.get(f"{route.method} {route.path}"):
-        media["example"] = example
-    return {"required": True, "content": {"application/json": media}}
-
-
-def _parameters(route: Route) -> list[dict[str, Any]]:
-    found: list[dict[str, Any]] = [
-        {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
-        for name in re.findall(r"\{(\w+)\}", route.path)
-    ]
-    for field in msgspec.structs.fields(route.query) if route.query else ():
-        schema = msgspec.json.schema(field.type)
-        # A query has no null: the parameter is left out instead.
-        options = [o for o in schema.get("anyOf", [schema]) if o.get("type") != "null"]
-        schema = options[0] if len(options) == 1 else {"anyOf": options}
-        if field.default not in (None, msgspec.NODEFAULT):
-            schema["default"] = field.default
-        name = field.encode_name
-        found.append({"name": name, "in": "query", "required": field.required, "schema": schema})
-        if name in notes.PARAMETERS:
-            found[-1]["description"] = notes.PARAMETERS[name]
-    text = {"schema": {"type": "string"}}
-    return found + [
-        {"name": h, "in": "header", **notes.HEADERS.get(h, text)} for h in route.headers
-    ]
-
-
-def _answer(route: Route) -> Any:
-    answer = get_type_hints(route.endpoint, include_extras=True)["return"]
-    if route.path.startswith("/providers"):
-        return {dict[str, Any]: _Provider, Page[dict[str, Any]]: Page[_Provider]}.get(
-            answer, answer
-        )
-    return answer
-
-
-def _is_json(shape: Any) -> bool:
-    return shape not in (None, bytes, ASGIResponse)
-
-
-def _ref(name: str) -> Schema:
-    return {"$ref": _SCHEMAS + name}
-
-
-def _name(generated: str) -> str:
-    """msgspec's `Page_Webhook_` is `WebhookPage`, which makes a better class in a client."""
-    return re.sub(r"^Page_(.+)_$", r"\1Page", generated).strip("_")
+def _add_error_response(components: dict[str, Any]) -> None:
+    _, schemas = msgspec.json.schema_components([ErrorBody])
+    components["schemas"]["Error"] = schemas["ErrorBody"]
+    content = {"application/json": {"schema": {"$ref": f"{_SCHEMAS}Error"}}}
+    components["responses"] = {"Error": {"description": "An error.", "content": content}}
 
 
 def _tidied(part: Any) -> Any:
-    """With schemas renamed, and without their titles, which hold Python's names."""
+    """Mends Litestar's schemas for client generators and validators.
+
+    Titles hold Python's names, so they go. A union becomes `anyOf`, because `oneOf` refuses a
+    value that fits two of its members, as 7 fits `int | float`.
+    """
     if isinstance(part, list):
         return [_tidied(item) for item in part]
     if not isinstance(part, dict):
         return part
     tidied = {key: value if key == "example" else _tidied(value) for key, value in part.items()}
-    if isinstance(part.get("$ref"), str) and part["$ref"].startswith(_SCHEMAS):
-        tidied |= _ref(_name(part["$ref"].removeprefix(_SCHEMAS)))
     if isinstance(part.get("title"), str):
         del tidied["title"]
+    if "oneOf" in part:
+        tidied["anyOf"] = tidied.pop("oneOf")
+    if part.get("$ref", "").startswith(_SCHEMAS):
+        tidied["$ref"] = _SCHEMAS + _short_name(part["$ref"].removeprefix(_SCHEMAS))
     return tidied
+
+
+def _short_name(generated: str) -> str:
+    """`Page_mailsvc.webhooks.Webhook_` becomes `WebhookPage`, a better class in a client."""
+    return re.sub(r"^Page_.*\.(\w+)_$", r"\1Page", generated)

@@ -1,8 +1,10 @@
-"""Recipients, their preferences and their inboxes."""
+"""Recipients and their preferences."""
+
+from litestar import delete, get, patch, put
+from litestar.params import FromPath, JSONBody
 
 from mailsvc.model.paging import Deleted, Page
 from mailsvc.router.digests.windows import DigestRecord
-from mailsvc.router.inbox import InboxFilter, InboxPage, MarkedRead, MarkReadRequest
 from mailsvc.router.recipients.admin import (
     Preferences,
     PreferencesRequest,
@@ -13,78 +15,75 @@ from mailsvc.router.recipients.admin import (
     UnsubscribeRecord,
 )
 from mailsvc.web.access import Access
-from mailsvc.web.api.route import Call, Routes
-
-routes = Routes("Recipients")
-
-
-@routes.add("GET /recipients", Access.SEND, query=RecipientFilter)
-async def list_recipients(call: Call) -> Page[RecipientRecord]:
-    """List or search recipients."""
-    return await call.mail.recipients.list(**call.query())
+from mailsvc.web.api.base import ApiController, Mail
+from mailsvc.web.api.bodies import keywords
+from mailsvc.web.api.query import Query, query
 
 
-@routes.add("GET /recipients/{id}", Access.SEND)
-async def get_recipient(call: Call) -> RecipientRecord:
-    """Read a recipient. Their URLs are secrets, and are never shown."""
-    return await call.mail.recipients.get(call["id"])
+class RecipientController(ApiController):
+    path = "/recipients"
+    tags = ("Recipients",)
+    opt = {"access": Access.SEND}
 
+    @get(dependencies={"filters": query(RecipientFilter)})
+    async def list_recipients(
+        self, mail: Mail, filters: Query[RecipientFilter]
+    ) -> Page[RecipientRecord]:
+        """List or search recipients."""
+        return await mail.recipients.list(**keywords(filters))
 
-@routes.add("PUT /recipients/{id}", Access.SEND, body=RecipientRequest)
-async def put_recipient(call: Call) -> RecipientRecord:
-    """Add or replace a recipient. Their preferences and unsubscribes stay as they are."""
-    return await call.mail.recipients.put(call["id"], **await call.fields())
+    @get("/{id:str}")
+    async def get_recipient(self, mail: Mail, id: FromPath[str]) -> RecipientRecord:
+        """Read a recipient. Their URLs are secrets, and are never shown."""
+        return await mail.recipients.get(id)
 
+    @put("/{id:str}", example={"email": "ada@example.com", "timezone": "Europe/London"})
+    async def put_recipient(
+        self, mail: Mail, id: FromPath[str], data: JSONBody[RecipientRequest]
+    ) -> RecipientRecord:
+        """Add or replace a recipient. Their preferences and unsubscribes stay as they are."""
+        return await mail.recipients.put(id, **keywords(data))
 
-@routes.add("PATCH /recipients/{id}", Access.SEND, body=RecipientRequest)
-async def update_recipient(call: Call) -> RecipientRecord:
-    """Change only the fields given."""
-    return await call.mail.recipients.update(call["id"], **await call.fields())
+    @patch("/{id:str}", example={"name": "Ada"})
+    async def update_recipient(
+        self, mail: Mail, id: FromPath[str], data: JSONBody[RecipientRequest]
+    ) -> RecipientRecord:
+        """Change only the fields given."""
+        return await mail.recipients.update(id, **keywords(data))
 
+    @delete("/{id:str}", status_code=200)
+    async def delete_recipient(self, mail: Mail, id: FromPath[str]) -> Deleted:
+        """Delete a recipient and their inbox. What is waiting for them is not sent."""
+        return await mail.recipients.delete(id)
 
-@routes.add("DELETE /recipients/{id}", Access.SEND)
-async def delete_recipient(call: Call) -> Deleted:
-    """Delete a recipient and their inbox. What is waiting for them is not sent."""
-    return await call.mail.recipients.delete(call["id"])
+    @get("/{id:str}/preferences")
+    async def get_preferences(self, mail: Mail, id: FromPath[str]) -> Preferences:
+        """Read a recipient's preference rules."""
+        return await mail.recipients.preferences(id)
 
+    @put("/{id:str}/preferences", example={"rules": [{"topic": "comment", "digest": "daily"}]})
+    async def put_preferences(
+        self, mail: Mail, id: FromPath[str], data: JSONBody[PreferencesRequest]
+    ) -> Preferences:
+        """Replace a recipient's preference rules. Their own unsubscribes stay."""
+        return await mail.recipients.set_preferences(id, rules=data.rules)
 
-@routes.add("GET /recipients/{id}/preferences", Access.SEND)
-async def get_preferences(call: Call) -> Preferences:
-    """Read a recipient's preference rules."""
-    return await call.mail.recipients.preferences(call["id"])
+    @get("/{id:str}/unsubscribes")
+    async def list_unsubscribes(self, mail: Mail, id: FromPath[str]) -> Page[UnsubscribeRecord]:
+        """List what a recipient has unsubscribed from."""
+        return await mail.recipients.unsubscribes(id)
 
+    @get("/{id:str}/digests")
+    async def list_digests(self, mail: Mail, id: FromPath[str]) -> Page[DigestRecord]:
+        """List the digests that are waiting for a recipient, soonest first."""
+        return await mail.recipients.digests(id)
 
-@routes.add("PUT /recipients/{id}/preferences", Access.SEND, body=PreferencesRequest)
-async def put_preferences(call: Call) -> Preferences:
-    """Replace a recipient's preference rules. Their own unsubscribes stay."""
-    return await call.mail.recipients.set_preferences(call["id"], **await call.fields())
+    @get("/{id:str}/webhook-secret")
+    async def get_webhook_secret(self, mail: Mail, id: FromPath[str]) -> RecipientWebhookSecret:
+        """Get the secret that verifies what is posted to a recipient's `webhook_url`."""
+        return await mail.recipients.webhook_secret(id)
 
-
-@routes.add("GET /recipients/{id}/unsubscribes", Access.SEND)
-async def list_unsubscribes(call: Call) -> Page[UnsubscribeRecord]:
-    """List what a recipient has unsubscribed from."""
-    return await call.mail.recipients.unsubscribes(call["id"])
-
-
-@routes.add("GET /recipients/{id}/digests", Access.SEND)
-async def list_digests(call: Call) -> Page[DigestRecord]:
-    """List the digests that are waiting for a recipient, soonest first."""
-    return await call.mail.recipients.digests(call["id"])
-
-
-@routes.add("GET /recipients/{id}/webhook-secret", Access.SEND)
-async def get_webhook_secret(call: Call) -> RecipientWebhookSecret:
-    """Get the secret that verifies what is posted to a recipient's `webhook_url`."""
-    return await call.mail.recipients.webhook_secret(call["id"])
-
-
-@routes.add("GET /recipients/{id}/inbox", Access.SEND, query=InboxFilter)
-async def list_inbox(call: Call) -> InboxPage:
-    """List a recipient's inbox, newest first, with the number unread in all of it."""
-    return await call.mail.inbox.list(call["id"], **call.query())
-
-
-@routes.add("POST /recipients/{id}/inbox/read", Access.SEND, body=MarkReadRequest)
-async def mark_read(call: Call) -> MarkedRead:
-    """Mark some inbox items read, or all."""
-    return await call.mail.inbox.mark_read(call["id"], **await call.fields())
+    field_descriptions = {
+        RecipientRequest: {"addresses": "On plug-in channels, by the channel's name."},
+        RecipientFilter: {"q": "Text to find in the id, address or name."},
+    }

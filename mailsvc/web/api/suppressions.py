@@ -1,32 +1,70 @@
-"""The suppression list."""
+"""The suppression list: addresses that are not mailed."""
+
+from typing import Annotated
+
+from litestar import delete, get, post
+from litestar.params import FromPath, JSONBody
+from msgspec import Meta
 
 from mailsvc.delivery.suppressions import Suppression, SuppressionFilter, SuppressionRequest
-from mailsvc.model.paging import Deleted, Page
-from mailsvc.web.access import Access
-from mailsvc.web.api.route import Call, Routes
+from mailsvc.model.errors import (
+    InvalidRequestError,
+)
+from mailsvc.model.paging import Deleted, Page, Reference
+from mailsvc.model.parsing import Shape
+from mailsvc.web.api.base import ApiController, Mail
+from mailsvc.web.api.bodies import keywords
+from mailsvc.web.api.query import Query, query
 
-routes = Routes("Suppressions")
-
-
-@routes.add("GET /suppressions", Access.ADMIN, query=SuppressionFilter)
-async def list_suppressions(call: Call) -> Page[Suppression]:
-    """List the addresses that are not mailed, newest first."""
-    return await call.mail.suppressions.list(**call.query())
-
-
-@routes.add("POST /suppressions", Access.ADMIN, body=SuppressionRequest)
-async def add_suppression(call: Call) -> Suppression:
-    """Stop mailing an address."""
-    return await call.mail.suppressions.add(**await call.fields())
+_Batch = Annotated[list[str], Meta(min_length=1, max_length=100)]
 
 
-@routes.add("GET /suppressions/{id}", Access.ADMIN)
-async def get_suppression(call: Call) -> Suppression:
-    """Read a suppression, by its id or its address."""
-    return await call.mail.suppressions.get(call["id"])
+class SuppressMany(Shape, frozen=True):
+    emails: _Batch
 
 
-@routes.add("DELETE /suppressions/{id}", Access.ADMIN)
-async def remove_suppression(call: Call) -> Deleted:
-    """Mail an address again. Name the suppression by its id or its address."""
-    return await call.mail.suppressions.remove(call["id"])
+class ReleaseMany(Shape, frozen=True):
+    emails: _Batch | None = None
+    ids: _Batch | None = None
+
+
+class SuppressionController(ApiController):
+    path = "/suppressions"
+    tags = ("Suppressions",)
+
+    @get(dependencies={"filters": query(SuppressionFilter)})
+    async def list_suppressions(
+        self, mail: Mail, filters: Query[SuppressionFilter]
+    ) -> Page[Suppression]:
+        """List the addresses that are not mailed, newest first."""
+        return await mail.suppressions.list(**keywords(filters))
+
+    @post(status_code=200, example={"email": "ada@example.com"})
+    async def add(self, mail: Mail, data: JSONBody[SuppressionRequest]) -> Suppression:
+        """Stop mailing an address."""
+        return await mail.suppressions.add(email=data.email, reason=data.reason)
+
+    @get("/{id:str}")
+    async def get_suppression(self, mail: Mail, id: FromPath[str]) -> Suppression:
+        """Read a suppression, by its id or its address."""
+        return await mail.suppressions.get(id)
+
+    @delete("/{id:str}", status_code=200)
+    async def remove(self, mail: Mail, id: FromPath[str]) -> Deleted:
+        """Mail an address again. Name the suppression by its id or its address."""
+        return await mail.suppressions.remove(id)
+
+    @post("/batch/add", status_code=200, example={"emails": ["bo@example.com", "cy@example.com"]})
+    async def add_many(self, mail: Mail, data: JSONBody[SuppressMany]) -> Page[Reference]:
+        """Stop mailing up to 100 addresses. If one is not an address, none is added."""
+        added = await mail.suppressions.add_many(data.emails)
+        return Page(data=[Reference(entry.object, entry.id) for entry in added])
+
+    @post("/batch/remove", status_code=200, example={"emails": ["bo@example.com"]})
+    async def remove_many(self, mail: Mail, data: JSONBody[ReleaseMany]) -> Page[Deleted]:
+        """Mail up to 100 addresses again. Those not on the list are left out of the answer."""
+        if (data.emails is None) == (data.ids is None):
+            raise InvalidRequestError("emails: give either emails or ids")
+        return Page(data=await mail.suppressions.remove_many(data.emails or data.ids or []))
+
+    field_descriptions = {SuppressionFilter: {"q": "Part of the address."}}

@@ -1,16 +1,17 @@
-"""Templates."""
+"""Saving, reading and rendering templates."""
 
 from typing import Any
 
+from litestar import delete, get, post, put
+from litestar.params import FromPath, JSONBody
 from msgspec import Struct
 
 from mailsvc.model.paging import Deleted, Page
 from mailsvc.model.parsing import Shape
 from mailsvc.templating.admin import Template, TemplateRequest, TemplateSummary
-from mailsvc.web.access import Access
-from mailsvc.web.api.route import Call, Routes
-
-routes = Routes("Templates")
+from mailsvc.web.api.base import ApiController, CurrentCaller, Mail
+from mailsvc.web.api.bodies import keywords
+from mailsvc.web.api.query import Query, query
 
 
 class Variant(Shape, frozen=True):
@@ -29,32 +30,46 @@ class RenderResult(Struct, frozen=True):
     text: str | None
 
 
-@routes.add("GET /templates", Access.ADMIN)
-async def list_templates(call: Call) -> Page[TemplateSummary]:
-    """List templates: saved, from files and built in."""
-    return call.mail.templates.list()
+class TemplateController(ApiController):
+    path = "/templates"
+    tags = ("Templates",)
 
+    @get()
+    async def list_templates(self, mail: Mail) -> Page[TemplateSummary]:
+        """List templates: saved, from files and built in."""
+        return mail.templates.list()
 
-@routes.add("GET /templates/{name}", Access.ADMIN, query=Variant)
-async def get_template(call: Call) -> Template:
-    """Read a template's default variant, or that of `locale`."""
-    return call.mail.templates.get(call["name"], **call.query())
+    @get("/{name:str}", dependencies={"variant": query(Variant)})
+    async def get_template(
+        self, mail: Mail, name: FromPath[str], variant: Query[Variant]
+    ) -> Template:
+        """Read a template's default variant, or that of `locale`."""
+        return mail.templates.get(name, locale=variant.locale)
 
+    @put("/{name:str}", example={"subject": "Hi {{ name }}", "html": "<p>Welcome, {{ name }}.</p>"})
+    async def put_template(
+        self,
+        mail: Mail,
+        caller: CurrentCaller,
+        name: FromPath[str],
+        data: JSONBody[TemplateRequest],
+    ) -> Template:
+        """Save a template. With `locale`, save that variant and keep the others."""
+        return await mail.templates.put(name, caller=caller, **keywords(data))
 
-@routes.add("PUT /templates/{name}", Access.ADMIN, body=TemplateRequest)
-async def put_template(call: Call) -> Template:
-    """Save a template. With `locale`, save that variant and keep the others."""
-    return await call.mail.templates.put(call["name"], caller=call.caller, **await call.fields())
+    @delete("/{name:str}", status_code=200, dependencies={"variant": query(Variant)})
+    async def delete_template(
+        self, mail: Mail, caller: CurrentCaller, name: FromPath[str], variant: Query[Variant]
+    ) -> Deleted:
+        """Delete a saved template, or only its variant for `locale`."""
+        return await mail.templates.delete(name, locale=variant.locale, caller=caller)
 
-
-@routes.add("DELETE /templates/{name}", Access.ADMIN, query=Variant)
-async def delete_template(call: Call) -> Deleted:
-    """Delete a saved template, or only its variant for `locale`."""
-    return await call.mail.templates.delete(call["name"], caller=call.caller, **call.query())
-
-
-@routes.add("POST /templates/{name}/render", Access.ADMIN, body=RenderRequest)
-async def render_template(call: Call) -> RenderResult:
-    """Render a template without sending it."""
-    rendered = await call.mail.templates.render(call["name"], **await call.fields())
-    return RenderResult(rendered.subject, rendered.html, rendered.text)
+    @post("/{name:str}/render", status_code=200, example={"variables": {"name": "Ada"}})
+    async def render(
+        self, mail: Mail, name: FromPath[str], data: JSONBody[RenderRequest]
+    ) -> RenderResult:
+        """Render a template without sending it."""
+        rendered = await mail.templates.render(
+            name, variables=data.variables, locale=data.locale, timezone=data.timezone
+        )
+        return RenderResult(rendered.subject, rendered.html, rendered.text)

@@ -1,8 +1,12 @@
-"""The endpoints that are told what happens to mail."""
+"""Webhooks: the endpoints that are told what happens to email."""
+
+from litestar import delete, get, patch, post
+from litestar.params import FromPath, JSONBody
 
 from mailsvc.model.paging import Deleted, Page, Paging, Reference
-from mailsvc.web.access import Access
-from mailsvc.web.api.route import Call, Routes
+from mailsvc.web.api.base import ApiController, CurrentCaller, Mail
+from mailsvc.web.api.bodies import keywords
+from mailsvc.web.api.query import Query, query
 from mailsvc.webhooks.admin import (
     Webhook,
     WebhookChange,
@@ -11,46 +15,58 @@ from mailsvc.webhooks.admin import (
     WebhookSecret,
 )
 
-routes = Routes("Webhooks")
 
+class WebhookController(ApiController):
+    path = "/webhooks"
+    tags = ("Webhooks",)
 
-@routes.add("POST /webhooks", Access.ADMIN, body=WebhookRequest)
-async def create_webhook(call: Call) -> WebhookSecret:
-    """Subscribe an endpoint to email events. Its signing secret is shown this once."""
-    return await call.mail.webhooks.create(caller=call.caller, **await call.fields())
+    @post(
+        status_code=200,
+        example={
+            "endpoint": "https://shop.example.com/hooks/mail",
+            "events": ["email.bounced", "email.complained"],
+        },
+    )
+    async def create(
+        self, mail: Mail, caller: CurrentCaller, data: JSONBody[WebhookRequest]
+    ) -> WebhookSecret:
+        """Subscribe an endpoint to email events. Its signing secret is shown this once."""
+        return await mail.webhooks.create(caller=caller, **keywords(data))
 
+    @get(dependencies={"paging": query(Paging)})
+    async def list_webhooks(self, mail: Mail, paging: Query[Paging]) -> Page[Webhook]:
+        """List webhooks, newest first."""
+        return await mail.webhooks.list(**keywords(paging))
 
-@routes.add("GET /webhooks", Access.ADMIN, query=Paging)
-async def list_webhooks(call: Call) -> Page[Webhook]:
-    """List webhooks, newest first."""
-    return await call.mail.webhooks.list(**call.query())
+    @get("/{id:str}")
+    async def get_webhook(self, mail: Mail, id: FromPath[str]) -> Webhook:
+        """Read a webhook."""
+        return await mail.webhooks.get(id)
 
+    @patch("/{id:str}", example={"status": "disabled"})
+    async def update(
+        self, mail: Mail, caller: CurrentCaller, id: FromPath[str], data: JSONBody[WebhookChange]
+    ) -> Reference:
+        """Change a webhook's endpoint, events or status."""
+        return await mail.webhooks.update(id, caller=caller, **keywords(data))
 
-@routes.add("GET /webhooks/{id}", Access.ADMIN)
-async def get_webhook(call: Call) -> Webhook:
-    """Read a webhook."""
-    return await call.mail.webhooks.get(call["id"])
+    @delete("/{id:str}", status_code=200)
+    async def delete_webhook(self, mail: Mail, caller: CurrentCaller, id: FromPath[str]) -> Deleted:
+        """Delete a webhook. The events that were waiting for it are dropped."""
+        return await mail.webhooks.delete(id, caller=caller)
 
+    @post("/{id:str}/signing-secret/rotate", status_code=200)
+    async def rotate_secret(
+        self, mail: Mail, caller: CurrentCaller, id: FromPath[str]
+    ) -> WebhookSecret:
+        """Replace the signing secret. The old one stops being used at once."""
+        return await mail.webhooks.rotate_secret(id, caller=caller)
 
-@routes.add("PATCH /webhooks/{id}", Access.ADMIN, body=WebhookChange)
-async def update_webhook(call: Call) -> Reference:
-    """Change a webhook's endpoint, events or status."""
-    return await call.mail.webhooks.update(call["id"], caller=call.caller, **await call.fields())
+    @get("/{id:str}/health")
+    async def get_health(self, mail: Mail, id: FromPath[str]) -> WebhookHealth:
+        """Read a webhook's backlog and latest failures."""
+        return await mail.webhooks.health(id)
 
-
-@routes.add("DELETE /webhooks/{id}", Access.ADMIN)
-async def delete_webhook(call: Call) -> Deleted:
-    """Delete a webhook. The events that were waiting for it are dropped."""
-    return await call.mail.webhooks.delete(call["id"], caller=call.caller)
-
-
-@routes.add("POST /webhooks/{id}/signing-secret/rotate", Access.ADMIN)
-async def rotate_webhook_secret(call: Call) -> WebhookSecret:
-    """Replace the signing secret. The old one stops being used at once."""
-    return await call.mail.webhooks.rotate_secret(call["id"], caller=call.caller)
-
-
-@routes.add("GET /webhooks/{id}/health", Access.ADMIN)
-async def get_webhook_health(call: Call) -> WebhookHealth:
-    """Read a webhook's backlog and latest failures."""
-    return await call.mail.webhooks.health(call["id"])
+    field_descriptions = {
+        WebhookChange: {"webhook_id": "The path's id, which Resend's SDK repeats."}
+    }

@@ -1,0 +1,96 @@
+"""What every controller shares: the API key check, the dependencies and the reading of requests."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, TypeAlias
+
+from litestar import Controller
+from litestar.connection import ASGIConnection
+from litestar.di import NamedDependency, Provide
+from litestar.handlers import BaseRouteHandler
+from litestar.params import HeaderParameter, SkipValidation
+
+from mailsvc.model.callers import Caller
+from mailsvc.model.errors import AccessError
+from mailsvc.service.mail_service import MailService
+from mailsvc.web.access import Access
+from mailsvc.web.api.bodies import JsonDTO
+from mailsvc.web.api.request import ApiRequest, BodyBudgetMiddleware
+
+#: A handler asks for these as `mail: Mail` and `caller: CurrentCaller`.
+Mail: TypeAlias = NamedDependency[SkipValidation[MailService]]
+CurrentCaller: TypeAlias = NamedDependency[SkipValidation[Caller]]
+
+IdempotencyKey: TypeAlias = Annotated[
+    str | None,
+    HeaderParameter(
+        name="Idempotency-Key",
+        description="For 24 hours, the same request gets the same answer, and another a 409.",
+        # Only documented here. The service checks the length, and has its own error for it.
+        schema_extra={"minLength": 1, "maxLength": 256},
+    ),
+]
+
+
+async def require_api_key(
+    connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler
+) -> None:
+    """Checks the key against the handler's `access` option, and counts it against its rate.
+
+    Litestar runs guards before it reads the body, so a request without a key takes no memory.
+    """
+    access, method = handler.opt["access"], connection.scope.get("method")
+    if access is Access.PUBLIC or method == "OPTIONS":
+        return
+    scheme, _, token = connection.headers.get("authorization", "").strip().partition(" ")
+    if scheme.lower() != "bearer" or not token:
+        raise AccessError(
+            "send an API key in the header `Authorization: Bearer KEY`",
+            name="missing_api_key",
+            status=401,
+        )
+    mail: MailService = connection.app.state.mail
+    # Headers are decoded as Latin-1, but a key that the operator chose may be UTF-8.
+    caller = mail.keys.authenticate(token.encode("latin-1").decode(errors="replace").strip())
+    if caller.permission not in access.value:
+        raise AccessError(
+            f"a {caller.permission} key may not call {method} {connection.scope['path_template']}",
+            name="restricted_api_key",
+            status=401,
+        )
+    mail.keys.charge(caller)
+    connection.scope["user"] = caller
+
+
+async def provide_mail(request: ApiRequest) -> MailService:
+    mail: MailService = request.app.state.mail
+    return mail
+
+
+async def provide_caller(request: ApiRequest, mail: Mail) -> Caller:
+    """The caller that `require_api_key` found.
+
+    It asks for `mail` only to be resolved after it. Litestar starts a task for each of several
+    independent dependencies, which would slow every send.
+    """
+    return request.user
+
+
+class ApiController(Controller):
+    """Base of the API's controllers.
+
+    A handler's docstring is its description in `/docs`. It takes two options of ours: `access`
+    says which keys may call it, and `example` is a request body for `/docs`. Success is always
+    200, so `@post` and `@delete` need `status_code=200`.
+    """
+
+    #: A route needs a full-access key unless its controller or its handler says otherwise.
+    opt: Mapping[str, Any] = {"access": Access.ADMIN}
+    guards = (require_api_key,)
+    dependencies = {"mail": Provide(provide_mail), "caller": Provide(provide_caller)}
+    request_class = ApiRequest
+    middleware = (BodyBudgetMiddleware(),)
+    dto = JsonDTO
+    return_dto = None
+
+    #: For `/docs`: descriptions of fields, by the type that has them and their name in JSON.
+    field_descriptions: ClassVar[Mapping[type, Mapping[str, str]]] = {}

@@ -1,0 +1,41 @@
+"""Deliveries, bounces and complaints that are reported after an email was sent."""
+
+from typing import Annotated
+
+from litestar import post
+from litestar.params import Body, FromPath, JSONBody
+
+from mailsvc.delivery.feedback import BounceResult
+from mailsvc.model.paging import Reference
+from mailsvc.model.requests import FeedbackRequest
+from mailsvc.web.api.base import ApiController, CurrentCaller, Mail
+from mailsvc.web.api.bodies import BodyDTO, keywords
+
+
+class FeedbackController(ApiController):
+    tags = ("Email",)
+
+    @post(
+        "/emails/{id:str}/events",
+        status_code=200,
+        example={"type": "bounced", "permanent": True, "detail": "550 5.1.1"},
+    )
+    async def record_event(
+        self, mail: Mail, caller: CurrentCaller, id: FromPath[str], data: JSONBody[FeedbackRequest]
+    ) -> Reference:
+        """Record a delivery, bounce or complaint that a provider reported later."""
+        return await mail.feedback.record(id, caller=caller, **keywords(data))
+
+    @post("/bounces", status_code=200, dto=BodyDTO)
+    async def read_bounce(
+        self, mail: Mail, data: Annotated[bytes, Body(media_type="message/rfc822")]
+    ) -> BounceResult:
+        """Record a whole bounce or complaint message, sent as `message/rfc822`."""
+        return await mail.feedback.read_bounce(data)
+
+    field_descriptions = {
+        FeedbackRequest: {
+            "address": "May be left out when the email has one recipient.",
+            "permanent": "Of a bounce: whether the mailbox is gone for good, which suppresses it.",
+        }
+    }
