@@ -64,15 +64,15 @@ class Decision(Struct, frozen=True):
 
 
 def decide(
-    notice: NotificationFacts,
+    notification: NotificationFacts,
     listener: RecipientFacts | None,
     channel: str,
     now: int,
     *,
     not_set_up: str | None = None,
     bad_address: str | None = None,
-    barred: str | None = None,
-    already_heard: Severity | None = None,
+    blocked: str | None = None,
+    already_notified: Severity | None = None,
     open_windows: Mapping[str, int] | None = None,
     due: bool = False,
 ) -> Decision:
@@ -104,23 +104,30 @@ def decide(
         return Decision("skip", f"the {channel} address given was refused: {bad_address}")
     if channel != INBOX and channel not in listener.reachable_on:
         return Decision("skip", f"the recipient has no {channel} address")
-    if already_heard and not due and SEVERITY_RANK[notice.severity] <= SEVERITY_RANK[already_heard]:
+    if (
+        already_notified
+        and not due
+        and SEVERITY_RANK[notification.severity] <= SEVERITY_RANK[already_notified]
+    ):
         return Decision(
-            "skip", f"a duplicate: this dedup_key already reached the recipient as {already_heard}"
+            "skip",
+            f"a duplicate: this dedup_key already reached the recipient as {already_notified}",
         )
-    preference = resolve(listener.rules, notice.topic, channel, notice.digest)
-    if not notice.mandatory:
-        if listener.unsubscribes and is_unsubscribed(listener.unsubscribes, notice.topic, channel):
+    preference = resolve(listener.rules, notification.topic, channel, notification.digest)
+    if not notification.mandatory:
+        if listener.unsubscribes and is_unsubscribed(
+            listener.unsubscribes, notification.topic, channel
+        ):
             return Decision("skip", f"the recipient has unsubscribed from this topic on {channel}")
         if not preference.enabled:
             return Decision("skip", f"the recipient's preferences mute this topic on {channel}")
-    if barred is not None:
-        return Decision("skip", barred, suppressed=channel == "email")
-    if notice.mandatory:
+    if blocked is not None:
+        return Decision("skip", blocked, suppressed=channel == "email")
+    if notification.mandatory:
         return Decision("send", "the topic is mandatory, so preferences do not apply", now)
     if channel == INBOX:
         return Decision("send", "the inbox gets everything at once", now)
-    if notice.severity == "critical":
+    if notification.severity == "critical":
         return Decision("send", "it is critical, so it passes digests and quiet hours", now)
     if preference.digest and not due:
         return _fold(preference.digest, preference, listener.zone, now, open_windows or {})
@@ -149,7 +156,7 @@ def _fold(
     return Decision("digest", reason, deliver_at, schedule, closes_at)
 
 
-def together(decisions: Sequence[Decision]) -> Decision:
+def combine_decisions(decisions: Sequence[Decision]) -> Decision:
     """For items that can't be parted: they go if any is wanted, once none of those must wait."""
     wanted = [decision for decision in decisions if decision.action != "skip"]
     return max(wanted, key=lambda decision: decision.deliver_at or 0, default=decisions[0])

@@ -58,13 +58,13 @@ def _erase_one(conn: Connection, id: str) -> None:
         notifications.c.recipients.contains(msgspec.json.encode(id).decode(), autoescape=True),
     )
     for notification_id in conn.scalars(naming).all():
-        _take_off(conn, notification_id, id)
+        _remove_from_audience(conn, notification_id, id)
     for table in (deliveries, windows, preferences):
         conn.execute(delete(table).where(table.c.recipient_id == id))
     conn.execute(delete(recipients).where(recipients.c.id == id))
 
 
-def _take_off(conn: Connection, notification_id: str, id: str) -> None:
+def _remove_from_audience(conn: Connection, notification_id: str, id: str) -> None:
     """A notification that was for nobody else goes with them."""
     found = load_notification(conn, notification_id)
     if found and found.recipients == [id] and not found.groups:

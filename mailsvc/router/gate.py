@@ -17,11 +17,11 @@ from mailsvc.model.times import parse_instant
 from mailsvc.queue.handler import Wait
 from mailsvc.queue.queries import editing, jobs
 from mailsvc.router.channel import Message
-from mailsvc.router.decision import NO_RECIPIENT, Decision, Severity, together
-from mailsvc.router.dispatch.jobs import bundle_job
+from mailsvc.router.decision import NO_RECIPIENT, Decision, Severity, combine_decisions
+from mailsvc.router.dispatch.jobs import batch_job
 from mailsvc.router.planning import Planner
 from mailsvc.router.recipients.recipient import EMAIL, Recipient
-from mailsvc.router.status import DeliveryStatus, take_from_email, update_of_emails
+from mailsvc.router.status import DeliveryStatus, move_from_email_to_batch, update_by_email
 from mailsvc.store.transaction import now
 
 #: The recipient's id, the severity, and the topics.
@@ -35,15 +35,17 @@ def gate_for(message: Message) -> str:
 
 
 def decide_email(
-    planner: Planner, email: Email, person: Recipient | None, instant: int
+    planner: Planner, email: Email, recipient: Recipient | None, instant: int
 ) -> Decision:
     _, severity, topics = _GATE.decode(email.gate or "")
-    return together([planner.when_due(person, EMAIL, t, severity, instant) for t in topics])
+    return combine_decisions(
+        [planner.decide_when_due(recipient, EMAIL, t, severity, instant) for t in topics]
+    )
 
 
-def is_misaddressed(email: Email, person: Recipient | None) -> bool:
+def is_misaddressed(email: Email, recipient: Recipient | None) -> bool:
     """Whether the recipient's address has changed since the email was made."""
-    theirs = address_key(person.email or "") if person else None
+    theirs = address_key(recipient.email or "") if recipient else None
     return any(address_key(to.mailbox) != theirs for to in email.read_addresses().to)
 
 
@@ -51,10 +53,10 @@ def readdress(conn: Connection, email: Email, plan: Decision) -> Decision:
     """Hands the email's deliveries to a job that makes a new one. Returns the old one's fate."""
     id = new_id(now(conn))
     status = DeliveryStatus.QUEUED if plan.action == "send" else DeliveryStatus.WAITING
-    if not take_from_email(conn, status, id, email.created_at, delivery_row(email, plan)):
+    if not move_from_email_to_batch(conn, status, id, email.created_at, delivery_row(email, plan)):
         return Decision("skip", NO_RECIPIENT)
     priority, session = Priority(email.priority), email.session_db_id
-    jobs.publish(conn, [bundle_job(EMAIL, id, priority, plan.deliver_at, session)])
+    jobs.publish(conn, [batch_job(EMAIL, id, priority, plan.deliver_at, session)])
     return Decision("skip", "the recipient's address has changed, so a new email replaces this one")
 
 
@@ -68,14 +70,14 @@ def ask_gate(
     planner: Planner, conn: Connection, emails: Sequence[Email]
 ) -> dict[str, Wait | Withdraw]:
     owners = {email.id: _GATE.decode(email.gate or "")[0] for email in emails}
-    people = planner.people.load(conn, set(owners.values()))
+    recipients = planner.recipient_store.load(conn, set(owners.values()))
     instant = now(conn)
     answers: dict[str, Wait | Withdraw] = {}
     rows, delays = [], {}
     for email in emails:
-        person = people.get(owners[email.id])
-        decision = decide_email(planner, email, person, instant)
-        if decision.action != "skip" and is_misaddressed(email, person):
+        recipient = recipients.get(owners[email.id])
+        decision = decide_email(planner, email, recipient, instant)
+        if decision.action != "skip" and is_misaddressed(email, recipient):
             decision = readdress(conn, email, decision)
         if decision.action == "send":
             continue
@@ -84,7 +86,7 @@ def ask_gate(
         answers[email.id] = Withdraw(decision.reason) if until is None else Wait(until)
         if until is not None:
             delays[email.id] = until - instant
-    update_of_emails(conn, DeliveryStatus.QUEUED, rows)
+    update_by_email(conn, DeliveryStatus.QUEUED, rows)
     # Quiet hours never drop, so the time spent in them does not count towards expiry.
     editing.postpone_expiries(conn, delays)
     return answers
@@ -94,7 +96,7 @@ def follow_emails(conn: Connection, events: Sequence[EmailEvent]) -> None:
     """Copies what became of emails to their deliveries, which may be kept for longer."""
     changes = filter(None, (_change(event, now(conn)) for event in events if event.email.gate))
     for (status, _), alike in groupby(changes, lambda change: (change[0], change[1].keys())):
-        update_of_emails(conn, status, [columns for _, columns in alike])
+        update_by_email(conn, status, [columns for _, columns in alike])
 
 
 def _change(event: EmailEvent, instant: int) -> tuple[DeliveryStatus, dict[str, Any]] | None:

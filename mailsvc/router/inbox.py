@@ -13,7 +13,7 @@ from mailsvc.model.errors import InvalidRequestError
 from mailsvc.model.paging import Page, Paging
 from mailsvc.model.parsing import Shape, from_keywords
 from mailsvc.router.channel import Item
-from mailsvc.router.queries import item_in
+from mailsvc.router.queries import item_from_row
 from mailsvc.router.recipients.store import RecipientStore
 from mailsvc.store.database import Database
 from mailsvc.store.paging import read_page
@@ -55,9 +55,9 @@ class MarkedRead(Struct, frozen=True):
 
 
 class Inbox:
-    def __init__(self, database: Database, people: RecipientStore) -> None:
+    def __init__(self, database: Database, recipient_store: RecipientStore) -> None:
         self._database = database
-        self._people = people
+        self._recipient_store = recipient_store
 
     async def list(
         self,
@@ -76,7 +76,7 @@ class Inbox:
         )
 
         def read(conn: Connection) -> InboxPage:
-            id = self._people.find(conn, recipient_id).id
+            id = self._recipient_store.find(conn, recipient_id).id
             page = page_of_items(conn, id, wanted, only_unread=wanted.status == "unread")
             items = page.map(_inbox_item).data
             return InboxPage(has_more=page.has_more, data=items, unread=count_unread(conn, id))
@@ -98,7 +98,7 @@ class Inbox:
             raise InvalidRequestError("ids: give either ids or all: true")
 
         def mark(conn: Connection) -> MarkedRead:
-            id = self._people.find(conn, recipient_id).id
+            id = self._recipient_store.find(conn, recipient_id).id
             return MarkedRead(mark_read(conn, id, chosen.ids), count_unread(conn, id))
 
         return await (self._database.write_heavy if chosen.all_ else self._database.write)(mark)
@@ -106,7 +106,7 @@ class Inbox:
 
 def _inbox_item(row: AnyRow) -> InboxItem:
     read_at = optional_datetime(row.read_at)
-    return InboxItem(**asdict(item_in(row)), read=read_at is not None, read_at=read_at)
+    return InboxItem(**asdict(item_from_row(row)), read=read_at is not None, read_at=read_at)
 
 
 def add_items(conn: Connection, items: Sequence[tuple[str, str]]) -> None:

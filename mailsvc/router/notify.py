@@ -35,7 +35,7 @@ from mailsvc.router.routing import route_job
 from mailsvc.store.transaction import now
 
 AUDIENCE_ENTRIES = 1000
-GROUPS = 100
+AUDIENCE_GROUPS = 100
 BODY_CHARACTERS = 100_000
 DATA_BYTES = 256 * 1024
 PREVIEW_RECIPIENTS = 1000
@@ -124,7 +124,7 @@ class Notifier:
         def store(conn: Connection) -> idempotency.EarlierRequest | None:
             if once and (earlier := idempotency.claim(conn, once, notification.id)):
                 return earlier
-            self._replanner.replan(conn, self._planner.people.save(conn, changes))
+            self._replanner.replan(conn, self._planner.recipient_store.save(conn, changes))
             label = notification.session_id
             number = number_sessions(conn, [label])[label] if label else None
             stored = replace(notification, owner=caller.key_id, session_db_id=number)
@@ -143,21 +143,21 @@ class Notifier:
 
         def plan(conn: Connection) -> Preview:
             audience = audience_page(conn, notification, PREVIEW_RECIPIENTS)
-            people = self._planner.people.load(conn, audience.ids)
-            added = {change.id for change in changes} - people.keys()
-            people |= self._planner.people.load_deleted(conn, added)
+            recipients = self._planner.recipient_store.load(conn, audience.ids)
+            added = {change.id for change in changes} - recipients.keys()
+            recipients |= self._planner.recipient_store.load_deleted(conn, added)
             for change in changes:
-                people[change.id] = change.applied_to(people.get(change.id))
+                recipients[change.id] = change.applied_to(recipients.get(change.id))
             windows = windows_of(conn, audience.ids)
             if at > now(conn):
                 windows = [window for window in windows if window.closes_at > at]
-            plans = self._planner.plan(conn, notification, audience.ids, people, windows, at)
+            plans = self._planner.plan(conn, notification, audience.ids, recipients, windows, at)
             joined = {group for change in changes for group in change.groups or ()}
             return Preview(
                 deliveries=[_planned(each) for each in plans],
                 has_more=audience.has_more,
-                unknown_recipients=[id for id in audience.ids if id not in people],
-                unknown_groups=[group for group in audience.spent_groups if group not in joined],
+                unknown_recipients=[id for id in audience.ids if id not in recipients],
+                unknown_groups=[group for group in audience.empty_groups if group not in joined],
             )
 
         return await self._database.read(plan)
@@ -227,19 +227,21 @@ async def _read_audience(recipients: Recipients, to: Any) -> Audience:
                     if len(entries) == 1:
                         raise
                     # People mistype their own addresses, which must not hold up everyone else.
-                    audience.bad_addresses[id] = await _take_bad(recipients, id, given, place)
+                    audience.bad_addresses[id] = await _remove_bad_addresses(
+                        recipients, id, given, place
+                    )
                     change = await recipients.check(id, given, place)
                 audience.changes.append(change)
         else:
             raise InvalidRequestError(
                 f'{place}: give a recipient\'s id, {{"group": …}} or {{"id": …, "email": …}}'
             )
-    if len(audience.groups) > GROUPS:
-        raise InvalidRequestError(f"to: at most {GROUPS} groups are allowed")
+    if len(audience.groups) > AUDIENCE_GROUPS:
+        raise InvalidRequestError(f"to: at most {AUDIENCE_GROUPS} groups are allowed")
     return audience
 
 
-async def _take_bad(
+async def _remove_bad_addresses(
     recipients: Recipients, id: str, given: dict[str, Any], place: str
 ) -> dict[str, str]:
     """Takes the addresses that are refused out of `given`, and says why, by channel."""

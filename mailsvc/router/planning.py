@@ -14,11 +14,11 @@ from mailsvc.router.channel import Channel, RemoteChannel
 from mailsvc.router.decision import Decision, Severity, decide
 from mailsvc.router.digests.windows import Window
 from mailsvc.router.dispatch.queries import DeliveryGroup
-from mailsvc.router.queries import Notification, already_heard
+from mailsvc.router.queries import Notification, load_dedup_severities
 from mailsvc.router.recipients.recipient import EMAIL, Recipient
 from mailsvc.router.recipients.store import RecipientStore, members_after
 from mailsvc.router.topics import Topic, Topics
-from mailsvc.router.waiting import ReplanPayload, hold_version, replan_later
+from mailsvc.router.waiting import ReplanPayload, lock_config_version, replan_later
 
 _THEIR_ADDRESS = "the recipient's email address is "
 
@@ -29,7 +29,7 @@ class AudiencePage:
     ids: list[str]
     has_more: bool
     #: The groups with nobody in them from here on.
-    spent_groups: list[str]
+    empty_groups: list[str]
 
 
 class Plan(NamedTuple):
@@ -44,20 +44,24 @@ def audience_page(conn: Connection, notification: Notification, size: int) -> Au
     """The next recipients after `routed_to`."""
     after, named = notification.routed_to, notification.recipients
     start = bisect_right(named, after)
-    found, spent = set(named[start : start + size + 1]), []
+    found, empty = set(named[start : start + size + 1]), []
     for group in notification.groups:
         members = members_after(conn, group, after, size + 1)
         found.update(members)
         if not members:
-            spent.append(group)
-    return AudiencePage(sorted(found)[:size], len(found) > size, spent)
+            empty.append(group)
+    return AudiencePage(sorted(found)[:size], len(found) > size, empty)
 
 
 class Planner:
     def __init__(
-        self, core: Core, people: RecipientStore, topics: Topics, channels: Mapping[str, Channel]
+        self,
+        core: Core,
+        recipient_store: RecipientStore,
+        topics: Topics,
+        channels: Mapping[str, Channel],
     ) -> None:
-        self.people = people
+        self.recipient_store = recipient_store
         self.topics = topics
         self.channels = channels
         self._settings = core.settings
@@ -70,7 +74,7 @@ class Planner:
 
     def replan_if_outdated(self, conn: Connection, version: int, ids: Collection[str]) -> None:
         """For work that was just set to wait by that version, and that a change may have missed."""
-        if ids and version != hold_version(conn):
+        if ids and version != lock_config_version(conn):
             replan_later(conn, ReplanPayload(recipients=tuple(sorted(ids))))
 
     def plan(
@@ -78,65 +82,78 @@ class Planner:
         conn: Connection,
         notification: Notification,
         ids: Sequence[str],
-        people: Mapping[str, Recipient],
+        recipients: Mapping[str, Recipient],
         windows: Sequence[Window],
         instant: int,
     ) -> list[Plan]:
         topic = self.topics.in_effect(notification.topic)
-        notice = topic.notice(cast(Severity, notification.severity))
+        facts = topic.notification_facts(cast(Severity, notification.severity))
         problems = {name: self.why_not_set_up(name, topic) for name in notification.channels}
         key = notification.dedup_key
-        heard = already_heard(conn, key, ids, notification.created_at) if key else {}
-        unmailable = self._unmailable(conn, people) if EMAIL in problems else {}
+        notified = load_dedup_severities(conn, key, ids, notification.created_at) if key else {}
+        blocked_email_reasons = (
+            self._blocked_email_reasons(conn, recipients) if EMAIL in problems else {}
+        )
         open_to: dict[tuple[str, str], dict[str, Window]] = {}
         for each in windows:
             open_to.setdefault((each.recipient_id, each.channel), {})[each.schedule_key] = each
         plans = []
         for id in ids:
-            listener = self.people.listener(people.get(id))
+            listener = self.recipient_store.listener(recipients.get(id))
             refused = notification.bad_addresses.get(id, {})
             for channel, problem in problems.items():
                 theirs = open_to.get((id, channel), {})
-                barred = (
-                    unmailable.get(id)
+                blocked = (
+                    blocked_email_reasons.get(id)
                     if channel == EMAIL
-                    else self._not_allowed(people.get(id), channel)
+                    else self._not_allowed(recipients.get(id), channel)
                 )
                 decision = decide(
-                    notice,
+                    facts,
                     listener,
                     channel,
                     instant,
                     not_set_up=problem,
                     bad_address=refused.get(channel),
-                    barred=barred,
-                    already_heard=heard.get(id),
+                    blocked=blocked,
+                    already_notified=notified.get(id),
                     open_windows={key: window.closes_at for key, window in theirs.items()},
                 )
                 joined = theirs.get(decision.schedule.key) if decision.schedule else None
                 plans.append(Plan(id, channel, decision, joined))
         return plans
 
-    def when_due(
-        self, person: Recipient | None, channel: str, topic: str, severity: Severity, instant: int
+    def decide_when_due(
+        self,
+        recipient: Recipient | None,
+        channel: str,
+        topic: str,
+        severity: Severity,
+        instant: int,
     ) -> Decision:
         """For work that was routed earlier: send, defer or skip."""
-        notice = self.topics.in_effect(topic).notice(severity)
-        listener, barred = self.people.listener(person), self._not_allowed(person, channel)
-        return decide(notice, listener, channel, instant, barred=barred, due=True)
+        facts = self.topics.in_effect(topic).notification_facts(severity)
+        listener, blocked = (
+            self.recipient_store.listener(recipient),
+            self._not_allowed(recipient, channel),
+        )
+        return decide(facts, listener, channel, instant, blocked=blocked, due=True)
 
-    def again(
+    def decide_while_waiting(
         self,
-        person: Recipient | None,
+        recipient: Recipient | None,
         channel: str,
         group: DeliveryGroup,
         instant: int,
         open_windows: Mapping[str, int],
     ) -> Decision:
         """For work that is not yet due, and so may still be folded."""
-        notice = self.topics.in_effect(group.topic).notice(group.severity)
-        listener, barred = self.people.listener(person), self._not_allowed(person, channel)
-        return decide(notice, listener, channel, instant, barred=barred, open_windows=open_windows)
+        facts = self.topics.in_effect(group.topic).notification_facts(group.severity)
+        listener, blocked = (
+            self.recipient_store.listener(recipient),
+            self._not_allowed(recipient, channel),
+        )
+        return decide(facts, listener, channel, instant, blocked=blocked, open_windows=open_windows)
 
     def why_not_set_up(self, name: str, topic: Topic) -> str | None:
         if name not in self.channels:
@@ -146,19 +163,25 @@ class Planner:
         except Exception as error:  # a faulty plug-in must not hold up the other channels
             return f"its plug-in raised {type(error).__name__}"
 
-    def _unmailable(self, conn: Connection, people: Mapping[str, Recipient]) -> dict[str, str]:
+    def _blocked_email_reasons(
+        self, conn: Connection, recipients: Mapping[str, Recipient]
+    ) -> dict[str, str]:
         """Why, by recipient. Email that waits is screened again by delivery, when it is due."""
-        keys = {id: address_key(person.email) for id, person in people.items() if person.email}
+        keys = {
+            id: address_key(recipient.email)
+            for id, recipient in recipients.items()
+            if recipient.email
+        }
         causes = suppressed_among(conn, set(keys.values()))
         causes |= {key: NOT_ALLOWED for key in keys.values() if not self._screen.allows(key)}
         return {id: _THEIR_ADDRESS + causes[key] for id, key in keys.items() if key in causes}
 
-    def _not_allowed(self, person: Recipient | None, channel: str) -> str | None:
+    def _not_allowed(self, recipient: Recipient | None, channel: str) -> str | None:
         """A staging copy reaches nobody outside ALLOW_RECIPIENTS, on any channel that leaves it."""
-        if person is None or not isinstance(self.channels.get(channel), RemoteChannel):
+        if recipient is None or not isinstance(self.channels.get(channel), RemoteChannel):
             return None
-        if self._screen.allows(address_key(person.email or "")):
+        if self._screen.allows(address_key(recipient.email or "")):
             return None
-        if person.email:
+        if recipient.email:
             return _THEIR_ADDRESS + NOT_ALLOWED
         return f"the recipient has no email address, and so is {NOT_ALLOWED}"

@@ -62,7 +62,7 @@ _LOCK = (
     .with_for_update(key_share=True)
 )
 _UPDATE = update(notifications).where(_IS)
-_HEARD = select(dedup_keys.c.recipient_id, dedup_keys.c.severity).where(
+_DEDUP_SEVERITIES = select(dedup_keys.c.recipient_id, dedup_keys.c.severity).where(
     dedup_keys.c.recipient_id.in_(bindparam("ids", expanding=True)),
     dedup_keys.c.key == bindparam("key"),
     dedup_keys.c.expires_at > bindparam("at"),
@@ -96,19 +96,21 @@ def change_status_if(
     return bool(conn.execute(statement, {"notification": id}).rowcount)
 
 
-def routing_in_session(conn: Connection, session_db_id: int, most: int) -> Sequence[str]:
+def routing_in_session(conn: Connection, session_db_id: int, limit: int) -> Sequence[str]:
     query = select(notifications.c.id).where(
         text(ROUTING), notifications.c.session_db_id == session_db_id
     )
-    return conn.scalars(query.limit(most)).all()
+    return conn.scalars(query.limit(limit)).all()
 
 
-def already_heard(conn: Connection, key: str, ids: Collection[str], at: int) -> dict[str, Any]:
+def load_dedup_severities(
+    conn: Connection, key: str, ids: Collection[str], at: int
+) -> dict[str, Any]:
     """The severity with which `key` has reached each of these recipients, if that holds `at`."""
-    return dict(conn.execute(_HEARD, {"ids": list(ids), "key": key, "at": at}).all())
+    return dict(conn.execute(_DEDUP_SEVERITIES, {"ids": list(ids), "key": key, "at": at}).all())
 
 
-def mark_heard(
+def save_dedup_key(
     conn: Connection, key: str, ids: Collection[str], severity: str, expires_at: int
 ) -> None:
     if ids:
@@ -123,11 +125,11 @@ def _stored(columns: dict[str, Any]) -> dict[str, Any]:
     return {k: msgspec.json.encode(v).decode() if k in _JSON else v for k, v in columns.items()}
 
 
-def item_of(notification: Notification) -> Item:
+def item_from_notification(notification: Notification) -> Item:
     return _item(notification, notification.data)
 
 
-def item_in(row: AnyRow) -> Item:
+def item_from_row(row: AnyRow) -> Item:
     return _item(row, msgspec.json.decode(row.data))
 
 

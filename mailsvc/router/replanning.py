@@ -36,14 +36,14 @@ from mailsvc.router.digests.windows import (
     open_windows,
     windows_of,
 )
-from mailsvc.router.dispatch.batch import judge, skip
-from mailsvc.router.dispatch.jobs import BundlePayload, bundle_job
+from mailsvc.router.dispatch.batch import decide_batch, skip_group
+from mailsvc.router.dispatch.jobs import BatchPayload, batch_job
 from mailsvc.router.dispatch.queries import DeliveryGroup, load_groups, oldest_items, update_groups
 from mailsvc.router.planning import Planner
 from mailsvc.router.recipients.recipient import Recipient
 from mailsvc.router.recipients.store import lock_recipients
-from mailsvc.router.status import DeliveryStatus, update_of_emails
-from mailsvc.router.waiting import REPLAN, ReplanPayload, Waiting, replan_later
+from mailsvc.router.status import DeliveryStatus, update_by_email
+from mailsvc.router.waiting import REPLAN, ReplanPayload, WaitingDelivery, replan_later
 from mailsvc.store.transaction import now
 
 #: A page's transaction holds up every other write, so pages are small.
@@ -80,7 +80,7 @@ class Replanner(Handler):
         return Commit(partial(self._commit, job, scope, page), heavy=True)
 
     def _commit(
-        self, job: Job, scope: ReplanPayload, page: Sequence[Waiting], conn: Connection
+        self, job: Job, scope: ReplanPayload, page: Sequence[WaitingDelivery], conn: Connection
     ) -> Outcome:
         rest = self._replan_page(conn, scope, page) if page else None
         # A finished job is kept for a while, and must not name someone who is then erased.
@@ -88,19 +88,19 @@ class Replanner(Handler):
         return Wait(now(conn)) if rest else Done()
 
     def _replan_page(
-        self, conn: Connection, scope: ReplanPayload, page: Sequence[Waiting]
+        self, conn: Connection, scope: ReplanPayload, page: Sequence[WaitingDelivery]
     ) -> ReplanPayload | None:
         """Returns what is left to do."""
-        if self._planner.version != waiting.hold_version(conn):
+        if self._planner.version != waiting.lock_config_version(conn):
             return scope
-        if busy := _Pass(conn, self._planner, self._lifecycle).run(page):
+        if busy := _PageReplanner(conn, self._planner, self._lifecycle).run(page):
             replan_later(conn, ReplanPayload(recipients=tuple(sorted(busy))), now(conn) + SECOND)
         if len(page) < PAGE_DELIVERIES:
             return None
         return replace(scope, after=(page[-1].recipient_id, page[-1].id))
 
 
-def _page(conn: Connection, scope: ReplanPayload) -> list[Waiting]:
+def _page(conn: Connection, scope: ReplanPayload) -> list[WaitingDelivery]:
     return waiting.waiting_after(conn, scope.recipients, scope.topic, scope.after, PAGE_DELIVERIES)
 
 
@@ -116,7 +116,7 @@ def _use_zone(conn: Connection, zone: str) -> None:
 
 
 @dataclass(slots=True)
-class _Pass:
+class _PageReplanner:
     """Plans one page again, within one transaction."""
 
     conn: Connection
@@ -127,23 +127,27 @@ class _Pass:
     #: The new times of the jobs that stay.
     _due: dict[PendingJob, int] = field(default_factory=dict)
     #: The jobs that have nothing left to send.
-    _spent: list[int] = field(default_factory=list)
+    _obsolete_jobs: list[int] = field(default_factory=list)
 
-    def run(self, page: Sequence[Waiting]) -> set[str]:
+    def run(self, page: Sequence[WaitingDelivery]) -> set[str]:
         """Returns the recipients to come back to, because a worker is busy with their work."""
         conn, ids = self.conn, {each.recipient_id for each in page}
         lock_recipients(conn, ids)
-        people = self.planner.people.load(conn, ids)
+        recipients = self.planner.recipient_store.load(conn, ids)
         # All of a recipient's windows, since an item may move to any of them.
         windows = {window.bundle_id: window for window in windows_of(conn, ids)}
-        singles = {w.bundle_id: w for w in page if w.bundle_id and w.bundle_id not in windows}
-        mailed = {w.email_id: w.recipient_id for w in page if w.email_id}
-        groups = load_groups(conn, [*windows, *singles])
-        singles = {id: each for id, each in singles.items() if groups[id]}
-        owners = {id: each.recipient_id for id, each in (windows | singles).items()} | mailed
+        closed_batches = {
+            w.bundle_id: w for w in page if w.bundle_id and w.bundle_id not in windows
+        }
+        email_owners = {w.email_id: w.recipient_id for w in page if w.email_id}
+        groups = load_groups(conn, [*windows, *closed_batches])
+        closed_batches = {id: each for id, each in closed_batches.items() if groups[id]}
+        owners = {
+            id: each.recipient_id for id, each in (windows | closed_batches).items()
+        } | email_owners
 
-        found = lookup.jobs_of_bundles(conn, [*windows, *singles])
-        found |= lookup.jobs_of_emails(conn, mailed)
+        found = lookup.jobs_of_bundles(conn, [*windows, *closed_batches])
+        found |= lookup.jobs_of_emails(conn, email_owners)
         locked = editing.lock_if_pending(conn, [job.id for job in found.values()])
         # A running job judges its own work again, but it would keep an outdated window open.
         busy = {
@@ -158,107 +162,111 @@ class _Pass:
         }
 
         free = [window for window in windows.values() if window.recipient_id not in busy]
-        self._recompute_closes(free, people)
+        self._recompute_closes(free, recipients)
         for window in free:
-            self._replan_window(window, groups[window.bundle_id], people.get(window.recipient_id))
-        for id, each in singles.items():
+            self._replan_window(
+                window, groups[window.bundle_id], recipients.get(window.recipient_id)
+            )
+        for id, each in closed_batches.items():
             if id in held:
-                person = people.get(each.recipient_id)
-                self._replan_bundle(id, each.channel, groups[id], person, held[id])
+                recipient = recipients.get(each.recipient_id)
+                self._replan_batch(id, each.channel, groups[id], recipient, held[id])
         self._settle_windows(held)
-        for email in load_emails(conn, [id for id in mailed if id in held]).values():
-            self._replan_email(email, people.get(mailed[email.id]), held[email.id])
+        for email in load_emails(conn, [id for id in email_owners if id in held]).values():
+            self._replan_email(email, recipients.get(email_owners[email.id]), held[email.id])
         editing.move_jobs(conn, self._due, now(conn))
-        if self._spent:
-            job_control.delete_jobs(conn, self._spent)
+        if self._obsolete_jobs:
+            job_control.delete_jobs(conn, self._obsolete_jobs)
         return busy
 
-    def _recompute_closes(self, windows: Sequence[Window], people: Mapping[str, Recipient]) -> None:
+    def _recompute_closes(
+        self, windows: Sequence[Window], recipients: Mapping[str, Recipient]
+    ) -> None:
         """From when each opened, since quiet hours or another time zone set the stored close."""
         oldest = oldest_items(self.conn, [window.bundle_id for window in windows])
         for window in windows:
             # One that has closed before, and was kept for late items, is older than they are.
             opened_at = instant_of(max(window.bundle_id, oldest.get(window.bundle_id, "")))
-            person = people.get(window.recipient_id)
-            closes_at = next_close(self.planner, person, window, opened_at)
+            recipient = recipients.get(window.recipient_id)
+            closes_at = next_close(self.planner, recipient, window, opened_at)
             theirs = self._windows.setdefault((window.recipient_id, window.channel), {})
             theirs[window.schedule_key] = window._replace(closes_at=closes_at)
 
     def _replan_window(
-        self, window: Window, groups: Sequence[DeliveryGroup], person: Recipient | None
+        self, window: Window, groups: Sequence[DeliveryGroup], recipient: Recipient | None
     ) -> None:
         conn, released = self.conn, dict[int | None, str]()
         for group in groups:
-            decision = self._decide(group, window.channel, person)
+            decision = self._decide(group, window.channel, recipient)
             if decision.action == "skip":
-                skip(conn, group, decision.reason)
+                skip_group(conn, group, decision.reason)
             elif decision.action == "digest":
                 self._fold(group, window.channel, decision)
             else:
                 # What was gathered still goes as one digest, not as a flood of single messages.
                 if not (id := released.get(decision.deliver_at)):
                     id = released[decision.deliver_at] = new_id(now(conn))
-                    job = bundle_job(window.channel, id, Priority.BULK, decision.deliver_at)
+                    job = batch_job(window.channel, id, Priority.BULK, decision.deliver_at)
                     jobs.publish(conn, [job])
                 self._record(group, decision, bundle_id=id)
 
-    def _replan_bundle(
+    def _replan_batch(
         self,
         id: str,
         channel: str,
         groups: Sequence[DeliveryGroup],
-        person: Recipient | None,
+        recipient: Recipient | None,
         job: PendingJob,
     ) -> None:
         """For a bundle that takes no more items."""
         instant, first = now(self.conn), groups[0]
-        reached = msgspec.json.decode(job.payload, type=BundlePayload).reached
+        reached = msgspec.json.decode(job.payload, type=BatchPayload).reached
         is_untried = job.due_at > instant and not (job.attempts or reached)
         if is_untried and len(groups) == 1 and first.decision != "digest":
-            decision = self._decide(first, channel, person)
+            decision = self._decide(first, channel, recipient)
             if decision.action == "digest":
                 self._fold(first, channel, decision)
-                self._spent.append(job.id)
+                self._obsolete_jobs.append(job.id)
                 return
         earliest = _earliest(job, instant)
-        bundle = judge(self.planner, id, channel, groups, person, None, earliest)
-        for group, decision in bundle.held:
+        batch = decide_batch(self.planner, id, channel, groups, recipient, None, earliest)
+        for group, decision in batch.held:
             if decision.action == "skip":
-                skip(self.conn, group, decision.reason)
+                skip_group(self.conn, group, decision.reason)
             else:
                 self._record(group, decision)
-        if bundle.going and job.due_at > earliest:
-            for group in bundle.going:
-                asked = (person, channel, group.topic, group.severity, earliest)
-                self._record(group, self.planner.when_due(*asked))
-        times = [decision.deliver_at for _, decision in bundle.held if decision.deliver_at]
-        if bundle.going or times:
+        if batch.to_send and job.due_at > earliest:
+            for group in batch.to_send:
+                asked = (recipient, channel, group.topic, group.severity, earliest)
+                self._record(group, self.planner.decide_when_due(*asked))
+        times = [decision.deliver_at for _, decision in batch.held if decision.deliver_at]
+        if batch.to_send or times:
             self._due[job] = min(times, default=earliest)
         else:
-            self._spent.append(job.id)
+            self._obsolete_jobs.append(job.id)
 
-    def _replan_email(self, email: Email, person: Recipient | None, job: PendingJob) -> None:
+    def _replan_email(self, email: Email, recipient: Recipient | None, job: PendingJob) -> None:
         conn = self.conn
         earliest = max(_earliest(job, now(conn)), email.scheduled_at or 0)
-        decision = gate.decide_email(self.planner, email, person, earliest)
-        if decision.deliver_at is not None and gate.is_misaddressed(email, person):
+        decision = gate.decide_email(self.planner, email, recipient, earliest)
+        if decision.deliver_at is not None and gate.is_misaddressed(email, recipient):
             decision = gate.readdress(conn, email, decision)
         if decision.action != "send" or job.due_at > earliest:
             row = gate.delivery_row(email, decision)
-            update_of_emails(conn, DeliveryStatus.QUEUED, [row])
+            update_by_email(conn, DeliveryStatus.QUEUED, [row])
         if decision.deliver_at is not None:
             self._due[job] = decision.deliver_at
             return
-        self._spent.append(job.id)
+        self._obsolete_jobs.append(job.id)
         before = load_recipients(conn, [email.id])[email.id]
         after = end_pending(before, RecipientStatus.CANCELED, decision.reason)
         save_changed(conn, before, after)
         self.lifecycle.change(conn, [(email, ended(email, after, now(conn), decision.reason))])
 
-    def _decide(self, group: DeliveryGroup, channel: str, person: Recipient | None) -> Decision:
+    def _decide(self, group: DeliveryGroup, channel: str, recipient: Recipient | None) -> Decision:
         theirs = self._windows.get((group.recipient_id, channel), {})
         closes = {key: window.closes_at for key, window in theirs.items()}
-        return self.planner.again(person, channel, group, now(self.conn), closes)
+        return self.planner.decide_while_waiting(recipient, channel, group, now(self.conn), closes)
 
     def _fold(self, group: DeliveryGroup, channel: str, decision: Decision) -> None:
         assert decision.schedule
@@ -291,7 +299,7 @@ class _Pass:
                 self._due[job] = max(window.closes_at, _earliest(job, now(conn)))
             else:
                 delete_window(conn, window.bundle_id)
-                self._spent.append(job.id)
+                self._obsolete_jobs.append(job.id)
 
 
 def _earliest(job: PendingJob, instant: int) -> int:

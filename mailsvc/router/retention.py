@@ -15,14 +15,14 @@ from mailsvc.store.tables.notifications import (
 )
 from mailsvc.store.transaction import now
 
-_MOST_IDS = 5000
+_MAX_IDS = 5000
 
 
-def prune(conn: Connection, before: int, most: int) -> int:
+def prune(conn: Connection, before: int, limit: int) -> int:
     # One that is still being routed is a duplicate or not by the keys that held when it came.
     oldest = conn.scalar(select(func.min(notifications.c.created_at)).where(text(ROUTING)))
     spent = dedup_keys.c.expires_at <= min(now(conn), oldest or now(conn))
-    deleted = _delete_some(conn, dedup_keys, spent, most)
+    deleted = _delete_some(conn, dedup_keys, spent, limit)
     unfinished = select(deliveries.c.id).where(
         deliveries.c.notification_id == notifications.c.id,
         text(UNFINISHED.replace("status", "mailsvc_deliveries.status")),
@@ -32,16 +32,16 @@ def prune(conn: Connection, before: int, most: int) -> int:
         notifications.c.status != "routing",
         ~unfinished.exists(),
     )
-    ids = conn.scalars(finished.order_by(notifications.c.id).limit(min(most, _MOST_IDS))).all()
+    ids = conn.scalars(finished.order_by(notifications.c.id).limit(min(limit, _MAX_IDS))).all()
     # Parts first, so that a large audience goes over several calls rather than in one cascade.
     for table, key in ((inbox, "notification_id"), (deliveries, "notification_id")):
-        if ids and deleted < most:
-            deleted += _delete_some(conn, table, table.c[key].in_(ids), most - deleted)
-    if ids and deleted < most:
+        if ids and deleted < limit:
+            deleted += _delete_some(conn, table, table.c[key].in_(ids), limit - deleted)
+    if ids and deleted < limit:
         deleted += conn.execute(delete(notifications).where(notifications.c.id.in_(ids))).rowcount
     return deleted
 
 
-def _delete_some(conn: Connection, table: Table, condition: Any, most: int) -> int:
-    chosen = select(*table.primary_key).where(condition).limit(most).correlate(None)
+def _delete_some(conn: Connection, table: Table, condition: Any, limit: int) -> int:
+    chosen = select(*table.primary_key).where(condition).limit(limit).correlate(None)
     return conn.execute(delete(table).where(tuple_(*table.primary_key).in_(chosen))).rowcount

@@ -31,16 +31,16 @@ from mailsvc.queue.queries import jobs
 from mailsvc.queue.queries.jobs import Job, NewJob
 from mailsvc.router.channel import Message, Stored, StoredChannel
 from mailsvc.router.digests.windows import open_window, open_windows, windows_of
-from mailsvc.router.dispatch.jobs import bundle_job, priority_of
+from mailsvc.router.dispatch.jobs import batch_job, priority_of
 from mailsvc.router.planning import AudiencePage, Plan, Planner, audience_page
 from mailsvc.router.queries import (
     Notification,
     change_status_if,
-    item_of,
+    item_from_notification,
     load_notification,
     lock_progress,
-    mark_heard,
     routing_in_session,
+    save_dedup_key,
     update_notification,
 )
 from mailsvc.router.recipients.recipient import Recipient
@@ -59,14 +59,14 @@ _PAGES_PER_RUN = 20
 ROUTE = "notification.route"
 #: The lane of large audiences, which take turns page by page and so delay no small one.
 FAN_OUT = "fan-out"
-_FEW = 5
+_SMALL_AUDIENCE = 5
 
 
 @dataclass(frozen=True, slots=True)
 class _Page:
     notification: Notification
     audience: AudiencePage
-    people: dict[str, Recipient]
+    recipients: dict[str, Recipient]
     plans: list[Plan]
     #: What stored channels have made ready, by recipient and channel.
     prepared: dict[tuple[str, str], Any] = field(default_factory=dict)
@@ -116,13 +116,13 @@ class RoutingHandler(Handler):
     def replay(self, conn: Connection, jobs: Sequence[Job]) -> Mapping[int, int | None]:
         return {job.id: None for job in jobs if _change_status(conn, job, "failed", "routing")}
 
-    def cancel_session(self, conn: Connection, session_db_id: int, most: int) -> int:
+    def cancel_session(self, conn: Connection, session_db_id: int, limit: int) -> int:
         """A fan-out's job is hardly ever waiting, and a digest's job is in no session."""
         stopped = sum(
             change_status_if(conn, id, "routing", "canceled")
-            for id in routing_in_session(conn, session_db_id, most)
+            for id in routing_in_session(conn, session_db_id, limit)
         )
-        return stopped + cancel_folded_in_session(conn, session_db_id, most)
+        return stopped + cancel_folded_in_session(conn, session_db_id, limit)
 
     def _first_page(self, conn: Connection, id: str) -> _Page | None:
         notification = load_notification(conn, id)
@@ -132,25 +132,28 @@ class RoutingHandler(Handler):
 
     def _next_page(self, conn: Connection, notification: Notification) -> _Page:
         size = len(notification.body or "") + len(msgspec.json.encode(notification.data))
-        most = min(PAGE_RECIPIENTS, _PAGE_CHARACTERS // size + 1)
-        audience = audience_page(conn, notification, most)
-        people = self._planner.people.load(conn, audience.ids)
-        plans = self._planner.plan(conn, notification, audience.ids, people, (), now(conn))
-        return _Page(notification, audience, people, plans)
+        limit = min(PAGE_RECIPIENTS, _PAGE_CHARACTERS // size + 1)
+        audience = audience_page(conn, notification, limit)
+        recipients = self._planner.recipient_store.load(conn, audience.ids)
+        plans = self._planner.plan(conn, notification, audience.ids, recipients, (), now(conn))
+        return _Page(notification, audience, recipients, plans)
 
     async def _prepare(self, page: _Page) -> _Page:
         notification, planner = page.notification, self._planner
-        items, topics = [item_of(notification)], [planner.topics.in_effect(notification.topic)]
+        items, topics = (
+            [item_from_notification(notification)],
+            [planner.topics.in_effect(notification.topic)],
+        )
 
         async def prepare(id: str, channel: str) -> None:
             message = Message(
                 id=notification.id,
-                recipient=planner.people.contact(page.people[id]),
+                recipient=planner.recipient_store.contact(page.recipients[id]),
                 items=items,
                 topics=topics,
                 owner=notification.owner,
                 session_id=notification.session_id,
-                link_salt=page.people[id].link_salt,
+                link_salt=page.recipients[id].link_salt,
             )
             # What fails here gets a job of its own, which retries or records the cause.
             with suppress(Exception):
@@ -178,21 +181,25 @@ class RoutingHandler(Handler):
         if progress.routed_to != notification.routed_to:
             return Wait(now(conn))
         lock_recipients(conn, ids)
-        people = self._planner.people.load(conn, ids)
+        recipients = self._planner.recipient_store.load(conn, ids)
         windows, version = windows_of(conn, ids), self._planner.version
-        plans = self._planner.plan(conn, notification, ids, people, windows, now(conn))
-        _record(conn, notification, plans, self._store(conn, page, people, plans))
+        plans = self._planner.plan(conn, notification, ids, recipients, windows, now(conn))
+        _record(conn, notification, plans, self._store(conn, page, recipients, plans))
         held = {plan.recipient_id for plan in plans if plan.decision.action in ("digest", "defer")}
         self._planner.replan_if_outdated(conn, version, held)
         if notification.dedup_key:
             reached = {plan.recipient_id for plan in plans if plan.decision.action != "skip"}
             until = notification.created_at + notification.dedup_for
-            mark_heard(conn, notification.dedup_key, reached, notification.severity, until)
-        _advance(conn, page, [id for id in ids if id not in people])
+            save_dedup_key(conn, notification.dedup_key, reached, notification.severity, until)
+        _advance(conn, page, [id for id in ids if id not in recipients])
         return Wait(now(conn)) if page.audience.has_more else Done()
 
     def _store(
-        self, conn: Connection, page: _Page, people: Mapping[str, Recipient], plans: Sequence[Plan]
+        self,
+        conn: Connection,
+        page: _Page,
+        recipients: Mapping[str, Recipient],
+        plans: Sequence[Plan],
     ) -> dict[tuple[str, str], Stored]:
         """Stores what was prepared, where it is still to be sent and its recipient is the same."""
         ready = [
@@ -200,7 +207,7 @@ class RoutingHandler(Handler):
             for plan in plans
             if plan.decision.action == "send"
             and plan[:2] in page.prepared
-            and people[plan.recipient_id] == page.people[plan.recipient_id]
+            and recipients[plan.recipient_id] == page.recipients[plan.recipient_id]
         ]
         stored: dict[tuple[str, str], Stored] = {}
         for name, channel in self._stored.items():
@@ -238,7 +245,7 @@ def _record(
                 DeliveryStatus.QUEUED if decision.action == "send" else DeliveryStatus.WAITING
             )
             bundle_id = new_id(now(conn))
-            published.append(bundle_job(channel, bundle_id, priority, decision.deliver_at, session))
+            published.append(batch_job(channel, bundle_id, priority, decision.deliver_at, session))
         rows.append(
             {
                 "notification_id": notification.id,
@@ -267,8 +274,8 @@ def _advance(conn: Connection, page: _Page, unknown: list[str]) -> None:
         changes = {"routed_to": audience.ids[-1]}
     if unknown and (stored := load_notification(conn, notification.id)):
         changes["unknown_recipients"] = stored.unknown_recipients + unknown
-    if audience.spent_groups and not notification.routed_to:
-        changes["unknown_groups"] = audience.spent_groups
+    if audience.empty_groups and not notification.routed_to:
+        changes["unknown_groups"] = audience.empty_groups
     update_notification(conn, notification.id, **changes)
 
 
@@ -290,7 +297,9 @@ def route_job(notification: Notification) -> NewJob:
     return NewJob(
         kind=ROUTE,
         payload=RoutePayload(notification.id),
-        lane=FAN_OUT if notification.groups or len(notification.recipients) > _FEW else "",
+        lane=FAN_OUT
+        if notification.groups or len(notification.recipients) > _SMALL_AUDIENCE
+        else "",
         priority=priority_of(notification.severity),
         session_db_id=notification.session_db_id,
     )

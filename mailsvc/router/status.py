@@ -30,7 +30,7 @@ _WAITING_IN_DIGEST = (deliveries.c.status == "waiting", deliveries.c.decision ==
 _FOLDED = update(deliveries).where(
     deliveries.c.id.in_(bindparam("ids", expanding=True)), *_WAITING_IN_DIGEST
 )
-_BUNDLED_FOR = update(deliveries).where(
+_BATCHED_FOR_RECIPIENT = update(deliveries).where(
     deliveries.c.recipient_id == bindparam("recipient"), deliveries.c.email_id.is_(None)
 )
 
@@ -80,14 +80,14 @@ def _guarded(chosen: Update, status: DeliveryStatus) -> Update:
     return chosen.where(text(f"({' OR '.join(sources)})")).values(status=status.value)
 
 
-def update_of_emails(
+def update_by_email(
     conn: Connection, status: DeliveryStatus, rows: Sequence[Mapping[str, Any]]
 ) -> None:
     """Each row names its `email`, and the same columns to set."""
     change_status(conn, _OF_EMAIL, status, rows)
 
 
-def take_from_email(
+def move_from_email_to_batch(
     conn: Connection, status: DeliveryStatus, bundle_id: str, made_at: int, row: Mapping[str, Any]
 ) -> bool:
     """Moves them to a bundle, unless someone else has had the id since the email was made."""
@@ -95,21 +95,21 @@ def take_from_email(
     return bool(change_status(conn, _OF_EMAIL_AND_HOLDER, status, [moved]))
 
 
-def outlive_erased_emails(conn: Connection, email_ids: Collection[str]) -> None:
+def cancel_for_erased_emails(conn: Connection, email_ids: Collection[str]) -> None:
     """No ending will come for these now, and an error may name the address."""
     if email_ids:
         rows = [{"email": id, "deliver_at": None} for id in email_ids]
-        update_of_emails(conn, DeliveryStatus.CANCELED, rows)
+        update_by_email(conn, DeliveryStatus.CANCELED, rows)
         conn.execute(_OF_EMAIL, [{"email": id, "error": None} for id in email_ids])
 
 
-def cancel_folded_in_session(conn: Connection, session_db_id: int, most: int) -> int:
+def cancel_folded_in_session(conn: Connection, session_db_id: int, limit: int) -> int:
     """Takes a session's items out of the digests that they are waiting in."""
     in_session = select(notifications.c.id).where(notifications.c.session_db_id == session_db_id)
     query = select(deliveries.c.id).where(
         deliveries.c.notification_id.in_(in_session), text(UNFINISHED), *_WAITING_IN_DIGEST
     )
-    ids = conn.scalars(query.limit(most)).all()
+    ids = conn.scalars(query.limit(limit)).all()
     if not ids:
         return 0
     row = {"ids": ids, "bundle_id": None, "deliver_at": None}
@@ -120,4 +120,4 @@ def skip_unsent(conn: Connection, recipient_id: str, reason: str) -> None:
     """Takes all of a recipient's deliveries out of the bundles that they are waiting in."""
     cleared = dict.fromkeys(("bundle_id", "deliver_at", "error"))
     row = {"recipient": recipient_id, "decision": "skip", "reason": reason, **cleared}
-    change_status(conn, _BUNDLED_FOR, DeliveryStatus.SKIPPED, [row])
+    change_status(conn, _BATCHED_FOR_RECIPIENT, DeliveryStatus.SKIPPED, [row])

@@ -56,7 +56,7 @@ class Topic(Struct, frozen=True, kw_only=True):
     mandatory: bool = False
     digest: str | dict[str, str] | None = None
 
-    def notice(self, severity: Severity) -> NotificationFacts:
+    def notification_facts(self, severity: Severity) -> NotificationFacts:
         digest = self.digest and parse_schedule(self.digest, "digest")
         return NotificationFacts(
             topic=self.name,

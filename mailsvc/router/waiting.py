@@ -18,7 +18,7 @@ from mailsvc.store.tables.settings import cluster
 REPLAN = "router.replan"
 
 
-class Waiting(NamedTuple):
+class WaitingDelivery(NamedTuple):
     """An unfinished delivery. Either a bundle or an email carries it."""
 
     recipient_id: str
@@ -28,7 +28,7 @@ class Waiting(NamedTuple):
     email_id: str | None
 
 
-_WAITING = select(*deliveries.c[Waiting._fields]).where(text(UNFINISHED))
+_WAITING = select(*deliveries.c[WaitingDelivery._fields]).where(text(UNFINISHED))
 _VERSION = select(cluster.c.version).with_for_update(read=True)
 
 
@@ -42,8 +42,8 @@ def waiting_after(
     recipient_ids: Collection[str],
     topic: str | None,
     after: tuple[str, int],
-    most: int,
-) -> list[Waiting]:
+    limit: int,
+) -> list[WaitingDelivery]:
     """In order of recipient and id. It passes over the windows of the recipient in `after`."""
     columns, (recipient_id, id) = deliveries.c, after
     theirs = select(windows.c.bundle_id).where(windows.c.recipient_id == recipient_id)
@@ -54,11 +54,11 @@ def waiting_after(
     )
     if topic is not None:
         query = query.where(columns.topic == topic)
-    rows = conn.execute(query.order_by(columns.recipient_id, columns.id).limit(most))
-    return [Waiting(*row) for row in rows]
+    rows = conn.execute(query.order_by(columns.recipient_id, columns.id).limit(limit))
+    return [WaitingDelivery(*row) for row in rows]
 
 
-def hold_version(conn: Connection) -> int:
+def lock_config_version(conn: Connection) -> int:
     """The version of topics and settings, which cannot change until the transaction ends."""
     return int(conn.execute(_VERSION).scalar_one())
 

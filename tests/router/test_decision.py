@@ -53,8 +53,8 @@ GONE = [("t", "email")]
         (MANDATORY, None, "inbox", "skip", "deleted"),
     ],
 )
-def test_each_decision_has_its_reason(notice, who, channel, action, reason):
-    decision = decide(notice, who, channel, MIDNIGHT)
+def test_each_decision_has_its_reason(notification, who, channel, action, reason):
+    decision = decide(notification, who, channel, MIDNIGHT)
     assert decision.action == action
     assert reason in decision.reason
     hours = {"send": 0, "defer": 7, "digest": 9}.get(action)
@@ -70,15 +70,15 @@ def test_a_channel_that_is_not_set_up_is_skipped_with_the_cause():
 def test_a_repeated_dedup_key_is_skipped_unless_the_severity_has_risen():
     warning = NotificationFacts(topic="t", severity="warning", mandatory=True)
     actions = [
-        decide(warning, listener(), "email", MIDNIGHT, already_heard=heard).action
+        decide(warning, listener(), "email", MIDNIGHT, already_notified=heard).action
         for heard in (None, "info", "warning", "critical")
     ]
     assert actions == ["send", "send", "skip", "skip"]
 
 
 def test_a_digest_that_closes_in_quiet_hours_waits_for_their_end():
-    notice = NotificationFacts(topic="t", digest=parse_schedule({"every": "2h"}, "digest"))
-    decision = decide(notice, listener(quiet_hours=NIGHT), "email", MIDNIGHT - 3 * HOUR)
+    notification = NotificationFacts(topic="t", digest=parse_schedule({"every": "2h"}, "digest"))
+    decision = decide(notification, listener(quiet_hours=NIGHT), "email", MIDNIGHT - 3 * HOUR)
     assert (decision.closes_at, decision.deliver_at) == (MIDNIGHT - HOUR, MIDNIGHT + 7 * HOUR)
     assert "quiet hours" in decision.reason
 
@@ -96,7 +96,7 @@ def test_an_open_window_is_joined_and_an_overdue_one_goes_now():
 
 def test_work_that_comes_due_obeys_current_preferences_but_is_not_folded_again():
     def gate(who, at):
-        return decide(INFO, who, "email", at, due=True, already_heard="info").action
+        return decide(INFO, who, "email", at, due=True, already_notified="info").action
 
     assert gate(listener(**HELD), MIDNIGHT - 2 * HOUR - MINUTE) == "send"
     assert gate(listener(**HELD), MIDNIGHT - 2 * HOUR) == "defer"

@@ -3,7 +3,7 @@
 import pytest
 
 from mailsvc.model.clock import DAY, HOUR, MINUTE, to_datetime, to_instant
-from mailsvc.router.status import DeliveryStatus, update_of_emails
+from mailsvc.router.status import DeliveryStatus, update_by_email
 from tests.support.endpoint import Endpoint
 from tests.support.mail import count_rows, sql
 from tests.support.routing import NIGHT, add, at, delivery, move_to, notify, settled
@@ -36,7 +36,7 @@ async def test_an_ended_delivery_changes_only_by_a_bounce_or_a_replay(mail):
         for after in DeliveryStatus:
             await sql(mail, "UPDATE mailsvc_deliveries SET status = :s", s=before.value)
             rows = [{"email": email_id}]
-            await mail.core.database.write(update_of_emails, after, rows)
+            await mail.core.database.write(update_by_email, after, rows)
             if await sql(mail, "SELECT status FROM mailsvc_deliveries") != [(before,)]:
                 moved.add((before, after))
     assert moved == {("sent", "failed"), ("failed", "queued")}

@@ -21,9 +21,9 @@ async def add(mail, id="ada", *rules, **fields):
 
 async def add_group(mail, group, size):
     ids = [f"{group}-{number:05}" for number in range(size)]
-    people = mail.recipients
     changes = [
-        await people.check(id, {"email": f"{id}@example.com", "groups": [group]}) for id in ids
+        await mail.recipients.check(id, {"email": f"{id}@example.com", "groups": [group]})
+        for id in ids
     ]
     await mail.core.database.write_heavy(mail.parts.recipient_store.save, changes)
     return ids

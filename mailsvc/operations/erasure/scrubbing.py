@@ -19,7 +19,7 @@ from mailsvc.operations.erasure import queries
 from mailsvc.operations.erasure.mentions import Mentions
 from mailsvc.operations.retention.queries import delete_emails, delete_unused_sessions
 from mailsvc.queue.queries import editing, job_control, pruning
-from mailsvc.router.status import outlive_erased_emails
+from mailsvc.router.status import cancel_for_erased_emails
 from mailsvc.store.damage import detecting_damage
 from mailsvc.store.tables.base import AnyRow
 from mailsvc.webhooks.events import EventPayload
@@ -73,7 +73,7 @@ def scrub_emails(conn: Connection, ids: Collection[str], scope: Scope) -> Scrubb
     unfinished = {id for id, e in found.items() if e.status in UNFINISHED and id not in withdrawn}
     deleted = (found.keys() & alone) - unfinished
     # The deliveries of a recipient who once had the address are not erased with it.
-    outlive_erased_emails(conn, [id for id in deleted if found[id].gate])
+    cancel_for_erased_emails(conn, [id for id in deleted if found[id].gate])
     delete_emails(conn, deleted)
     delete_unused_sessions(conn, {n for id in deleted if (n := found[id].session_db_id)})
 

@@ -15,7 +15,7 @@ from mailsvc.model.emails import Priority
 from mailsvc.model.ids import new_id
 from mailsvc.queue.queries.jobs import NewJob
 from mailsvc.router.decision import Decision
-from mailsvc.router.dispatch.jobs import bundle_job
+from mailsvc.router.dispatch.jobs import batch_job
 from mailsvc.store.tables.notifications import windows
 
 
@@ -64,7 +64,7 @@ def open_window(to: str, channel: str, decision: Decision, instant: int) -> tupl
     assert schedule and closes_at
     written = msgspec.json.encode(schedule.to_json()).decode()
     window = Window(id, to, channel, schedule.key, written, closes_at)
-    return window, bundle_job(channel, id, Priority.BULK, closes_at)
+    return window, batch_job(channel, id, Priority.BULK, closes_at)
 
 
 class DigestRecord(Struct, frozen=True, kw_only=True):

@@ -38,11 +38,11 @@ from mailsvc.router.channel import Message, RemoteChannel, Reply, StoredChannel
 from mailsvc.router.digests.closing import settle_rest
 from mailsvc.router.digests.windows import Window, delete_window, load_windows
 from mailsvc.router.dispatch import endpoint_limits, queries
-from mailsvc.router.dispatch.batch import Bundle, judge, record_held
-from mailsvc.router.dispatch.jobs import BundlePayload, bundle_job, kind_of
+from mailsvc.router.dispatch.batch import DeliveryBatch, decide_batch, record_held
+from mailsvc.router.dispatch.jobs import BatchPayload, batch_job, job_kind
 from mailsvc.router.dispatch.queries import DeliveryGroup
 from mailsvc.router.planning import Planner
-from mailsvc.router.queries import item_in
+from mailsvc.router.queries import item_from_row
 from mailsvc.router.recipients.recipient import Recipient
 from mailsvc.router.recipients.store import lock_recipients
 from mailsvc.router.status import DeliveryStatus
@@ -50,25 +50,25 @@ from mailsvc.store.transaction import now
 
 DIGEST_ITEMS = 50
 #: The built-in channels give up sooner; this is for a plug-in that never would.
-_LONGEST_SEND = 60 * SECOND
+_SEND_TIMEOUT = 60 * SECOND
 
 
-class BundleHandler(Handler):
+class ChannelHandler(Handler):
     """What stored and remote channels share."""
 
     def __init__(self, name: str, core: Core, planner: Planner) -> None:
-        self.kind = kind_of(name)
+        self.kind = job_kind(name)
         self._name = name
         self._database = core.database
         self._planner = planner
 
-    def start(self, conn: Connection, jobs: Sequence[Job]) -> Sequence[Bundle | Outcome]:
+    def start(self, conn: Connection, jobs: Sequence[Job]) -> Sequence[DeliveryBatch | Outcome]:
         ids = [_bundle_id(job) for job in jobs]
         groups, windows = queries.load_groups(conn, ids), load_windows(conn, ids)
         owners = {id: found[0].recipient_id for id, found in groups.items() if found}
-        people = self._planner.people.load(conn, set(owners.values()))
+        recipients = self._planner.recipient_store.load(conn, set(owners.values()))
         return [
-            self._judge(conn, id, groups[id], people.get(owners.get(id, "")), windows.get(id))
+            self._decide(conn, id, groups[id], recipients.get(owners.get(id, "")), windows.get(id))
             if id
             else Dead("the job cannot be decoded: it names no bundle")
             for id in ids
@@ -77,7 +77,7 @@ class BundleHandler(Handler):
     def finish(self, conn: Connection, ended: Sequence[tuple[Job, Outcome]]) -> Sequence[Outcome]:
         for job, outcome in ended:
             if isinstance(outcome, Retry):
-                queries.note_error(conn, _bundle_id(job), outcome.error)
+                queries.save_error(conn, _bundle_id(job), outcome.error)
         return super().finish(conn, ended)
 
     def dead(self, conn: Connection, job: Job, error: str) -> None:
@@ -86,11 +86,11 @@ class BundleHandler(Handler):
         for window in load_windows(conn, [id]).values():
             lock_recipients(conn, [window.recipient_id])
             delete_window(conn, id)
-        queries.update_bundle(conn, id, DeliveryStatus.FAILED, error=error)
+        queries.update_batch(conn, id, DeliveryStatus.FAILED, error=error)
 
     def canceled(self, conn: Connection, job: Job) -> None:
         changes = {"bundle_id": None, "deliver_at": None}
-        queries.update_bundle(conn, _bundle_id(job), DeliveryStatus.CANCELED, **changes)
+        queries.update_batch(conn, _bundle_id(job), DeliveryStatus.CANCELED, **changes)
 
     def replay(self, conn: Connection, jobs: Sequence[Job]) -> Mapping[int, int | None]:
         """One whose deliveries have been pruned or erased has nothing left to send."""
@@ -98,81 +98,84 @@ class BundleHandler(Handler):
         kept = [job for job in jobs if groups[_bundle_id(job)]]
         for job in kept:
             changes = {"error": None, "deliver_at": now(conn)}
-            queries.update_bundle(conn, _bundle_id(job), DeliveryStatus.QUEUED, **changes)
+            queries.update_batch(conn, _bundle_id(job), DeliveryStatus.QUEUED, **changes)
         return {job.id: None for job in kept}
 
-    def _judge(
+    def _decide(
         self,
         conn: Connection,
         id: str,
         groups: Sequence[DeliveryGroup],
-        person: Recipient | None,
+        recipient: Recipient | None,
         window: Window | None,
-    ) -> Bundle:
-        return judge(self._planner, id, self._name, groups, person, window, now(conn))
+    ) -> DeliveryBatch:
+        return decide_batch(self._planner, id, self._name, groups, recipient, window, now(conn))
 
-    def _closing(
-        self, bundle: Bundle, hand_over: Callable[[Connection], Mapping[str, Any]] | None = None
+    def _hand_over_commit(
+        self,
+        batch: DeliveryBatch,
+        hand_over: Callable[[Connection], Mapping[str, Any]] | None = None,
     ) -> Commit:
         """Hands over what is going, by the columns that `hand_over` gives, and settles the rest."""
 
         def close(conn: Connection) -> Outcome:
             version = self._planner.version
-            if not self._still_holds(conn, bundle):
+            if not self._is_unchanged(conn, batch):
                 return Wait(now(conn))
             if hand_over:
-                queries.update_groups(conn, bundle.going, **hand_over(conn))
-            outcome = settle_rest(conn, self._planner, bundle)
-            if isinstance(outcome, Wait) and bundle.person:
-                self._planner.replan_if_outdated(conn, version, [bundle.person.id])
+                queries.update_groups(conn, batch.to_send, **hand_over(conn))
+            outcome = settle_rest(conn, self._planner, batch)
+            if isinstance(outcome, Wait) and batch.recipient:
+                self._planner.replan_if_outdated(conn, version, [batch.recipient.id])
             return outcome
 
-        return Commit(close, heavy=bundle.is_large)
+        return Commit(close, heavy=batch.is_large)
 
-    def _still_holds(self, conn: Connection, bundle: Bundle) -> bool:
+    def _is_unchanged(self, conn: Connection, batch: DeliveryBatch) -> bool:
         """Locks the recipient, and says whether judging the same items now gives the same."""
-        ids = {each.recipient_id for each in (*bundle.groups, bundle.window) if each}
+        ids = {each.recipient_id for each in (*batch.groups, batch.window) if each}
         lock_recipients(conn, ids)
-        person = next(iter(self._planner.people.load(conn, ids).values()), None)
-        groups = queries.load_groups(conn, [bundle.id], up_to=bundle.last_id)[bundle.id]
-        return self._judge(conn, bundle.id, groups, person, bundle.window) == bundle
+        recipient = next(iter(self._planner.recipient_store.load(conn, ids).values()), None)
+        groups = queries.load_groups(conn, [batch.id], up_to=batch.last_id)[batch.id]
+        return self._decide(conn, batch.id, groups, recipient, batch.window) == batch
 
-    async def _message(self, bundle: Bundle) -> Message | Outcome:
+    async def _message(self, batch: DeliveryBatch) -> Message | Outcome:
         topics = [
-            self._planner.topics.in_effect(name) for name in sorted({s.topic for s in bundle.going})
+            self._planner.topics.in_effect(name)
+            for name in sorted({s.topic for s in batch.to_send})
         ]
         problems = [self._planner.why_not_set_up(self._name, topic) for topic in topics]
         if all(problems):
             # It was set up when this was accepted, so the work waits for it rather than being lost.
             return Retry(f"the {self._name} channel is not set up: {problems[0]}")
-        rows = await self._database.read(queries.first_items, bundle.going, DIGEST_ITEMS)
-        if not rows or bundle.person is None:
+        rows = await self._database.read(queries.first_items, batch.to_send, DIGEST_ITEMS)
+        if not rows or batch.recipient is None:
             return Wait(self._database.clock.now())
-        total = sum(group.size for group in bundle.going)
+        total = sum(group.size for group in batch.to_send)
         owners, sessions = {row.owner for row in rows}, {row.session_id for row in rows}
         return Message(
-            id=bundle.id,
-            recipient=self._planner.people.contact(bundle.person),
-            items=[item_in(row) for row in rows],
+            id=batch.id,
+            recipient=self._planner.recipient_store.contact(batch.recipient),
+            items=[item_from_row(row) for row in rows],
             total=total,
             topics=topics,
-            folded=bundle.going[0].decision == "digest",
+            folded=batch.to_send[0].decision == "digest",
             owner=owners.pop() if len(owners) == 1 else None,
             session_id=sessions.pop() if len(sessions) == 1 and total == len(rows) else None,
-            link_salt=bundle.person.link_salt,
+            link_salt=batch.recipient.link_salt,
         )
 
 
-class StoredHandler(BundleHandler):
+class StoredHandler(ChannelHandler):
     slots = 16
 
     def __init__(self, name: str, channel: StoredChannel, core: Core, planner: Planner) -> None:
         super().__init__(name, core, planner)
         self._channel = channel
 
-    async def run(self, job: Job, work: Bundle) -> Outcome | Commit:
-        if not work.going:
-            return self._closing(work)
+    async def run(self, job: Job, work: DeliveryBatch) -> Outcome | Commit:
+        if not work.to_send:
+            return self._hand_over_commit(work)
         message = await self._message(work)
         if not isinstance(message, Message):
             return message
@@ -193,18 +196,18 @@ class StoredHandler(BundleHandler):
                 "deliver_at": now(conn),
             }
 
-        return self._closing(work, store)
+        return self._hand_over_commit(work, store)
 
 
 def _bundle_id(job: Job) -> str:
     """Empty for a job that is not ours, which then matches no row."""
     try:
-        return read_payload(job, BundlePayload).bundle_id
+        return read_payload(job, BatchPayload).bundle_id
     except UndecodableError:
         return ""
 
 
-class RemoteHandler(BundleHandler):
+class RemoteHandler(ChannelHandler):
     slots = 256
 
     def __init__(self, name: str, channel: RemoteChannel, core: Core, planner: Planner) -> None:
@@ -220,22 +223,26 @@ class RemoteHandler(BundleHandler):
             else endpoint_limits.SIDE_LANE_SLOTS
         )
 
-    def start(self, conn: Connection, jobs: Sequence[Job]) -> Sequence[Bundle | Outcome]:
+    def start(self, conn: Connection, jobs: Sequence[Job]) -> Sequence[DeliveryBatch | Outcome]:
         works = list(super().start(conn, jobs))
         starting: Counter[str] = Counter()
         for place, (job, work) in enumerate(zip(jobs, works, strict=True)):
-            if job.lane != endpoint_limits.MAIN_LANE or not isinstance(work, Bundle) or work.window:
+            if (
+                job.lane != endpoint_limits.MAIN_LANE
+                or not isinstance(work, DeliveryBatch)
+                or work.window
+            ):
                 continue
             if lane := self._limits.side_lane([*self._pending(job, work).values()], starting):
                 editing.save_lane(conn, job.id, lane)
                 works[place] = Wait(now(conn))
         return works
 
-    async def run(self, job: Job, work: Bundle) -> Outcome | Commit:
-        if not work.going:
-            return self._closing(work)
+    async def run(self, job: Job, work: DeliveryBatch) -> Outcome | Commit:
+        if not work.to_send:
+            return self._hand_over_commit(work)
         if work.window:
-            return self._closing(work, self._seal)
+            return self._hand_over_commit(work, self._seal)
         pending = self._pending(job, work)
         with self._limits.sending_to([*pending.values()]):
             message = await self._message(work)
@@ -248,21 +255,21 @@ class RemoteHandler(BundleHandler):
     def _seal(self, conn: Connection) -> dict[str, Any]:
         """Gives a window's items a job of their own, so that every attempt sends the same ones."""
         id = new_id(now(conn))
-        jobs.publish(conn, [bundle_job(self._name, id, Priority.BULK)])
+        jobs.publish(conn, [batch_job(self._name, id, Priority.BULK)])
         return {"status": DeliveryStatus.QUEUED, "bundle_id": id, "deliver_at": now(conn)}
 
-    def _pending(self, job: Job, bundle: Bundle) -> dict[str, str]:
+    def _pending(self, job: Job, batch: DeliveryBatch) -> dict[str, str]:
         """The addresses that have yet to get it, by fingerprint."""
-        if not (bundle.going and bundle.person):
+        if not (batch.to_send and batch.recipient):
             return {}
-        reached = read_payload(job, BundlePayload).reached
-        addresses = bundle.person.addresses.get(self._name, ())
+        reached = read_payload(job, BatchPayload).reached
+        addresses = batch.recipient.addresses.get(self._name, ())
         signed = {self._vault.sign("address", address.encode()): address for address in addresses}
         return {mark: address for mark, address in signed.items() if mark not in reached}
 
     async def _send(self, message: Message, address: str) -> Reply:
         try:
-            async with asyncio.timeout(_LONGEST_SEND / SECOND):
+            async with asyncio.timeout(_SEND_TIMEOUT / SECOND):
                 reply = await self._channel.send(message, address)
             description = one_line(reply.description).replace(address, "the address")[:500]
             return Reply(reply.outcome, description, retry_after=reply.retry_after)
@@ -274,19 +281,19 @@ class RemoteHandler(BundleHandler):
 
 
 def _record_replies(
-    job: Job, bundle: Bundle, replies: Mapping[str, Reply], conn: Connection
+    job: Job, batch: DeliveryBatch, replies: Mapping[str, Reply], conn: Connection
 ) -> Outcome:
-    record_held(conn, bundle)
+    record_held(conn, batch)
     failures = {m: r for m, r in replies.items() if r.outcome is not outbound.Outcome.DELIVERED}
     if not failures:
-        queries.update_bundle(conn, bundle.id, DeliveryStatus.SENT, bundle_id=None, error=None)
+        queries.update_batch(conn, batch.id, DeliveryStatus.SENT, bundle_id=None, error=None)
         return Done()
     if len(failures) < len(replies):
-        reached = (*read_payload(job, BundlePayload).reached, *(replies.keys() - failures.keys()))
-        editing.save_payload(conn, job.id, BundlePayload(bundle.id, reached))
+        reached = (*read_payload(job, BatchPayload).reached, *(replies.keys() - failures.keys()))
+        editing.save_payload(conn, job.id, BatchPayload(batch.id, reached))
     error = "; ".join(dict.fromkeys(reply.description for reply in failures.values()))
     temporary = [reply for reply in failures.values() if reply.outcome is outbound.Outcome.RETRY]
     if not temporary:
         return Dead(error)
-    queries.update_bundle(conn, bundle.id, DeliveryStatus.QUEUED)
+    queries.update_batch(conn, batch.id, DeliveryStatus.QUEUED)
     return Retry(error, max(reply.retry_after or 0 for reply in temporary) or None)

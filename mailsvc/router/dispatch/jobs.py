@@ -6,13 +6,13 @@ from mailsvc.model.emails import Priority
 from mailsvc.queue.queries.jobs import NewJob
 
 
-class BundlePayload(Struct, frozen=True, omit_defaults=True):
+class BatchPayload(Struct, frozen=True, omit_defaults=True):
     bundle_id: str
     #: Fingerprints of the addresses that have it, which a retry leaves out.
     reached: tuple[str, ...] = ()
 
 
-def kind_of(channel: str) -> str:
+def job_kind(channel: str) -> str:
     return f"notification.{channel}"
 
 
@@ -20,7 +20,7 @@ def priority_of(severity: str) -> Priority:
     return Priority.HIGH if severity == "critical" else Priority.NORMAL
 
 
-def bundle_job(
+def batch_job(
     channel: str,
     bundle_id: str,
     priority: Priority,
@@ -28,8 +28,8 @@ def bundle_job(
     session_db_id: int | None = None,
 ) -> NewJob:
     return NewJob(
-        kind=kind_of(channel),
-        payload=BundlePayload(bundle_id),
+        kind=job_kind(channel),
+        payload=BatchPayload(bundle_id),
         priority=priority,
         due_at=due_at,
         session_db_id=session_db_id,

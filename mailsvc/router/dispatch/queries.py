@@ -26,20 +26,20 @@ class DeliveryGroup(NamedTuple):
     last_id: int
 
 
-_ALIKE = [deliveries.c[name] for name in DeliveryGroup._fields[:5]]
+_GROUP_KEY = [deliveries.c[name] for name in DeliveryGroup._fields[:5]]
 _GROUPS = (
-    select(*_ALIKE, func.count(), func.max(_ID))
+    select(*_GROUP_KEY, func.count(), func.max(_ID))
     .where(
         deliveries.c.bundle_id.in_(bindparam("ids", expanding=True)),
         bindparam("after") < _ID,
         bindparam("up_to") >= _ID,
     )
-    .group_by(*_ALIKE)
-    .order_by(*_ALIKE)
+    .group_by(*_GROUP_KEY)
+    .order_by(*_GROUP_KEY)
 )
-_IN_BUNDLE = deliveries.c.bundle_id == bindparam("bundle")
+_IN_BATCH = deliveries.c.bundle_id == bindparam("bundle")
 _CHOSEN = (
-    _IN_BUNDLE,
+    _IN_BATCH,
     deliveries.c.topic.in_(bindparam("topics", expanding=True)),
     bindparam("after") < _ID,
     bindparam("up_to") >= _ID,
@@ -60,7 +60,7 @@ _ITEMS = (
     .order_by(notifications.c.id)
 )
 _UPDATE_CHOSEN = update(deliveries).where(*_CHOSEN)
-_UPDATE_ALL = update(deliveries).where(_IN_BUNDLE)
+_UPDATE_ALL = update(deliveries).where(_IN_BATCH)
 
 
 def load_groups(
@@ -73,9 +73,9 @@ def load_groups(
     return found
 
 
-def first_items(conn: Connection, groups: Sequence[DeliveryGroup], most: int) -> Sequence[AnyRow]:
+def first_items(conn: Connection, groups: Sequence[DeliveryGroup], limit: int) -> Sequence[AnyRow]:
     """The oldest notifications in these strands of one bundle."""
-    return conn.execute(_ITEMS, {**_choice(groups, 0), "most": most}).all()
+    return conn.execute(_ITEMS, {**_group_parameters(groups, 0), "most": limit}).all()
 
 
 def update_groups(
@@ -87,24 +87,24 @@ def update_groups(
     **columns: Any,
 ) -> None:
     """Of one bundle. It leaves alone whatever has joined since they were loaded."""
-    change_status(conn, _UPDATE_CHOSEN, status, [{**_choice(groups, after), **columns}])
+    change_status(conn, _UPDATE_CHOSEN, status, [{**_group_parameters(groups, after), **columns}])
 
 
-def update_bundle(conn: Connection, id: str, status: DeliveryStatus, **columns: Any) -> None:
+def update_batch(conn: Connection, id: str, status: DeliveryStatus, **columns: Any) -> None:
     change_status(conn, _UPDATE_ALL, status, [{"bundle": id, **columns}])
 
 
-def note_error(conn: Connection, id: str, error: str) -> None:
+def save_error(conn: Connection, id: str, error: str) -> None:
     conn.execute(_UPDATE_ALL, {"bundle": id, "error": error})
 
 
-def next_delivery(conn: Connection, id: str) -> int | None:
-    query = select(func.min(deliveries.c.deliver_at)).where(_IN_BUNDLE)
+def next_delivery_time(conn: Connection, id: str) -> int | None:
+    query = select(func.min(deliveries.c.deliver_at)).where(_IN_BATCH)
     instant: int | None = conn.scalar(query, {"bundle": id})
     return instant
 
 
-def _choice(groups: Sequence[DeliveryGroup], after: int) -> dict[str, Any]:
+def _group_parameters(groups: Sequence[DeliveryGroup], after: int) -> dict[str, Any]:
     return {
         "bundle": groups[0].bundle_id,
         "topics": sorted({group.topic for group in groups}),

@@ -23,7 +23,7 @@ from mailsvc.router.channel import Channel, RemoteChannel
 from mailsvc.router.channels.webhook import signing_secret
 from mailsvc.router.decision import INBOX, NO_RECIPIENT
 from mailsvc.router.digests.windows import DigestRecord, windows_of
-from mailsvc.router.dispatch.queries import load_groups, next_delivery
+from mailsvc.router.dispatch.queries import load_groups, next_delivery_time
 from mailsvc.router.names import check_name
 from mailsvc.router.recipients.preferences import dump_rules, parse_rules, rules_to_json
 from mailsvc.router.recipients.recipient import EMAIL, RecipientChange
@@ -109,13 +109,13 @@ class Recipients:
     def __init__(
         self,
         core: Core,
-        people: RecipientStore,
+        recipient_store: RecipientStore,
         channels: Mapping[str, Channel],
         replanner: Replanner,
     ) -> None:
         self._database = core.database
         self._vault = core.vault
-        self._people = people
+        self._recipient_store = recipient_store
         self._channels = channels
         self._replanner = replanner
 
@@ -197,8 +197,8 @@ class Recipients:
         return Deleted("recipient", id)
 
     async def preferences(self, id: str) -> Preferences:
-        person = await self._database.read(self._people.find, id)
-        return Preferences(**rules_to_json(person.rules))
+        recipient = await self._database.read(self._recipient_store.find, id)
+        return Preferences(**rules_to_json(recipient.rules))
 
     async def set_preferences(self, id: str, rules: Sequence[Mapping[str, Any]]) -> Preferences:
         """Replaces the rules. The recipient's own unsubscribes stay."""
@@ -206,7 +206,7 @@ class Recipients:
 
         def save(conn: Connection) -> None:
             lock_recipients(conn, [clean(id)])
-            self._people.find(conn, id)
+            self._recipient_store.find(conn, id)
             save_preferences(conn, id, rules=dump_rules(checked))
             self._replanner.replan(conn, [id])
 
@@ -214,14 +214,14 @@ class Recipients:
         return Preferences(**rules_to_json(checked))
 
     async def unsubscribes(self, id: str) -> Page[UnsubscribeRecord]:
-        person = await self._database.read(self._people.find, id)
-        return Page(data=[UnsubscribeRecord(*each) for each in person.unsubscribes])
+        recipient = await self._database.read(self._recipient_store.find, id)
+        return Page(data=[UnsubscribeRecord(*each) for each in recipient.unsubscribes])
 
     async def digests(self, id: str) -> Page[DigestRecord]:
         """The digests that are waiting, soonest first."""
 
         def read(conn: Connection) -> Page[DigestRecord]:
-            windows = windows_of(conn, [self._people.find(conn, id).id])
+            windows = windows_of(conn, [self._recipient_store.find(conn, id).id])
             groups = load_groups(conn, [window.bundle_id for window in windows])
             found = [
                 DigestRecord(
@@ -233,7 +233,7 @@ class Recipients:
                     deliver_at=to_datetime(instant),
                 )
                 for window in windows
-                if (instant := next_delivery(conn, window.bundle_id))
+                if (instant := next_delivery_time(conn, window.bundle_id))
             ]
             return Page(data=sorted(found, key=lambda digest: digest.deliver_at))
 
@@ -241,8 +241,8 @@ class Recipients:
 
     async def webhook_secret(self, id: str) -> RecipientWebhookSecret:
         """What the recipient's endpoint verifies signatures with."""
-        person = await self._database.read(self._people.find, id)
-        if not (urls := person.addresses.get("webhook")):
+        recipient = await self._database.read(self._recipient_store.find, id)
+        if not (urls := recipient.addresses.get("webhook")):
             raise NotFoundError(f"the recipient {quoted(id)} has no webhook_url")
         return RecipientWebhookSecret(signing_secret(self._vault, urls[0]))
 
@@ -315,8 +315,8 @@ class Recipients:
 
     def _save(self, conn: Connection, change: RecipientChange, must_exist: bool) -> RecipientRecord:
         if must_exist:
-            self._people.find(conn, change.id)
-        self._replanner.replan(conn, self._people.save(conn, [change]))
+            self._recipient_store.find(conn, change.id)
+        self._replanner.replan(conn, self._recipient_store.save(conn, [change]))
         return self._read(conn, change.id)
 
     def _read(self, conn: Connection, id: str) -> RecipientRecord:
@@ -325,7 +325,11 @@ class Recipients:
         raise unknown_recipient(id)
 
     def _record(self, row: AnyRow, groups: Sequence[str]) -> RecipientRecord:
-        channels = {INBOX, *self._people.addresses_in(row), *([EMAIL] if row.email else [])}
+        channels = {
+            INBOX,
+            *self._recipient_store.addresses_in(row),
+            *([EMAIL] if row.email else []),
+        }
         return RecipientRecord(
             id=row.id,
             email=row.email,

@@ -49,13 +49,13 @@ class QuietHours(Struct, frozen=True):
     def next_free(self, instant: int, zone: ZoneInfo) -> int:
         """The first instant from `instant` on that is not quiet: itself, outside a period."""
         while True:
-            offset = _offset(instant, zone)
+            offset = _utc_offset(instant, zone)
             left = self._left(instant + offset)
             if not left:
                 return instant
             end = instant + left
             # Look again at the end, where another period may start, or where the clocks change.
-            instant = end if _offset(end, zone) == offset else _clock_change(instant, end, zone)
+            instant = end if _utc_offset(end, zone) == offset else _clock_change(instant, end, zone)
 
     def _left(self, wall: int) -> int:
         """How far the wall clock is from the end of its period; 0 outside one."""
@@ -115,12 +115,12 @@ def _format_time(time: int) -> str:
     return f"{time // HOUR:02}:{time % HOUR // MINUTE:02}"
 
 
-def _offset(instant: int, zone: ZoneInfo) -> int:
+def _utc_offset(instant: int, zone: ZoneInfo) -> int:
     offset = datetime.fromtimestamp(instant // SECOND, zone).utcoffset()
     return int(offset.total_seconds()) * SECOND if offset else 0
 
 
 def _clock_change(before: int, after: int, zone: ZoneInfo) -> int:
-    offset = _offset(before, zone)
+    offset = _utc_offset(before, zone)
     instants = range(before, after + 1)
-    return instants[bisect_left(instants, True, key=lambda at: _offset(at, zone) != offset)]
+    return instants[bisect_left(instants, True, key=lambda at: _utc_offset(at, zone) != offset)]

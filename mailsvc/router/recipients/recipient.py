@@ -36,8 +36,8 @@ class RecipientChange:
     #: Whether the addresses on every other channel go.
     replaces: bool = False
 
-    def applied_to(self, person: Recipient | None) -> Recipient:
-        person = person or Recipient(self.id)
-        merged = {**({} if self.replaces else person.addresses), **self.addresses}
+    def applied_to(self, recipient: Recipient | None) -> Recipient:
+        recipient = recipient or Recipient(self.id)
+        merged = {**({} if self.replaces else recipient.addresses), **self.addresses}
         addresses = {channel: found for channel, found in merged.items() if found}
-        return replace(person, addresses=addresses, **self.fields)
+        return replace(recipient, addresses=addresses, **self.fields)

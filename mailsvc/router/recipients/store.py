@@ -50,7 +50,7 @@ class RecipientStore:
         self._settings = core.settings
 
     def load(self, conn: Connection, ids: Collection[str]) -> dict[str, Recipient]:
-        return {row.id: self._person(row) for row in load_recipients(conn, ids)}
+        return {row.id: self._from_row(row) for row in load_recipients(conn, ids)}
 
     def load_deleted(self, conn: Connection, ids: Collection[str]) -> dict[str, Recipient]:
         """Of those who do not exist: the preferences that they would have if added again."""
@@ -62,8 +62,8 @@ class RecipientStore:
         }
 
     def find(self, conn: Connection, id: str) -> Recipient:
-        if person := self.load(conn, [clean(id)]).get(id):
-            return person
+        if recipient := self.load(conn, [clean(id)]).get(id):
+            return recipient
         raise unknown_recipient(id)
 
     def save(self, conn: Connection, changes: Sequence[RecipientChange]) -> set[str]:
@@ -73,26 +73,34 @@ class RecipientStore:
         ids = {change.id for change in changes}
         add_if_missing(conn, ids)
         lock_recipients(conn, ids)
-        people = self.load(conn, ids)
-        before = {id: _reach(person) for id, person in people.items()}
+        loaded = self.load(conn, ids)
+        before = {id: _routing_inputs(recipient) for id, recipient in loaded.items()}
         for change in changes:
-            people[change.id] = change.applied_to(people.get(change.id))
-        update_recipients(conn, {id: self._columns(p) for id, p in people.items()})
+            loaded[change.id] = change.applied_to(loaded.get(change.id))
+        update_recipients(conn, {id: self._columns(p) for id, p in loaded.items()})
         set_groups(conn, {c.id: c.groups for c in changes if c.groups is not None})
-        return {id for id, person in people.items() if _reach(person) != before.get(id)}
+        return {
+            id for id, recipient in loaded.items() if _routing_inputs(recipient) != before.get(id)
+        }
 
-    def listener(self, person: Recipient | None) -> RecipientFacts | None:
-        if person is None:
+    def listener(self, recipient: Recipient | None) -> RecipientFacts | None:
+        if recipient is None:
             return None
         return RecipientFacts(
-            zone=time_zone(self._timezone(person)),
-            reachable_on=(*person.addresses, EMAIL) if person.email else person.addresses,
-            rules=person.rules,
-            unsubscribes=person.unsubscribes,
+            zone=time_zone(self._timezone(recipient)),
+            reachable_on=(*recipient.addresses, EMAIL) if recipient.email else recipient.addresses,
+            rules=recipient.rules,
+            unsubscribes=recipient.unsubscribes,
         )
 
-    def contact(self, person: Recipient) -> Contact:
-        return Contact(person.id, person.name, person.email, person.locale, self._timezone(person))
+    def contact(self, recipient: Recipient) -> Contact:
+        return Contact(
+            recipient.id,
+            recipient.name,
+            recipient.email,
+            recipient.locale,
+            self._timezone(recipient),
+        )
 
     def addresses_in(self, row: AnyRow) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {}
@@ -100,10 +108,10 @@ class RecipientStore:
             found = msgspec.json.decode(self._vault.unseal(row.addresses))
         return found
 
-    def _timezone(self, person: Recipient) -> str:
-        return person.timezone or self._settings.current.timezone
+    def _timezone(self, recipient: Recipient) -> str:
+        return recipient.timezone or self._settings.current.timezone
 
-    def _person(self, row: AnyRow) -> Recipient:
+    def _from_row(self, row: AnyRow) -> Recipient:
         return Recipient(
             row.id,
             row.email,
@@ -116,20 +124,20 @@ class RecipientStore:
             row.link_salt,
         )
 
-    def _columns(self, person: Recipient) -> dict[str, Any]:
-        secrets = person.addresses
+    def _columns(self, recipient: Recipient) -> dict[str, Any]:
+        secrets = recipient.addresses
         return {
-            "email": person.email,
-            "email_key": person.email and address_key(person.email),
-            "name": person.name,
-            "locale": person.locale,
-            "timezone": person.timezone,
+            "email": recipient.email,
+            "email_key": recipient.email and address_key(recipient.email),
+            "name": recipient.name,
+            "locale": recipient.locale,
+            "timezone": recipient.timezone,
             "addresses": self._vault.seal(msgspec.json.encode(secrets)) if secrets else None,
         }
 
 
-def _reach(person: Recipient) -> tuple[object, ...]:
-    return person.email, person.timezone, set(person.addresses)
+def _routing_inputs(recipient: Recipient) -> tuple[object, ...]:
+    return recipient.email, recipient.timezone, set(recipient.addresses)
 
 
 def _unsubscribes(row: AnyRow) -> list[Unsubscribe]:
@@ -202,8 +210,8 @@ def groups_of(conn: Connection, ids: Collection[str]) -> dict[str, list[str]]:
     return found
 
 
-def members_after(conn: Connection, group: str, after: str, most: int) -> Sequence[str]:
-    return conn.scalars(_MEMBERS, {"group": group, "after": after, "most": most}).all()
+def members_after(conn: Connection, group: str, after: str, limit: int) -> Sequence[str]:
+    return conn.scalars(_MEMBERS, {"group": group, "after": after, "most": limit}).all()
 
 
 def save_preferences(conn: Connection, id: str, **columns: str) -> None:

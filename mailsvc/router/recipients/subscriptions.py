@@ -28,7 +28,7 @@ from mailsvc.store.tables.notifications import deliveries
 _RECENT = 1000
 _PURPOSE = "recipient link"
 #: The link must fit on one line of a header (RFC 5322 §2.1.1). Any one id and topic do.
-_MOST_BYTES = 2 * limits.LABEL_CHARACTERS + 1
+_MAX_BYTES = 2 * limits.LABEL_CHARACTERS + 1
 
 
 class Link(NamedTuple):
@@ -61,10 +61,10 @@ _Edit: TypeAlias = Callable[[Sequence[str], SubscriptionChoices], tuple[set[str]
 
 
 class Subscriptions:
-    def __init__(self, core: Core, people: RecipientStore, topics: Topics) -> None:
+    def __init__(self, core: Core, recipient_store: RecipientStore, topics: Topics) -> None:
         self._database = core.database
         self._vault = core.vault
-        self._people = people
+        self._recipient_store = recipient_store
         self._topics = topics
 
     async def read(self, token: str) -> SubscriptionChoices:
@@ -95,14 +95,14 @@ class Subscriptions:
 
         def change(conn: Connection) -> SubscriptionChoices:
             lock_recipients(conn, [id])
-            person = self._owner(conn, link)
-            off, on = edit(topics, self._overview(conn, person, topics))
-            after = {*person.unsubscribes, *(Unsubscribe(name, EMAIL) for name in off)}
+            recipient = self._owner(conn, link)
+            off, on = edit(topics, self._overview(conn, recipient, topics))
+            after = {*recipient.unsubscribes, *(Unsubscribe(name, EMAIL) for name in off)}
             after -= {Unsubscribe(name, EMAIL) for name in on}
             stored = msgspec.json.encode(sorted(after)).decode()
             save_preferences(conn, id, unsubscribes=stored)
             replan_later(conn, ReplanPayload(recipients=(id,)))
-            return self._overview(conn, self._people.find(conn, id), topics)
+            return self._overview(conn, self._recipient_store.find(conn, id), topics)
 
         return await self._database.write(change)
 
@@ -111,13 +111,13 @@ class Subscriptions:
         rows = load_recipients(conn, [link.recipient_id])
         if not rows or rows[0].link_salt != link.salt:
             raise invalid_link()
-        return self._people.find(conn, link.recipient_id)
+        return self._recipient_store.find(conn, link.recipient_id)
 
     def _overview(
-        self, conn: Connection, person: Recipient, linked: Sequence[str]
+        self, conn: Connection, recipient: Recipient, linked: Sequence[str]
     ) -> SubscriptionChoices:
-        off = {each.topic for each in person.unsubscribes if each.channel == EMAIL}
-        names = {*linked, *off, *recent_topics(conn, person.id, EMAIL)} - {ANY}
+        off = {each.topic for each in recipient.unsubscribes if each.channel == EMAIL}
+        names = {*linked, *off, *recent_topics(conn, recipient.id, EMAIL)} - {ANY}
         choices = {
             topic.name: Choice(
                 topic.name,
@@ -128,8 +128,8 @@ class Subscriptions:
             for topic in map(self._topics.in_effect, names)
         }
         return SubscriptionChoices(
-            email=person.email,
-            locale=person.locale,
+            email=recipient.email,
+            locale=recipient.locale,
             linked=[choices[name] for name in linked if name != ANY],
             subscribed=ANY not in off,
             choices=sorted(choices.values(), key=lambda c: (c.mandatory, c.title.casefold())),
@@ -148,7 +148,7 @@ def recent_topics(conn: Connection, recipient_id: str, channel: str) -> set[str]
 def make_token(vault: Vault, recipient_id: str, *topics: str, salt: str | None = None) -> str:
     """One click unsubscribes from `topics`, or from `*` if they are too many for a link."""
     names = "/".join((recipient_id, *topics)).encode()
-    if len(names) > _MOST_BYTES:
+    if len(names) > _MAX_BYTES:
         names = f"{recipient_id}/{ANY}".encode()
     named = base64.urlsafe_b64encode(names).rstrip(b"=").decode()
     signed = f"{named}.{salt}" if salt else named
