@@ -1,12 +1,10 @@
 """`mailsvc backup` and `mailsvc restore`."""
 
-import os
 from pathlib import Path
 
 import click
 
-from mailsvc.cli.running import config_option, require_database, run
-from mailsvc.config.boot import load_config
+from mailsvc.cli.running import boot_config, config_option, require_database, run
 
 _folder_argument = click.argument("folder", type=click.Path(path_type=Path))
 
@@ -20,7 +18,7 @@ def backup(folder: Path, no_keys: bool, config: Path | None) -> None:
     from mailsvc.operations.backup.create import back_up
 
     run(require_database(config))
-    made = back_up(load_config({}, os.environ, config), folder, keys=not no_keys)
+    made = back_up(boot_config(config), folder, keys=not no_keys)
     click.echo(f"Backed up to {folder}: {', '.join(made.files)} ({made.size / 1e6:.1f} MB).")
     if no_keys:
         click.echo("It can only be restored with the secret key, which it does not hold.")
@@ -34,7 +32,7 @@ def restore(folder: Path, force: bool, config: Path | None) -> None:
     """Put the backup in FOLDER back. It starts paused."""
     from mailsvc.operations.backup import restore as restoring
 
-    done = restoring.restore(load_config({}, os.environ, config), folder, force=force)
+    done = restoring.restore(boot_config(config), folder, force=force)
     if done.set_aside:
         click.echo(f"The files that were replaced are in {done.set_aside}.")
     click.echo(

@@ -1,13 +1,11 @@
 """`mailsvc copy-db`."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from mailsvc.cli.logs import configure_logging
-from mailsvc.cli.running import config_option, run
+from mailsvc.cli.running import boot_config, config_option, configure_logging, run
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -49,13 +47,12 @@ def copy_db(
     from rich.progress import Progress
     from sqlalchemy import URL
 
-    from mailsvc.config.boot import load_config
     from mailsvc.config.core import DATABASE_FILE
     from mailsvc.model.clock import Clock
     from mailsvc.operations.copy_db import copy
 
     configure_logging("error")
-    settings = load_config({}, os.environ, config)
+    settings = boot_config(config)
     place = source or settings.database_url or str(settings.data_dir / DATABASE_FILE)
     url = place if "://" in place else URL.create("sqlite", database=place)
     if target is None:

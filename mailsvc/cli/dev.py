@@ -1,6 +1,5 @@
 """`serve --dev`: all mail goes to an embedded SMTP server, which keeps it as `.eml` files."""
 
-import os
 import shlex
 import time
 from collections.abc import AsyncIterator, Sequence
@@ -13,7 +12,7 @@ import click
 import msgspec
 from sqlalchemy import URL
 
-from mailsvc.config.boot import load_config
+from mailsvc.cli.running import boot_config
 from mailsvc.config.core import DATABASE_FILE
 from mailsvc.ingress.catcher import catching
 from mailsvc.model.errors import MailError
@@ -25,11 +24,11 @@ _SENDER = "mailsvc <dev@example.com>"
 
 @asynccontextmanager
 async def dev_arguments(config_file: Path | None) -> AsyncIterator[dict[str, Any]]:
-    """Its database is its own, so it can never swallow mail that was queued for real."""
-    config = load_config({}, os.environ, config_file)
+    """`MailService`'s arguments. It gets its own database, so that it never catches real mail."""
+    config = boot_config(config_file)
     folder = config.data_dir / "dev"
     database = URL.create("sqlite", database=str(folder / DATABASE_FILE))
-    async with catching(partial(_keep, folder)) as provider:
+    async with catching(partial(_save_eml, folder)) as provider:
         yield {
             "data_dir": folder,
             "database_url": database.render_as_string(),
@@ -69,7 +68,7 @@ async def welcome(mail: MailService, url: str) -> None:
         click.echo(f"A first email could not be sent: {error.message}")
 
 
-def _keep(folder: Path, sender: str, recipients: Sequence[str], data: bytes) -> None:
+def _save_eml(folder: Path, sender: str, recipients: Sequence[str], data: bytes) -> None:
     file = folder / f"{time.time_ns()}.eml"
     file.with_suffix(".part").write_bytes(data)
     file.with_suffix(".part").rename(file)

@@ -6,9 +6,8 @@ from pathlib import Path
 
 import click
 
-from mailsvc.cli.logs import configure_logging
-from mailsvc.cli.output import counted, inert, say
-from mailsvc.cli.running import config_option, run
+from mailsvc.cli.output import counted, printable, say
+from mailsvc.cli.running import config_option, configure_logging, run
 
 _COLORS = {"ok": "green", "warn": "yellow", "fail": "red"}
 
@@ -34,7 +33,7 @@ async def _examine(config: Path | None) -> Counter[str]:
     async for finding in diagnose(config):
         levels[finding.level] += 1
         level = click.style(f"{finding.level:4}", fg=_COLORS[finding.level], bold=True)
-        click.echo(f"{level}  {inert(f'{finding.topic}: {finding.text}')}")
+        click.echo(f"{level}  {printable(f'{finding.topic}: {finding.text}')}")
         if finding.hint:
             say(f"      hint: {finding.hint}")
     return levels

@@ -4,9 +4,8 @@ from pathlib import Path
 
 import click
 
-from mailsvc.cli.listing import act, echo_json, json_option
-from mailsvc.cli.output import counted, inert, say
-from mailsvc.cli.running import config_option, require_database, run
+from mailsvc.cli.output import counted, echo_json, json_option, printable, say
+from mailsvc.cli.running import call_service, config_option, require_database, run
 
 _SUPPRESSION = {
     "kept": "The address stays on the suppression list; --remove-suppression takes it off.",
@@ -35,8 +34,8 @@ def erase(
     if not yes:
         place = run(require_database(config)).location
         question = f"Erase all that {place} holds on {address or recipient}? It cannot be undone"
-        click.confirm(inert(question), abort=True, err=True)
-    done = act(
+        click.confirm(printable(question), abort=True, err=True)
+    done = call_service(
         config,
         lambda mail: mail.erasures.erase(
             address=address, recipient_id=recipient, remove_suppression=remove_suppression

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mailsvc.cli.listing import act, echo_json, echo_table, json_option
-from mailsvc.cli.running import config_option
+from mailsvc.cli.output import echo_json, echo_table, json_option
+from mailsvc.cli.running import call_service, config_option
 from mailsvc.model.callers import Permission
 from mailsvc.model.errors import ConflictError, quoted
 from mailsvc.model.paging import Deleted, Page
@@ -26,7 +26,7 @@ def keys() -> None:
 @config_option
 def list_keys(as_json: bool, config: Path | None) -> None:
     """List the keys, newest first."""
-    found = act(config, _every_key)
+    found = call_service(config, _every_key)
     if as_json:
         echo_json(Page(data=found))
     elif found:
@@ -53,7 +53,7 @@ def create(
     name: str, permission: str, rate: str | None, as_json: bool, config: Path | None
 ) -> None:
     """Make a key, and print its token this once."""
-    key = act(
+    key = call_service(
         config,
         lambda mail: mail.keys.create(name=name, permission=permission, rate=rate),
         if_missing="create",
@@ -72,7 +72,7 @@ def rotate(key: str, grace: str | None, as_json: bool, config: Path | None) -> N
     async def rotating(mail: "MailService") -> "IssuedKey":
         return await mail.keys.rotate(await _id_of(mail, key), grace=grace)
 
-    _show_token(act(config, rotating), as_json)
+    _show_token(call_service(config, rotating), as_json)
 
 
 @keys.command()
@@ -85,7 +85,7 @@ def revoke(key: str, as_json: bool, config: Path | None) -> None:
     async def revoking(mail: "MailService") -> Deleted:
         return await mail.keys.revoke(await _id_of(mail, key))
 
-    deleted = act(config, revoking)
+    deleted = call_service(config, revoking)
     if as_json:
         echo_json(deleted)
     else:

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 import click
 
-from mailsvc.cli.listing import act, echo_json, echo_table, json_option
-from mailsvc.cli.output import inert
-from mailsvc.cli.running import config_option
+from mailsvc.cli.output import echo_json, echo_table, json_option, printable
+from mailsvc.cli.running import call_service, config_option
 from mailsvc.model.clock import to_datetime
 from mailsvc.model.requests import PriorityName
 from mailsvc.queue.records import Paused, Purged, Replayed
@@ -54,7 +53,7 @@ def queue() -> None:
 @config_option
 def state(as_json: bool, config: Path | None) -> None:
     """Show the totals, and the first jobs that are unfinished or failed."""
-    found = act(config, lambda mail: mail.queue.state())
+    found = call_service(config, lambda mail: mail.queue.state())
     if as_json:
         echo_json(found)
         return
@@ -89,7 +88,7 @@ def state(as_json: bool, config: Path | None) -> None:
 @config_option
 def failed(as_json: bool, config: Path | None, **filters: Any) -> None:
     """List the dead letters, newest first."""
-    page = act(config, lambda mail: mail.queue.failed(**filters))
+    page = call_service(config, lambda mail: mail.queue.failed(**filters))
     if as_json:
         echo_json(page)
     elif not page.data:
@@ -140,7 +139,7 @@ def purge(as_json: bool, config: Path | None, **choice: Any) -> None:
 @config_option
 def pause(priority: str | None, as_json: bool, config: Path | None) -> None:
     """Hold all work in every process. Mail is still accepted."""
-    done = act(config, lambda mail: mail.queue.pause(priority))
+    done = call_service(config, lambda mail: mail.queue.pause(priority))
     _report(done, as_json, _pause_line(done))
 
 
@@ -150,7 +149,7 @@ def pause(priority: str | None, as_json: bool, config: Path | None) -> None:
 @config_option
 def resume(priority: str | None, as_json: bool, config: Path | None) -> None:
     """Release what is paused."""
-    done = act(config, lambda mail: mail.queue.resume(priority))
+    done = call_service(config, lambda mail: mail.queue.resume(priority))
     _report(done, as_json, _pause_line(done))
 
 
@@ -159,7 +158,7 @@ def resume(priority: str | None, as_json: bool, config: Path | None) -> None:
 @config_option
 def process(as_json: bool, config: Path | None) -> None:
     """Reap leases that have run out, and make waiting retries due now."""
-    done = act(config, lambda mail: mail.queue.process())
+    done = call_service(config, lambda mail: mail.queue.process())
     line = f"Reaped {done.reaped}, expired {done.expired}, made {done.made_due} due now."
     _report(done, as_json, line)
 
@@ -170,7 +169,7 @@ def process(as_json: bool, config: Path | None) -> None:
 @config_option
 def cancel(session_id: str, as_json: bool, config: Path | None) -> None:
     """Cancel all of a session's work that is still waiting."""
-    done = act(config, lambda mail: mail.queue.cancel(session_id))
+    done = call_service(config, lambda mail: mail.queue.cancel(session_id))
     line = f"Canceled {done.canceled}."
     if done.in_flight:
         line += f" Too late for {done.in_flight} under way; if any is deferred, cancel again."
@@ -198,13 +197,13 @@ def _act_on(
         choices = [chosen | {"ids": [id]} for id in ids] or [chosen]
         return [await method(mail)(**choice) for choice in choices]
 
-    answers = act(config, acting)
+    answers = call_service(config, acting)
     return answers, [id for id, a in zip(ids, answers, strict=False) if not getattr(a, count)]
 
 
 def _fail_if_missed(ids: list[str], verb: str) -> None:
     if ids:
-        raise click.ClickException(inert(f"no dead letter was {verb} for {', '.join(ids)}"))
+        raise click.ClickException(printable(f"no dead letter was {verb} for {', '.join(ids)}"))
 
 
 def _pause_line(state: Paused) -> str:

@@ -1,23 +1,29 @@
-"""What commands share: the config option, the database, the event loop and stop signals."""
+"""How commands run: the `--config` option, the event loop, the service, signals and the log.
+
+The service is imported inside functions, so that `mailsvc --help` answers quickly.
+"""
 
 import asyncio
+import json
+import logging
 import os
 import signal
 import sys
-from collections.abc import AsyncIterator, Coroutine
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
 import click
 
-from mailsvc.cli.logs import configure_logging
 from mailsvc.cli.output import say
 from mailsvc.model.errors import ConfigError
+from mailsvc.model.logs import Line, logger
 
 if TYPE_CHECKING:
+    from mailsvc.config.core import DatabaseInfo
     from mailsvc.config.settings import Config
     from mailsvc.service.mail_service import MailService
 
@@ -44,37 +50,16 @@ def run(main: Coroutine[Any, Any, T]) -> T:
     return uvloop.run(main)
 
 
-@dataclass(frozen=True, slots=True)
-class Place:
-    """Where the configuration says that the database is."""
+async def require_database(config: Path | None) -> "DatabaseInfo":
+    """Without this, a command run in the wrong folder would succeed on a new, empty database."""
+    from mailsvc.config.core import find_database
 
-    location: str
-    durable: bool
-    exists: bool
-
-
-async def locate(config: "Config") -> Place:
-    """It writes nothing, not even a key file."""
-    from sqlalchemy import URL
-
-    from mailsvc.config.core import DATABASE_FILE
-    from mailsvc.model.clock import Clock
-    from mailsvc.store.database import Database
-    from mailsvc.store.detection import is_set_up
-
-    in_folder = URL.create("sqlite", database=str(config.data_dir / DATABASE_FILE))
-    database = Database(config.database_url or in_folder, Clock())
-    return Place(database.backend.location, database.backend.durable, await is_set_up(database))
-
-
-async def require_database(config: Path | None) -> Place:
-    """In the wrong folder, a command would act on a new, empty database, and report success."""
-    place = await locate(_load(config))
-    if not place.durable:
+    database = await find_database(boot_config(config))
+    if not database.durable:
         raise ConfigError(_IN_MEMORY)
-    if not place.exists:
-        raise ConfigError(f"there is no database at {place.location}; {_CHECK}")
-    return place
+    if not database.exists:
+        raise ConfigError(f"there is no database at {database.location}; {_CHECK}")
+    return database
 
 
 @asynccontextmanager
@@ -82,42 +67,55 @@ async def service(
     config: Path | None, *, if_missing: IfMissing = "refuse"
 ) -> AsyncIterator["MailService"]:
     """The service with no worker, for a command that acts on the database and ends."""
+    from mailsvc.config.core import find_database
     from mailsvc.service.mail_service import MailService
 
     configure_logging("error")
     if if_missing == "refuse":
-        place = await require_database(config)
+        database = await require_database(config)
     else:
-        place = await locate(_load(config))
-    is_new = place.durable and not place.exists
+        database = await find_database(boot_config(config))
+    is_new = database.durable and not database.exists
     async with AsyncExitStack() as running:
         arguments: dict[str, Any] = {}
         if is_new and if_missing == "pretend":
-            say(f"There is no database at {place.location}, so an empty one stands in.", err=True)
-            arguments = _temporary(running.enter_context(TemporaryDirectory()))
+            say(
+                f"There is no database at {database.location}, so an empty one stands in.", err=True
+            )
+            arguments = _temporary_database(running.enter_context(TemporaryDirectory()))
         mail = MailService(config=config, worker=False, **arguments)
         await running.enter_async_context(mail)
         if is_new and if_missing == "create":
-            say(f"Made a new database at {place.location}. If you have one, {_CHECK}.", err=True)
+            say(f"Made a new database at {database.location}. If you have one, {_CHECK}.", err=True)
         yield mail
 
 
+def call_service(
+    config: Path | None,
+    action: Callable[["MailService"], Awaitable[T]],
+    *,
+    if_missing: IfMissing = "refuse",
+) -> T:
+    """Opens the service on a durable database, and returns the result of `action`."""
+
+    async def call() -> T:
+        async with service(config, if_missing=if_missing) as mail:
+            require_durable(mail)
+            return await action(mail)
+
+    return run(call())
+
+
 def require_durable(mail: "MailService") -> None:
-    """For a command whose whole point is to store something."""
+    """Refuses an in-memory database, for a command whose changes would be lost with it."""
     if not mail.is_durable:
         raise ConfigError(_IN_MEMORY)
 
 
-def _load(config: Path | None) -> "Config":
+def boot_config(config: Path | None) -> "Config":
     from mailsvc.config.boot import load_config
 
     return load_config({}, os.environ, config)
-
-
-def _temporary(folder: str) -> dict[str, Any]:
-    from mailsvc.config.secrets import new_key
-
-    return {"database_url": f"sqlite:///{folder}/dry-run.db", "secret_key": new_key()}
 
 
 def stop_requested() -> asyncio.Event:
@@ -133,3 +131,39 @@ def stop_requested() -> asyncio.Event:
     for number in stops:
         loop.add_signal_handler(number, request)
     return event
+
+
+def configure_logging(level: str = "warning", style: str = "text") -> None:
+    """Logs to standard error. Other libraries log only warnings: their debug lines hold mail."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_JsonFormatter() if style == "json" else _TextFormatter())
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logger.setLevel(level.upper())
+    # Neither format shows the thread or the process, so don't spend time finding them.
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
+
+
+def _temporary_database(folder: str) -> dict[str, Any]:
+    from mailsvc.config.secrets import new_key
+
+    return {"database_url": f"sqlite:///{folder}/dry-run.db", "secret_key": new_key()}
+
+
+class _TextFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = f"{_time(record)} {record.levelname.lower():7} {record.getMessage()}"
+        return f"{line}\n{self.formatException(record.exc_info)}" if record.exc_info else line
+
+
+class _JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = record.msg if isinstance(record.msg, Line) else Line(record.getMessage(), {})
+        entry = {"time": _time(record), "level": record.levelname.lower(), "event": line.event}
+        if record.exc_info:
+            entry["traceback"] = self.formatException(record.exc_info)
+        return json.dumps(line.fields | entry, default=str)
+
+
+def _time(record: logging.LogRecord) -> str:
+    second = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(record.created))
+    return f"{second}.{int(record.msecs):03}Z"

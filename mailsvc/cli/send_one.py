@@ -1,24 +1,39 @@
-"""`mailsvc send` for one email, which this process delivers itself."""
+"""`mailsvc send` for one email, and the wording and exit statuses that `--rows` also uses."""
 
 import asyncio
 import time
+from collections.abc import Collection
 from pathlib import Path
 
 from mailsvc.cli.output import say
 from mailsvc.cli.running import service
-from mailsvc.cli.send_status import (
-    MAY_HAVE_ARRIVED,
-    NEEDS_A_WORKER,
-    PAUSED,
-    SENT,
-    WORDS,
-    exit_status,
-)
 from mailsvc.model.emails import HANDED_OVER, EmailRecord, Priority, Status
 from mailsvc.model.errors import DeliveryError, NotFoundError
 from mailsvc.model.requests import SendRequest
 from mailsvc.service.mail_service import MailService
-from mailsvc.service.session_progress import fate_of
+from mailsvc.service.session_progress import DROPPED, fate_of
+
+SENT, FAILED, STILL_QUEUED, WITHHELD = 0, 1, 3, 4
+
+WORDS = {
+    "sent": "sent",
+    "queued": "queued, not sent yet",
+    "failed": "failed",
+    "suppressed": "suppressed, not sent",
+    "canceled": "canceled, not sent",
+    DROPPED: "not sent, because the provider only logs",
+}
+NEEDS_A_WORKER = "Queued mail is stored, and goes while `mailsvc serve` or `mailsvc worker` runs."
+MAY_HAVE_ARRIVED = "The provider was given it and never answered, so it may have arrived."
+PAUSED = "The queue is paused: `mailsvc queue resume` releases it."
+
+
+def exit_status(fates: Collection[str], *, queue_only: bool) -> int:
+    if "failed" in fates:
+        return FAILED
+    if "queued" in fates and not queue_only:
+        return STILL_QUEUED
+    return WITHHELD if set(fates) - {"sent", "queued"} else SENT
 
 
 async def check_one(config: Path | None, request: SendRequest) -> int:
@@ -37,9 +52,8 @@ async def send_one(
     config: Path | None, request: SendRequest, key: str | None, *, queue_only: bool, patience: float
 ) -> int:
     async with service(config, if_missing="create") as mail:
-        sending = mail.acceptor
         try:
-            result = await sending.send(request, idempotency_key=key, inline=not queue_only)
+            result = await mail.acceptor.send(request, idempotency_key=key, inline=not queue_only)
             id, status = result.id, str(result.status)
         except DeliveryError as failure:
             id, status = failure.id, Status.FAILED.value
@@ -47,7 +61,7 @@ async def send_one(
         try:
             email = await mail.emails.get(id)
         except NotFoundError:
-            # A repeat, whose idempotency key has outlived the email.
+            # The idempotency key matched an earlier email, which has since been deleted.
             fate = fate_of(mail, status, None)
             say(f"Email {id}: {WORDS[fate]}. Its record has been deleted since.")
             return exit_status({fate}, queue_only=queue_only)
@@ -62,7 +76,7 @@ def _is_paused(mail: MailService, email: EmailRecord) -> bool:
 
 
 def _is_under_way(mail: MailService, email: EmailRecord) -> bool:
-    """A slow server, or a provider whose rate another process is serving."""
+    """Whether to keep waiting: it is being sent, or its first attempt is yet to start."""
     untried = email.status == Status.QUEUED and not email.attempt_count
     return email.status == Status.SENDING or (untried and not _is_paused(mail, email))
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from mailsvc.cli.output import counted, inert, say
+from mailsvc.cli.output import counted, printable, say
 from mailsvc.cli.running import service
-from mailsvc.cli.send_status import FAILED, NEEDS_A_WORKER, PAUSED, SENT, WORDS, exit_status
+from mailsvc.cli.send_one import FAILED, NEEDS_A_WORKER, PAUSED, SENT, WORDS, exit_status
 from mailsvc.model.errors import InvalidRequestError, MailError
 from mailsvc.model.requests import SendRequest
 from mailsvc.service.mail_service import MailService
@@ -68,7 +68,7 @@ async def _check(
             kind = "repeated" if isinstance(verdict, Repeat) else "bad"
             counts[kind] += 1
             if counts[kind] <= _MOST_LISTED:
-                bar.console.out(inert(f"line {verdict.line}: {_complaint(verdict)}"))
+                bar.console.out(printable(f"line {verdict.line}: {_complaint(verdict)}"))
     for kind in ("bad", "repeated"):
         if counts[kind] > _MOST_LISTED:
             say(f"… and {counts[kind] - _MOST_LISTED:,} more {kind} rows.", err=True)
@@ -108,7 +108,7 @@ async def _deliver(config: Path | None, session_id: str, patience: float) -> Ses
         with _progress() as bar:
             task = bar.add_task("Sending", total=None, note="")
             async for found in follow(mail, session_id, patience):
-                total, note = found.counts.total(), inert(found.reasons.get("queued", ""))
+                total, note = found.counts.total(), printable(found.reasons.get("queued", ""))
                 done = total - found.counts["queued"]
                 bar.update(task, total=total, completed=done, note=note[:60])
         # What is in flight ends first, so that the report is the last word.

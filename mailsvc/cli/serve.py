@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mailsvc.cli.logs import configure_logging
-from mailsvc.cli.running import config_option, locate, run, stop_requested
+from mailsvc.cli.running import config_option, configure_logging, run, stop_requested
 from mailsvc.model.logs import log
 
 if TYPE_CHECKING:
@@ -85,14 +84,15 @@ async def _work(config: Path | None) -> None:
 
 @asynccontextmanager
 async def _service(**arguments: Any) -> AsyncIterator["MailService"]:
+    from mailsvc.config.core import find_database
     from mailsvc.service.mail_service import MailService
 
     mail = MailService(**arguments)
     configure_logging(mail.config.log_level, mail.config.log_format)
-    place = await locate(mail.config)
+    database = await find_database(mail.config)
     async with mail:
-        if place.durable and not place.exists:
-            log(logging.WARNING, "made a new database", database=place.location)
+        if database.durable and not database.exists:
+            log(logging.WARNING, "made a new database", database=database.location)
         yield mail
 
 
@@ -101,8 +101,9 @@ def _started(mail: "MailService") -> None:
         log(logging.WARNING, "no email provider: set MAILSVC_SMTP_URL, or add one at /admin")
     if mail.settings.paused:
         log(logging.WARNING, "the queue is paused: `mailsvc queue resume` releases it")
-    # What is loaded by now lives for ever, so the collector need not keep walking it.
+    # What is loaded by now is never freed, so the garbage collector can skip it.
     gc.collect()
     gc.freeze()
-    # Higher, and retention's few cycles, which hold long lists of ids, would pile up for minutes.
+    # Collect less often than by default. With higher thresholds, the reference cycles that
+    # retention leaves, which hold long lists of ids, would stay in memory for minutes.
     gc.set_threshold(2000, 5, 5)

@@ -33,7 +33,7 @@ def test(
 
 
 async def _test(config: Path | None, to: list[str], sender: str | None, name: str | None) -> bool:
-    from mailsvc.cli.send_status import MAY_HAVE_ARRIVED
+    from mailsvc.cli.send_one import MAY_HAVE_ARRIVED
     from mailsvc.model.emails import HANDED_OVER
     from mailsvc.service.session_progress import DROPPED, fate_of
 

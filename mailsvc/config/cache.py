@@ -15,9 +15,10 @@ from sqlalchemy import Connection
 
 from mailsvc.config import queries
 from mailsvc.config.queries import Versions
+from mailsvc.model.errors import StoreError
 from mailsvc.model.logs import log
 from mailsvc.store.database import Database
-from mailsvc.store.transaction import Signal, StoreError
+from mailsvc.store.transaction import Signal
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")

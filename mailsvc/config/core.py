@@ -1,6 +1,7 @@
-"""What every part of the service stands on: configuration, the database, settings and keys."""
+"""`Core`: the configuration, database, cache, live settings and keys that all parts share."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from sqlalchemy import URL, Connection
@@ -13,6 +14,7 @@ from mailsvc.config.settings import Config
 from mailsvc.model.clock import Clock
 from mailsvc.model.errors import ConfigError
 from mailsvc.store.database import Database
+from mailsvc.store.detection import is_set_up
 from mailsvc.store.writer import BeforeCommit
 
 DATABASE_FILE = "mailsvc.db"
@@ -30,20 +32,19 @@ class Core:
     ) -> None:
         self.config = config
         self.clock = clock
-        in_folder = URL.create("sqlite", database=str(config.data_dir / DATABASE_FILE))
-        self.database = Database(config.database_url or in_folder, clock, before_commit)
+        self.database = Database(_database_url(config), clock, before_commit)
         self.cache = ConfigCache(self.database, on_reload)
         self.settings = Settings(
             self.cache, config.live, on_settings_change, durable=self.database.backend.durable
         )
-        # A key file is read or made by `open`, which knows whether the database has had a key.
+        # With no configured key, `open` replaces this random one with the key file's.
         self.vault = Vault(config.secret_key or new_key())
         self._admin_key = config.admin_key
 
     @property
     def admin_key(self) -> str:
         """Made on first use, since a worker or a library user needs none."""
-        self._admin_key = self._admin_key or self._generated(ADMIN_KEY_FILE)
+        self._admin_key = self._admin_key or self._generated_key(ADMIN_KEY_FILE)
         return self._admin_key
 
     @property
@@ -52,29 +53,29 @@ class Core:
         return self.config.data_dir / ADMIN_KEY_FILE if is_kept else None
 
     async def open(self) -> None:
-        await self.database.open(self._settle_secret_key)
-        # Another process may have joined since.
+        await self.database.open(self._load_secret_key)
+        # Check again: another process may have stored its key's check in the meantime.
         self._require_same_key(await self.database.write(queries.join_cluster, self._key_check()))
 
-    def _settle_secret_key(self, conn: Connection) -> None:
+    def _load_secret_key(self, conn: Connection) -> None:
         """A key is generated only for a database that has never had one."""
-        theirs, file = queries.read_key_check(conn), self.config.data_dir / SECRET_KEY_FILE
+        stored_check, file = queries.read_key_check(conn), self.config.data_dir / SECRET_KEY_FILE
         if not self.config.secret_key and self.database.backend.durable:
-            if theirs and _is_missing(file):
+            if stored_check and _is_missing(file):
                 raise ConfigError(
                     f"{file} is missing, and the database's secrets cannot be read without it: "
                     "put it back from a backup, or set MAILSVC_SECRET_KEY to the key that the "
                     "database was written with"
                 )
             self.vault.use(key_in_file(file))
-        if theirs:
-            self._require_same_key(theirs)
+        if stored_check:
+            self._require_same_key(stored_check)
 
     def _key_check(self) -> str:
         return self.vault.sign("key check", b"")
 
-    def _require_same_key(self, theirs: str) -> None:
-        if theirs != self._key_check():
+    def _require_same_key(self, stored_check: str) -> None:
+        if stored_check != self._key_check():
             config = self.config
             ours = "MAILSVC_SECRET_KEY" if config.secret_key else config.data_dir / SECRET_KEY_FILE
             raise ConfigError(
@@ -83,16 +84,37 @@ class Core:
                 f"(or its {SECRET_KEY_FILE} file)"
             )
 
-    def _generated(self, name: str) -> str:
-        # Nothing of an in-memory database outlives the process, so neither do its keys.
+    def _generated_key(self, name: str) -> str:
+        # An in-memory database ends with the process, so its keys need no file.
         return (
             key_in_file(self.config.data_dir / name) if self.database.backend.durable else new_key()
         )
+
+
+@dataclass(frozen=True, slots=True)
+class DatabaseInfo:
+    """Where the configuration says that the database is."""
+
+    location: str
+    durable: bool
+    exists: bool
+
+
+async def find_database(config: Config) -> DatabaseInfo:
+    """Looks for the database without writing anything, not even a key file."""
+    database = Database(_database_url(config), Clock())
+    backend = database.backend
+    return DatabaseInfo(backend.location, backend.durable, await is_set_up(database))
+
+
+def _database_url(config: Config) -> str | URL:
+    in_data_dir = URL.create("sqlite", database=str(config.data_dir / DATABASE_FILE))
+    return config.database_url or in_data_dir
 
 
 def _is_missing(file: Path) -> bool:
     try:
         return not file.exists()
     except OSError:
-        # Reading it will say what is in the way.
+        # Reading the file will then raise an error that names the cause.
         return False

@@ -32,7 +32,13 @@ from mailsvc.model.emails import (
     SendResult,
     Status,
 )
-from mailsvc.model.errors import DeliveryError, InvalidRequestError, MailError, UnavailableError
+from mailsvc.model.errors import (
+    DeliveryError,
+    InvalidRequestError,
+    MailError,
+    StoreError,
+    UnavailableError,
+)
 from mailsvc.model.parsing import convert
 from mailsvc.model.requests import SendRequest
 from mailsvc.providers.selector import Route
@@ -40,7 +46,7 @@ from mailsvc.queue.inline import InlineRun
 from mailsvc.queue.queries import jobs
 from mailsvc.queue.queries.jobs import NewJob
 from mailsvc.queue.runner import Runner
-from mailsvc.store.transaction import StoreError, after_commit, now
+from mailsvc.store.transaction import after_commit, now
 
 EMAIL_JOB = "email.send"
 FOR_EVER = "\nonce"

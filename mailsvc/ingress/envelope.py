@@ -47,7 +47,7 @@ def read_mail(argument: str | None, default_sender: str | None) -> Envelope:
     if size > limits.REQUEST_BYTES:
         raise too_large()
     smtputf8 = "SMTPUTF8" in map(str.upper, parameters)
-    return Envelope(path and _sender(_mended(path, default_sender)), size, smtputf8)
+    return Envelope(path and _sender(_normalized(path, default_sender)), size, smtputf8)
 
 
 def read_rcpt(argument: str | None, default_sender: str | None) -> str:
@@ -55,7 +55,7 @@ def read_rcpt(argument: str | None, default_sender: str | None) -> str:
     for parameter in parameters:
         if not _RCPT_PARAMETER.fullmatch(parameter):
             raise _unknown(parameter)
-    return _mailbox(_mended(path, default_sender), "recipient", "5.1.3")
+    return _mailbox(_normalized(path, default_sender), "recipient", "5.1.3")
 
 
 def _split(argument: str | None, command: str) -> tuple[str, list[str]]:
@@ -70,7 +70,7 @@ def _split(argument: str | None, command: str) -> tuple[str, list[str]]:
     return _SOURCE_ROUTE.sub("", path.strip()), match[3].split()
 
 
-def _mended(path: str, default_sender: str | None) -> str:
+def _normalized(path: str, default_sender: str | None) -> str:
     if default_sender and _USER_NAME.fullmatch(path):
         # Such as cron's `root`. The default sender's domain stands for Postfix's `myorigin`.
         path += "@" + parse_address(default_sender, "from").domain

@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 from typing import cast
 
 from mailsvc.ingress.policy import IngressPolicy, Peer, peer_of
-from mailsvc.ingress.session import STOPPING, Shared, SmtpSession
+from mailsvc.ingress.session import STOPPING, ListenerState, SmtpSession
 from mailsvc.model import limits
 from mailsvc.model.clock import SECOND
 from mailsvc.model.errors import ConfigError
@@ -19,9 +19,9 @@ from mailsvc.service.mail_service import MailService
 
 MOST_CONNECTIONS = 256
 #: From one address, of connections that have not logged in, so that it cannot take them all.
-MOST_STRANGERS = 64
+MOST_UNAUTHENTICATED = 64
 #: Of large messages being received at once.
-BYTES_IN_HAND = 2 * limits.REQUEST_BYTES
+RECEIVING_BYTES = 2 * limits.REQUEST_BYTES
 _SWEEP = 5 * SECOND
 
 
@@ -36,11 +36,13 @@ async def listening(mail: MailService) -> AsyncIterator[tuple[str, int]]:
     keep_only_errors("mail.log")
     family, address = _resolve(*mail.config.smtp_listen)
     policy = IngressPolicy(mail.config, peer_of(address[0]))
-    shared = Shared(mail, policy, socket.gethostname() or "localhost", ByteBudget(BYTES_IN_HAND))
+    shared = ListenerState(
+        mail, policy, socket.gethostname() or "localhost", ByteBudget(RECEIVING_BYTES)
+    )
     listener, closed = _bind(family, address), asyncio.Event()
     host, port = listener.getsockname()[:2]
     server = await asyncio.get_running_loop().create_server(
-        lambda: _Door(shared, closed), sock=listener, backlog=1024
+        lambda: _Admission(shared, closed), sock=listener, backlog=1024
     )
     sweeping = asyncio.create_task(_time_out(shared, closed))
     log(logging.INFO, "SMTP ingress open", host=host, port=port, starttls=bool(policy.certificate))
@@ -53,10 +55,10 @@ async def listening(mail: MailService) -> AsyncIterator[tuple[str, int]]:
         await sweeping
 
 
-class _Door(asyncio.Protocol):
+class _Admission(asyncio.Protocol):
     """Turns a connection away, or hands it to a `SmtpSession`."""
 
-    def __init__(self, shared: Shared, closed: asyncio.Event) -> None:
+    def __init__(self, shared: ListenerState, closed: asyncio.Event) -> None:
         self._shared = shared
         self._closed = closed
 
@@ -77,14 +79,14 @@ class _Door(asyncio.Protocol):
         if self._closed.is_set():
             return STOPPING
         if len(sessions) >= MOST_CONNECTIONS or (
-            len(sessions) >= MOST_STRANGERS
-            and sum(not s.is_known and s.peer == peer for s in sessions) >= MOST_STRANGERS
+            len(sessions) >= MOST_UNAUTHENTICATED
+            and sum(not s.is_known and s.peer == peer for s in sessions) >= MOST_UNAUTHENTICATED
         ):
             return "421 4.7.0 Too many connections; try again later"
         return None
 
 
-async def _time_out(shared: Shared, closed: asyncio.Event) -> None:
+async def _time_out(shared: ListenerState, closed: asyncio.Event) -> None:
     clock = shared.mail.clock
     while not closed.is_set():
         for session in list(shared.sessions):
@@ -93,7 +95,7 @@ async def _time_out(shared: Shared, closed: asyncio.Event) -> None:
         await clock.wait_for(closed, _SWEEP)
 
 
-async def _stop(shared: Shared) -> None:
+async def _stop(shared: ListenerState) -> None:
     if tasks := [session.task for session in shared.sessions]:
         for session in list(shared.sessions):
             session.stop()

@@ -10,9 +10,9 @@ from mailsvc.model.errors import (
     InvalidRequestError,
     MailError,
     RateLimitError,
+    StoreError,
 )
 from mailsvc.model.logs import log
-from mailsvc.store.transaction import StoreError
 
 #: RFC 5321 §4.5.3.1.5: a reply line has at most 512 octets, with its CRLF.
 _LINE = 510

@@ -12,7 +12,7 @@ from mailsvc.ingress.data import DataReader
 from mailsvc.ingress.envelope import Envelope, read_mail, read_rcpt
 from mailsvc.ingress.policy import IngressPolicy, Peer
 from mailsvc.ingress.replies import RefusedError, reply_for, too_large
-from mailsvc.ingress.submission import accepted, draft_of, submit, trace
+from mailsvc.ingress.submission import accepted, draft_of, received_header, submit
 from mailsvc.model import limits
 from mailsvc.model.callers import LOCAL, Caller, Permission
 from mailsvc.model.clock import DAY, MINUTE, SECOND
@@ -36,7 +36,7 @@ _NO_HOOKS = object()
 
 
 @dataclass(slots=True)
-class Shared:
+class ListenerState:
     """What all of a listener's connections have in common."""
 
     mail: MailService
@@ -54,7 +54,7 @@ class SmtpSession(SMTP):
     AuthLoginUsernameChallenge = "Username:"
     AuthLoginPasswordChallenge = "Password:"
 
-    def __init__(self, shared: Shared, peer: Peer) -> None:
+    def __init__(self, shared: ListenerState, peer: Peer) -> None:
         certificate, self._needs_tls = shared.policy.certificate, shared.policy.needs_tls(peer)
         super().__init__(
             _NO_HOOKS,
@@ -316,7 +316,9 @@ class SmtpSession(SMTP):
         # RFC 3848.
         extended = "ESMTP" + "S" * bool(self._tls_protocol) + "A" * (self._token is not None)
         protocol = extended if self.session.extended_smtp else "SMTP"
-        return trace(self.session.host_name or _NO_NAME, self.peer, self.hostname, protocol)
+        return received_header(
+            self.session.host_name or _NO_NAME, self.peer, self.hostname, protocol
+        )
 
     def _set_rset_state(self) -> None:
         self._open, self.envelope = None, self._create_envelope()

@@ -20,7 +20,7 @@ _NOT_OF_A_NAME = re.compile(r"[^\w.:\[\]-]", re.ASCII)
 _FINAL_REPLY = re.compile(r": 5\d\d[ -]")
 
 
-def trace(helo: str, peer: Peer, host: str, protocol: str) -> str:
+def received_header(helo: str, peer: Peer, host: str, protocol: str) -> str:
     """The start of a Received header (RFC 5321 §4.4)."""
     literal = f"IPv6:{peer}" if peer.version == 6 else peer
     name = _NOT_OF_A_NAME.sub("_", helo[:255])

@@ -61,6 +61,14 @@ class UnavailableError(MailError):
     status = 503
 
 
+class StoreError(UnavailableError):
+    """The database cannot be read or written now. The request is not at fault."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"the database is unavailable: {cause}")
+        self.cause = cause
+
+
 class DeliveryError(MailError):
     """An inline send ended `failed`. The email is stored under `id` and can be replayed."""
 

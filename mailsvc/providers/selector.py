@@ -8,11 +8,10 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from mailsvc.model.clock import SECOND, earliest
-from mailsvc.model.errors import InvalidRequestError, UnavailableError, quoted
+from mailsvc.model.errors import InvalidRequestError, StoreError, UnavailableError, quoted
 from mailsvc.providers.active import ActiveProvider, Permit
 from mailsvc.queue.handler import Capacity
 from mailsvc.store.database import Database
-from mailsvc.store.transaction import StoreError
 
 #: How long an attempt that has failed over waits for its turn at the next provider.
 _FAILOVER_PATIENCE = 30 * SECOND

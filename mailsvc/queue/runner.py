@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 from sqlalchemy import Connection
 
 from mailsvc.model.clock import MINUTE, SECOND
+from mailsvc.model.errors import StoreError
 from mailsvc.model.logs import log
 from mailsvc.model.text import clean
 from mailsvc.queue.handler import (
@@ -35,7 +36,6 @@ from mailsvc.store.database import Database
 from mailsvc.store.transaction import (
     DamagedError,
     Signal,
-    StoreError,
     after_commit,
     current,
     monotonic,

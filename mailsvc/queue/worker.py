@@ -14,21 +14,14 @@ from typing import Any
 from sqlalchemy import Connection
 
 from mailsvc.model.clock import SECOND, earliest
+from mailsvc.model.errors import StoreError
 from mailsvc.model.logs import log
 from mailsvc.queue.handler import Capacity, Dead, Handler, Outcome
 from mailsvc.queue.queries import job_control, jobs
 from mailsvc.queue.queries.jobs import Job
 from mailsvc.queue.queries.lane_heads import LaneHead, LaneHeads, read_lane_heads
 from mailsvc.queue.runner import STORE_RETRY_SECONDS, JobResult, Runner, settle
-from mailsvc.store.transaction import (
-    Signal,
-    StoreError,
-    after_commit,
-    monotonic,
-    now,
-    on_rollback,
-    wall_offset,
-)
+from mailsvc.store.transaction import Signal, after_commit, monotonic, now, on_rollback, wall_offset
 
 EXPIRED = "expired"
 #: Milliseconds until another look at a due job that another worker's open claim has locked.

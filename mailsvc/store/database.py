@@ -9,11 +9,11 @@ from sqlalchemy import URL, Connection, delete, insert, make_url
 from sqlalchemy.exc import ArgumentError
 
 from mailsvc.model.clock import SECOND, Clock
-from mailsvc.model.errors import ConfigError, UnavailableError
+from mailsvc.model.errors import ConfigError, StoreError, UnavailableError
 from mailsvc.store import schema
 from mailsvc.store.backend import DatabaseBackend
 from mailsvc.store.tables.emails import blobs
-from mailsvc.store.transaction import Signal, StoreError, Transaction
+from mailsvc.store.transaction import Signal, Transaction
 from mailsvc.store.writer import BeforeCommit, Write, Writer
 
 T = TypeVar("T")

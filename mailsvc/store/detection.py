@@ -4,11 +4,10 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from mailsvc.model.errors import ConfigError
+from mailsvc.model.errors import ConfigError, StoreError
 from mailsvc.store import schema
 from mailsvc.store.database import Database
 from mailsvc.store.sqlite.backend import Sqlite
-from mailsvc.store.transaction import StoreError
 
 
 async def is_set_up(database: Database) -> bool:

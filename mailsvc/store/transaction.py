@@ -8,19 +8,11 @@ from typing import cast
 from sqlalchemy import Connection
 
 from mailsvc.model.clock import Clock
-from mailsvc.model.errors import MailError, UnavailableError
+from mailsvc.model.errors import MailError
 from mailsvc.store.dialect import is_postgres
 
 _KEY = "mailsvc"
 DAMAGED = "the email's content is damaged in the database; `mailsvc doctor` says more"
-
-
-class StoreError(UnavailableError):
-    """The database cannot be read or written now. It is nobody's request that is at fault."""
-
-    def __init__(self, cause: str) -> None:
-        super().__init__(f"the database is unavailable: {cause}")
-        self.cause = cause
 
 
 class Signal(StrEnum):

@@ -10,9 +10,10 @@ from typing import Any, TypeAlias
 from sqlalchemy import Connection
 
 from mailsvc.model.clock import Clock
+from mailsvc.model.errors import StoreError
 from mailsvc.model.logs import log
 from mailsvc.store.backend import CollisionError, DatabaseBackend
-from mailsvc.store.transaction import Signal, StoreError, Transaction
+from mailsvc.store.transaction import Signal, Transaction
 
 _MOST_WRITES = 128
 _COLLISIONS = 5

@@ -2,7 +2,7 @@
 
 import pytest
 
-from mailsvc.cli.output import inert
+from mailsvc.cli.output import printable
 from tests.support import commands
 from tests.support.smtp import DROP
 
@@ -52,4 +52,4 @@ async def test_a_test_mail_with_no_answer_is_not_called_unsent(command, smtp):
 
 
 def test_control_characters_are_spelled_out():
-    assert inert("a\x1b[2J\x9b\u202e\ud83d\r\né") == r"a\x1b[2J\x9b\u202e\ud83d é"
+    assert printable("a\x1b[2J\x9b\u202e\ud83d\r\né") == r"a\x1b[2J\x9b\u202e\ud83d é"

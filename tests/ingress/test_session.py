@@ -6,7 +6,7 @@ import pytest
 from aiosmtpd.smtp import SMTP
 
 from mailsvc.model import limits
-from mailsvc.store.transaction import StoreError
+from mailsvc.model.errors import StoreError
 from tests.support.processes import ADMIN_KEY
 from tests.support.smtp_client import MESSAGE
 from tests.support.waiting import eventually

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from sqlalchemy import event, func, select, text
 
-from mailsvc.store.transaction import StoreError
+from mailsvc.model.errors import StoreError
 from tests.support.waiting import eventually
 
 HELLO = {"to": "ada@example.com", "subject": "Hello", "text": "Hi"}

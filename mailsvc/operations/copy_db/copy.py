@@ -16,12 +16,12 @@ from sqlalchemy.exc import ArgumentError
 
 from mailsvc.config.queries import save_paused
 from mailsvc.model.clock import Clock
-from mailsvc.model.errors import ConfigError, ConflictError, UnavailableError
+from mailsvc.model.errors import ConfigError, ConflictError, StoreError, UnavailableError
 from mailsvc.operations.copy_db import sealing
 from mailsvc.store.backend import CollisionError
 from mailsvc.store.database import Database
 from mailsvc.store.sqlite.backend import Sqlite
-from mailsvc.store.transaction import Signal, StoreError
+from mailsvc.store.transaction import Signal
 
 _POLL_SECONDS = 0.05
 #: The whole copy is one transaction, which the usual limit would cut short.

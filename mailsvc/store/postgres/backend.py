@@ -10,12 +10,13 @@ from typing import TypeVar
 from sqlalchemy import URL, Connection, Engine, text
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
+from mailsvc.model.errors import StoreError
 from mailsvc.store.backend import CollisionError, DatabaseBackend
 from mailsvc.store.postgres import errors
 from mailsvc.store.postgres.connections import APPLICATION, PostgresConnections
 from mailsvc.store.postgres.signals import CHANNEL, SignalListener
 from mailsvc.store.postgres.url import read_url
-from mailsvc.store.transaction import Signal, StoreError
+from mailsvc.store.transaction import Signal
 
 T = TypeVar("T")
 

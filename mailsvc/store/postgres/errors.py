@@ -3,8 +3,8 @@
 import asyncpg
 from sqlalchemy import exc
 
+from mailsvc.model.errors import StoreError
 from mailsvc.model.text import one_line
-from mailsvc.store.transaction import StoreError
 
 FAILURES = (
     exc.SQLAlchemyError,

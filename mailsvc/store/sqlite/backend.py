@@ -17,11 +17,11 @@ from typing import Any, TypeVar
 from sqlalchemy import URL, Connection, Engine, StaticPool, create_engine, event, exc
 from sqlalchemy.ext.asyncio import create_async_engine
 
-from mailsvc.model.errors import ConfigError
+from mailsvc.model.errors import ConfigError, StoreError
 from mailsvc.model.logs import log
 from mailsvc.store.backend import DatabaseBackend
 from mailsvc.store.sqlite.signals import Pipes
-from mailsvc.store.transaction import Signal, StoreError
+from mailsvc.store.transaction import Signal
 
 T = TypeVar("T")
 
