@@ -17,8 +17,7 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from mailsvc.delivery import contents, queries
-from mailsvc.delivery.contents import Content
-from mailsvc.delivery.message_builder import BuiltMessage, MessageBuilder, is_large
+from mailsvc.delivery.message_builder import MessageBuilder, is_large
 from mailsvc.delivery.outcome import AttemptReport
 from mailsvc.delivery.queries import Email, EnvelopeRecipient
 from mailsvc.delivery.status import Lifecycle, end_pending, ended, save_changed
@@ -29,7 +28,7 @@ from mailsvc.model.limits import ByteBudget
 from mailsvc.model.logs import log
 from mailsvc.providers.active import ActiveProvider, Permit
 from mailsvc.providers.calling import Handover, StopSendingError
-from mailsvc.providers.contract import Outgoing, Provider
+from mailsvc.providers.contract import Outgoing
 from mailsvc.providers.selector import ProviderSelector, Route
 from mailsvc.queue.handler import Dead, Done, Outcome, Wait
 from mailsvc.queue.queries.jobs import Job
@@ -83,19 +82,12 @@ class AttemptStarter:
         route, priority = Route.of_lane(jobs[0].lane), jobs[0].priority
         permits = self._selector.take(conn, route, priority, len(going)) if going else []
         packed = contents.load_contents(conn, [e.id for e in going if not is_large(e)])
-        sending = []
-        for email, permit in zip(going, permits, strict=False):
-            counted = replace(
-                email,
-                status=Status.SENDING.value,
-                attempt_count=email.attempt_count + 1,
-                provider=permit.active.name,
-            )
-            sending.append(counted)
-            changes.append((email, counted))
-            started[email.id] = Attempt(counted, recipients[email.id], permit, packed.get(email.id))
-        self._lifecycle.change(conn, changes)
-        queries.open_attempts(conn, sending)
+        attempts = [
+            Attempt(email, recipients[email.id], permit, packed.get(email.id))
+            for email, permit in zip(going, permits, strict=False)
+        ]
+        begin_attempts(conn, self._lifecycle, attempts, changes)
+        started |= {attempt.email.id: attempt for attempt in attempts}
         return [
             started.get(job.email_id or "")
             or _without_attempt(found.get(job.email_id or ""), now(conn))
@@ -137,6 +129,27 @@ class AttemptStarter:
         return changes
 
 
+def begin_attempts(
+    conn: Connection,
+    lifecycle: Lifecycle,
+    attempts: Sequence[Attempt],
+    other_changes: Sequence[tuple[Email, Email]] = (),
+) -> None:
+    """Counts each attempt and marks its email `sending`, before the network is touched."""
+    changes = list(other_changes)
+    for attempt in attempts:
+        before = attempt.email
+        attempt.email = replace(
+            before,
+            status=Status.SENDING.value,
+            attempt_count=before.attempt_count + 1,
+            provider=attempt.permit.active.name,
+        )
+        changes.append((before, attempt.email))
+    lifecycle.change(conn, changes)
+    queries.open_attempts(conn, [attempt.email for attempt in attempts])
+
+
 def _without_attempt(email: Email | None, instant: int) -> Outcome:
     if email is None:
         return Dead("the job's email does not exist")
@@ -164,54 +177,45 @@ class AttemptRunner:
         #: What is known of the attempts that a shutdown stopped, by their job's id and token.
         self.cut_short: dict[tuple[int, int], AttemptReport] = {}
 
-    async def attempt(self, job: Job, work: Attempt) -> Outcome:
-        # A ticket is kept while failing over, so that waiting attempts can't pile up unbounded.
+    async def run(self, attempt: Attempt, job: Job | None) -> Outcome:
+        """The outcome's `detail` is an `AttemptReport`. A test mail has no job, and no failover."""
+        # Permits are kept while failing over, which bounds the number of attempts that wait.
         with ExitStack() as permits:
-            permits.callback(work.permit.release)
-            if not is_large(work.email):
-                return await self._attempt(job, work, permits)
-            async with self._budget.holding(work.email.size):
-                return await self._attempt(job, work, permits)
+            permits.callback(attempt.permit.release)
+            if not is_large(attempt.email):
+                return await self._offer_in_turn(attempt, job, permits)
+            async with self._budget.holding(attempt.email.size):
+                return await self._offer_in_turn(attempt, job, permits)
 
-    async def outgoing(
-        self,
-        email: Email,
-        content: Content,
-        wire: BuiltMessage,
-        recipients: tuple[str, ...],
-        provider: Provider,
-        handover: Handover,
-    ) -> Outgoing:
-        message = wire.message
-        if wire.is_relayed and provider.reads_message:
-            message = await self._builder.message(email, content)
-        return Outgoing(
-            id=email.id,
-            sender=email.sender,
-            recipients=recipients,
-            message=message,
-            data=wire.data,
-            ascii_data=wire.ascii_data,
-            handing_over=handover,
-            check_lease=handover.check,
-        )
-
-    async def _attempt(self, job: Job, work: Attempt, permits: ExitStack) -> Outcome:
-        email = work.email
+    async def _offer_in_turn(
+        self, attempt: Attempt, job: Job | None, permits: ExitStack
+    ) -> Outcome:
+        email = attempt.email
         try:
-            content = await self._builder.content(email, work.packed)
+            content = await self._builder.content(email, attempt.packed)
         except ValueError as error:
             return Dead(f"its content cannot be read: {error}")
         if content is None:
             return Dead("its content has been erased")
-        wire = await self._builder.wire(email, content)
-        report = AttemptReport(email, work.recipients, signature=wire.signature)
-        permit: Permit | None = work.permit
-        asked = {work.permit.active}
+        built = await self._builder.build(email, content)
+        report = AttemptReport(email, attempt.recipients, signature=built.signature)
+        permit: Permit | None = attempt.permit
+        asked = {attempt.permit.active}
         while permit:
-            handover = _WithinLease(job, self._clock)
-            addresses = report.to_offer()
-            mail = await self.outgoing(email, content, wire, addresses, permit.provider, handover)
+            handover = _WithinLease(job, self._clock) if job else Handover()
+            message = built.message
+            if built.is_relayed and permit.provider.reads_message:
+                message = await self._builder.message(email, content)
+            mail = Outgoing(
+                id=email.id,
+                sender=email.sender,
+                recipients=report.to_offer(),
+                message=message,
+                data=built.data,
+                ascii_data=built.ascii_data,
+                handing_over=handover,
+                check_lease=handover.check,
+            )
             try:
                 results = await permit.offer(mail, handover)
             except StopSendingError:
@@ -221,10 +225,13 @@ class AttemptRunner:
             except asyncio.CancelledError:
                 report.interruption = "the service stopped during the attempt"
                 report.hope_elsewhere, report.unconfirmed = True, handover.happened
-                self.cut_short[job.id, job.token] = report
+                if job:
+                    self.cut_short[job.id, job.token] = report
                 raise
             report.add(permit.active.name, results, probe_at=permit.probe_at)
-            permit = await self._fail_over(job, report, asked) if report.to_offer() else None
+            permit = (
+                await self._fail_over(job, report, asked) if job and report.to_offer() else None
+            )
             if permit:
                 permits.callback(permit.release)
         return report.outcome(self._clock.now())

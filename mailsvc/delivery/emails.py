@@ -1,6 +1,5 @@
 """Reading emails, and changing those that have not gone yet."""
 
-from collections.abc import Collection
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, Never
@@ -15,10 +14,10 @@ from mailsvc.delivery.job import EmailHandler
 from mailsvc.delivery.message_builder import MessageBuilder
 from mailsvc.delivery.queries import Email
 from mailsvc.delivery.records import obstacle_to, stranded
-from mailsvc.delivery.status import EmailEvent, Lifecycle, end_pending, ended, save_changed
+from mailsvc.delivery.status import EmailEvent, Lifecycle
 from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.clock import to_datetime
-from mailsvc.model.emails import EmailRecord, EmailSummary, RecipientStatus, Status
+from mailsvc.model.emails import EmailRecord, EmailSummary, Status
 from mailsvc.model.errors import AccessError, ConflictError, NotFoundError, quoted
 from mailsvc.model.message import Attachment, Message
 from mailsvc.model.paging import Page, Reference
@@ -87,8 +86,8 @@ class Emails:
         """The message as a provider got it, or would get it now."""
         email, content = await self._content(id, caller)
         offered, signature = await self._database.read(search.last_signature, email.id)
-        wire = await self._builder.wire(email, content, sign=not offered)
-        return (signature or b"") + wire.data
+        built = await self._builder.build(email, content, sign=not offered)
+        return (signature or b"") + built.data
 
     async def attachment(self, id: str, index: int, *, caller: Caller = LOCAL) -> Attachment:
         files = (await self._builder.message(*await self._content(id, caller))).attachments
@@ -123,24 +122,12 @@ class Emails:
         def cancel(conn: Connection) -> str:
             email, _ = find(conn, id, caller)
             if job_control.withdraw_if_pending(conn, [email.id]):
-                self.mark_canceled(conn, [email.id])
+                self._handler.mark_canceled(conn, [email.id])
             elif email.status != Status.CANCELED:
                 raise ConflictError(f"it is too late to cancel: {_progress(email)}")
             return email.id
 
         return Reference("email", await self._database.write(cancel))
-
-    def mark_canceled(self, conn: Connection, ids: Collection[str]) -> None:
-        """For emails whose waiting jobs have been deleted in this transaction."""
-        recipients, changes = queries.load_recipients(conn, ids), []
-        for email in queries.load_emails(conn, ids).values():
-            after = end_pending(recipients[email.id], RecipientStatus.CANCELED, "canceled")
-            save_changed(conn, recipients[email.id], after)
-            over = ended(email, after, now(conn))
-            changes.append(
-                (email, over if over.status == Status.SENT else replace(over, error=None))
-            )
-        self._lifecycle.change(conn, changes)
 
     async def retry(self, id: str, *, caller: Caller = LOCAL) -> Reference:
         """Replays a failed email on the same row, with a new budget and a new expiry."""

@@ -57,7 +57,7 @@ class Feedback:
         caller: Caller = LOCAL,
         **unknown: Never,
     ) -> Reference:
-        """Records a provider's later report. `address` is needed if there are several recipients."""
+        """Records a provider's later report. With several recipients, `address` says whose."""
         request = from_keywords(
             FeedbackRequest, unknown, type=type, address=address, permanent=permanent, detail=detail
         )

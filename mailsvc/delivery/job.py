@@ -1,6 +1,6 @@
 """Email as a kind of job."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 
 from msgspec.structs import replace
@@ -18,7 +18,7 @@ from mailsvc.delivery.attempt import (
 from mailsvc.delivery.message_builder import is_large
 from mailsvc.delivery.outcome import AttemptReport
 from mailsvc.delivery.prepare import Draft, Preparer, without_content
-from mailsvc.delivery.status import EmailEvent, Lifecycle
+from mailsvc.delivery.status import EmailEvent, Lifecycle, end_pending, ended, save_changed
 from mailsvc.model.clock import MINUTE
 from mailsvc.model.emails import RecipientStatus, Status
 from mailsvc.model.errors import InvalidRequestError, UnavailableError
@@ -39,7 +39,7 @@ _SWEEP_BATCH = 1000
 _LONGEST_TEST = 30 * MINUTE
 
 
-class EmailHandler(Handler):
+class EmailHandler(Handler[Attempt | None]):
     kind = EMAIL_JOB
     #: The providers' connections are the real limit.
     slots = 2048
@@ -72,6 +72,13 @@ class EmailHandler(Handler):
             return Capacity(self.slots)
         return self._selector.first_with_capacity(conn, route, priority)[1]
 
+    def why_stranded(self, lane: str) -> str | None:
+        route = Route.of_lane(lane)
+        # A bare request, or mail in an outdated lane, gets its real lane when it is due.
+        if lane == _BARE or self._selector.is_outdated(route):
+            return None
+        return self._selector.why_stranded(route)
+
     def urgency(self, head: LaneHead) -> int:
         # Probes go by due time alone, or one urgent message that always fails would be them all.
         active_providers = self._selector.eligible(Route.of_lane(head.lane))
@@ -88,7 +95,7 @@ class EmailHandler(Handler):
 
     async def run(self, job: Job, work: Attempt | None) -> Outcome | Commit:
         if work:
-            return await self._attempt_runner.attempt(job, work)
+            return await self._attempt_runner.run(work, job)
         try:
             draft = await self._preparer.prepare(convert(decode_json(job.payload), SendRequest))
         except InvalidRequestError as error:
@@ -97,14 +104,14 @@ class EmailHandler(Handler):
             return Retry(error.message)
         return Commit(partial(self._adopt, job, draft), heavy=is_large(draft.email))
 
-    def finish(self, conn: Connection, ended: Sequence[tuple[Job, Outcome]]) -> Sequence[Outcome]:
-        reports: list[AttemptReport] = [outcome.detail for _, outcome in ended if outcome.detail]
+    def finish(self, conn: Connection, results: Sequence[tuple[Job, Outcome]]) -> Sequence[Outcome]:
+        reports: list[AttemptReport] = [outcome.detail for _, outcome in results if outcome.detail]
         for name in {name for report in reports for name, _ in report.tries}:
             if provider := self._selector.active_providers.get(name):
                 provider.publish_health(conn)
                 if not self._has_worker:
                     provider.give_up_pace(conn)
-        endings = [(job.email_id, outcome) for job, outcome in ended]
+        endings = [(job.email_id, outcome) for job, outcome in results]
         return record_attempts(conn, self._lifecycle, endings)
 
     def abandoned(self, conn: Connection, job: Job) -> Outcome:
@@ -118,6 +125,21 @@ class EmailHandler(Handler):
             return Wait(now(conn), report.email.error)
         outcome = _in_doubt(report, now(conn))
         return Retry(outcome.error, 0, report) if isinstance(outcome, Retry) else outcome
+
+    def canceled(self, conn: Connection, jobs: Sequence[Job]) -> None:
+        self.mark_canceled(conn, [job.email_id for job in jobs if job.email_id])
+
+    def mark_canceled(self, conn: Connection, ids: Collection[str]) -> None:
+        """For emails whose waiting jobs have been deleted in this transaction."""
+        recipients, changes = queries.load_recipients(conn, ids), []
+        for email in queries.load_emails(conn, ids).values():
+            after = end_pending(recipients[email.id], RecipientStatus.CANCELED, "canceled")
+            save_changed(conn, recipients[email.id], after)
+            over = ended(email, after, now(conn))
+            changes.append(
+                (email, over if over.status == Status.SENT else replace(over, error=None))
+            )
+        self._lifecycle.change(conn, changes)
 
     def replay(self, conn: Connection, jobs: Sequence[Job]) -> Mapping[int, int | None]:
         expiries = self.requeue(conn, [job.email_id for job in jobs if job.email_id])
@@ -154,12 +176,12 @@ class EmailHandler(Handler):
             reports = reports_for(conn, [e.id for e in orphans if e.status == "sending"])
             doubts = [(id, _in_doubt(report, now(conn))) for id, report in reports.items()]
             record_attempts(conn, self._lifecycle, doubts)
-            ended = {id for id, outcome in doubts if isinstance(outcome, Dead | Done)}
+            over = {id for id, outcome in doubts if isinstance(outcome, Dead | Done)}
             for email in orphans:
                 job_control.delete_jobs(
                     conn, [j.id for j in job_control.lock_dead_of_email(conn, email.id)]
                 )
-            jobs.publish(conn, [job_for(e, route_of(e)) for e in orphans if e.id not in ended])
+            jobs.publish(conn, [job_for(e, route_of(e)) for e in orphans if e.id not in over])
             orphans = queries.unfinished_without_job(conn, _SWEEP_BATCH)
 
     def _move_lanes(self, conn: Connection, held: Sequence[Job]) -> list[Outcome]:

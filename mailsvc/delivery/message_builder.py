@@ -62,7 +62,7 @@ class MessageBuilder:
             return replace(message, smtputf8=content.smtputf8)
         return await self._stored_message(email, content)
 
-    async def wire(self, email: Email, content: Content, *, sign: bool = True) -> BuiltMessage:
+    async def build(self, email: Email, content: Content, *, sign: bool = True) -> BuiltMessage:
         message = await self._stored_message(email, content)
         signer = self._dkim.signer_for(message.sender.domain) if sign else None
         if signer is None:

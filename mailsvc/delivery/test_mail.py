@@ -1,4 +1,4 @@
-"""The test mail: always inline, one attempt on a new connection, past breaker and suppression."""
+"""The test mail: one attempt on a new connection, ignoring breaker, rate and suppression."""
 
 import asyncio
 import dataclasses
@@ -7,20 +7,18 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from mailsvc.config.live import Settings
-from mailsvc.delivery import queries
 from mailsvc.delivery.accept import EMAIL_JOB, EmailStore
-from mailsvc.delivery.attempt import AttemptRunner, record_attempts
-from mailsvc.delivery.message_builder import MessageBuilder
+from mailsvc.delivery.attempt import Attempt, AttemptRunner, begin_attempts, record_attempts
 from mailsvc.delivery.outcome import AttemptReport
 from mailsvc.delivery.prepare import Draft, Preparer
 from mailsvc.delivery.queries import Email
 from mailsvc.delivery.status import Lifecycle, describe_recipients
-from mailsvc.delivery.suppressions import NOT_ALLOWED, RecipientScreen
+from mailsvc.delivery.suppressions import NOT_ALLOWED, screened
 from mailsvc.mime.addresses import parse_addresses
 from mailsvc.model.emails import Status, TestMailResult
 from mailsvc.model.errors import InvalidRequestError, UnavailableError, quoted
 from mailsvc.model.requests import SendRequest, TestMailRequest
-from mailsvc.providers import calling
+from mailsvc.providers.active import ActiveProvider
 from mailsvc.providers.contract import Result, Stage
 from mailsvc.providers.registry import BrokenProvider, ProviderRegistry
 from mailsvc.providers.selector import NO_PROVIDER
@@ -37,9 +35,7 @@ class TestMail:
     settings: Settings
     registry: ProviderRegistry
     preparer: Preparer
-    screen: RecipientScreen
     email_store: EmailStore
-    builder: MessageBuilder
     attempt_runner: AttemptRunner
     lifecycle: Lifecycle
 
@@ -86,49 +82,39 @@ class TestMail:
         return dataclasses.replace(draft, email=replace(draft.email, is_test=True))
 
     async def _send(self, draft: Draft, spec: ProviderSpec, is_saved: bool) -> TestMailResult:
-        database = self.runner.database
-        report = await database.write(self._begin, draft, spec.name)
-        email = report.email
-        if email.status == Status.SUPPRESSED:
-            hint = "This copy only mails the addresses in MAILSVC_ALLOW_RECIPIENTS."
-            refusal = Result(email.error or NOT_ALLOWED, stage=Stage.RECIPIENT, hint=hint)
-            return _answer(False, email, spec, refusal)
-        content = await self.builder.content(email, draft.content)
-        assert content
-        wire = await self.builder.wire(email, content)
-        provider, handover = self.registry.create(spec), calling.Handover()
+        database, provider = self.runner.database, self.registry.create_for_test(spec)
         try:
-            mail = await self.attempt_runner.outgoing(
-                email, content, wire, report.to_offer(), provider, handover
-            )
-            results = await calling.offer(provider, spec, mail, handover)
+            begun = await database.write(self._begin, draft, provider)
+            if isinstance(begun, Email):
+                hint = "This copy only mails the addresses in MAILSVC_ALLOW_RECIPIENTS."
+                refusal = Result(begun.error or NOT_ALLOWED, stage=Stage.RECIPIENT, hint=hint)
+                return _answer(False, begun, spec, refusal)
+            report: AttemptReport = (await self.attempt_runner.run(begun, None)).detail
         finally:
-            await calling.close(provider, spec.name)
-        report.signature = wire.signature
-        report.add(spec.name, results, probe_at=None)
-        worst = max(results.values(), key=lambda result: result.fault is not None)
+            provider.retire()
+        worst = max(report.results.values(), key=lambda result: result.fault is not None)
         await database.write(self._end, report, is_saved and worst.fault is None)
-        return _answer(worst.fault is None, email, spec, worst)
+        return _answer(worst.fault is None, report.email, spec, worst)
 
-    def _begin(self, conn: Connection, draft: Draft, provider: str) -> AttemptReport:
+    def _begin(self, conn: Connection, draft: Draft, provider: ActiveProvider) -> Attempt | Email:
+        """Gives just the email if ALLOW_RECIPIENTS leaves it nobody to go to."""
         keys = (recipient.address_key for recipient in draft.recipients)
-        barred = {key: NOT_ALLOWED for key in keys if not self.screen.allows(key)}
+        barred = {key: NOT_ALLOWED for key in keys if not self.email_store.screen.allows(key)}
         [email] = self.email_store.store(conn, [draft], barred)
-        if email.status == Status.QUEUED:
-            before = email
-            email = replace(email, status=Status.SENDING.value, attempt_count=1, provider=provider)
-            self.lifecycle.change(conn, [(before, email)])
-            queries.open_attempts(conn, [email])
-        return AttemptReport(email, queries.load_recipients(conn, [email.id])[email.id])
+        if email.status != Status.QUEUED:
+            return email
+        [permit] = provider.take(conn, email.priority, 1)
+        attempt = Attempt(email, screened(draft.recipients, barred), permit, draft.content)
+        begin_attempts(conn, self.lifecycle, [attempt])
+        return attempt
 
     def _end(self, conn: Connection, report: AttemptReport, proves_provider: bool) -> None:
         outcome = report.outcome(0)
         if not isinstance(outcome, Done):
             outcome = Dead(describe_recipients(report.recipients_after()) or "", report)
         record_attempts(conn, self.lifecycle, [(report.email.id, outcome)])
-        if proves_provider and (
-            active := self.registry.selector.active_providers.get(report.tries[0][0])
-        ):
+        active = self.registry.selector.active_providers.get(report.tries[0][0])
+        if proves_provider and active:
             active.breaker.close()
             active.publish_health(conn)
             job_control.hasten_retries(conn, EMAIL_JOB)

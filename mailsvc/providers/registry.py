@@ -122,6 +122,11 @@ class ProviderRegistry:
     def create(self, spec: ProviderSpec) -> Provider:
         return create_provider(spec, self._process.clock, partial(self._save_secret, spec))
 
+    def create_for_test(self, spec: ProviderSpec) -> ActiveProvider:
+        """One with a connection and a breaker of its own, and no rate. The caller retires it."""
+        unlimited = dataclasses.replace(spec, rate=None)
+        return ActiveProvider(self._process, unlimited, self.create(spec))
+
     async def close(self) -> None:
         for active in self.selector.active_providers.values():
             active.retire()

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar, cast
 
 import msgspec
 from sqlalchemy import Connection
@@ -12,6 +12,8 @@ from mailsvc.queue.queries.jobs import Job
 from mailsvc.queue.queries.lane_heads import LaneHead
 
 T = TypeVar("T")
+#: What a handler's `start` passes to its `run`. It is None for a kind that has no `start`.
+Work = TypeVar("Work")
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,7 +96,7 @@ class QueueSettings(Protocol):
     async def refresh(self) -> None: ...
 
 
-class Handler(ABC):
+class Handler(ABC, Generic[Work]):
     """One kind of job. Most kinds need only `kind` and `run`."""
 
     kind: str
@@ -107,30 +109,34 @@ class Handler(ABC):
     def capacity(self, conn: Connection, lane: str, priority: int) -> Capacity:
         return Capacity(self.slots)
 
+    def why_stranded(self, lane: str) -> str | None:
+        """Why the lane's jobs cannot run until an operator acts, if that is so."""
+        return None
+
     def urgency(self, head: LaneHead) -> int:
         """Lanes are served in this order, and then by due time."""
         return head.priority
 
-    def start(self, conn: Connection, jobs: Sequence[Job]) -> Sequence[Any]:
+    def start(self, conn: Connection, jobs: Sequence[Job]) -> Sequence[Work | Outcome]:
         """Runs in the claim's transaction. For each job: the `work` to run, or its `Outcome`."""
-        return [None] * len(jobs)
+        return [cast(Work, None)] * len(jobs)
 
     @abstractmethod
-    async def run(self, job: Job, work: Any) -> Outcome | Commit:
+    async def run(self, job: Job, work: Work) -> Outcome | Commit:
         """What it raises counts as `Retry`, but for the errors in `Runner.outcome_of`."""
 
-    def finish(self, conn: Connection, ended: Sequence[tuple[Job, Outcome]]) -> Sequence[Outcome]:
+    def finish(self, conn: Connection, results: Sequence[tuple[Job, Outcome]]) -> Sequence[Outcome]:
         """Runs in the transaction that records the outcomes, and has the last word on them."""
-        for job, outcome in ended:
+        for job, outcome in results:
             if isinstance(outcome, Dead):
                 self.dead(conn, job, outcome.error)
-        return [outcome for _, outcome in ended]
+        return [outcome for _, outcome in results]
 
-    def dead(self, conn: Connection, job: Job, error: str) -> None:  # noqa: B027
+    def dead(self, conn: Connection, job: Job, error: str) -> None:
         """The job is becoming a dead letter."""
 
-    def canceled(self, conn: Connection, job: Job) -> None:  # noqa: B027
-        """The job was waiting, and has been deleted with the rest of its session."""
+    def canceled(self, conn: Connection, jobs: Sequence[Job]) -> None:
+        """These jobs were waiting, and have been deleted in this transaction."""
 
     def cancel_session(self, conn: Connection, session_db_id: int, most: int) -> int:
         """Cancels up to `most` of a session's work that no waiting job stands for; counts it."""
@@ -144,5 +150,5 @@ class Handler(ABC):
         """Readies dead letters to run again. Returns the new expiry of each that can, by id."""
         return {job.id: None for job in jobs}
 
-    def sweep(self, conn: Connection) -> None:  # noqa: B027
+    def sweep(self, conn: Connection) -> None:
         """At start: gives a job to any unfinished row that has none."""

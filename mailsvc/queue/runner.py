@@ -68,7 +68,10 @@ def backoff(attempts: int) -> int:
 
 
 def settle(
-    conn: Connection, endings: Sequence[JobResult], handlers: Mapping[str, Handler], retries: int
+    conn: Connection,
+    endings: Sequence[JobResult],
+    handlers: Mapping[str, Handler[Any]],
+    retries: int,
 ) -> list[Outcome | None]:
     """Records each outcome, or gives None and changes nothing where the lease was lost."""
     held = jobs.lock_if_leased(conn, [ending.job for ending in endings])
@@ -133,7 +136,7 @@ class Runner:
         database: Database,
         policy: QueueSettings,
         lease: int,
-        handlers: Iterable[Handler],
+        handlers: Iterable[Handler[Any]],
         *,
         on_recovery: Callable[[], object],
     ) -> None:

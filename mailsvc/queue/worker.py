@@ -92,7 +92,7 @@ class Claimer:
             capacity = capacity_for(conn, runner, head.kind, head.lane, head.priority)
         return now(conn) if capacity.slots else capacity.until
 
-    def _start(self, conn: Connection, handler: Handler, claimed: list[Job]) -> int:
+    def _start(self, conn: Connection, handler: Handler[Any], claimed: list[Job]) -> int:
         runner, together = self._runner, []
         for job in claimed:
             if job.id in self._suspects:
@@ -150,7 +150,7 @@ def capacity_for(conn: Connection, runner: Runner, kind: str, lane: str, priorit
 
 
 def start_jobs(
-    conn: Connection, runner: Runner, handler: Handler, leased: Sequence[Job]
+    conn: Connection, runner: Runner, handler: Handler[Any], leased: Sequence[Job]
 ) -> list[Any]:
     """For each job, the work to run; or its outcome, already recorded, if it needs no run."""
     instant = now(conn)

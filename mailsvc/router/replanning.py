@@ -52,7 +52,7 @@ PAGE_DELIVERIES = 32
 _PLANNED_ZONE = "planned_timezone"
 
 
-class Replanner(Handler):
+class Replanner(Handler[None]):
     kind = REPLAN
     slots = 2
 

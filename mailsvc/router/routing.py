@@ -72,7 +72,7 @@ class _Page:
     prepared: dict[tuple[str, str], Any] = field(default_factory=dict)
 
 
-class RoutingHandler(Handler):
+class RoutingHandler(Handler[None]):
     kind = ROUTE
     slots = 18
 
@@ -110,8 +110,9 @@ class RoutingHandler(Handler):
     def dead(self, conn: Connection, job: Job, error: str) -> None:
         _change_status(conn, job, "routing", "failed", error)
 
-    def canceled(self, conn: Connection, job: Job) -> None:
-        _change_status(conn, job, "routing", "canceled")
+    def canceled(self, conn: Connection, jobs: Sequence[Job]) -> None:
+        for job in jobs:
+            _change_status(conn, job, "routing", "canceled")
 
     def replay(self, conn: Connection, jobs: Sequence[Job]) -> Mapping[int, int | None]:
         return {job.id: None for job in jobs if _change_status(conn, job, "failed", "routing")}

@@ -11,7 +11,6 @@ from mailsvc.config.audit import record_change
 from mailsvc.config.cache import ConfigCache, Section
 from mailsvc.config.queries import read_paused, save_paused
 from mailsvc.delivery import search
-from mailsvc.delivery.accept import EMAIL_JOB
 from mailsvc.delivery.emails import Emails
 from mailsvc.delivery.prepare import read_priority
 from mailsvc.model.callers import LOCAL, Caller
@@ -22,7 +21,7 @@ from mailsvc.model.paging import Page, Paging
 from mailsvc.model.parsing import as_written, parse
 from mailsvc.model.requests import EmailFilter
 from mailsvc.model.text import clean
-from mailsvc.providers.selector import ProviderSelector, Route
+from mailsvc.providers.selector import ProviderSelector
 from mailsvc.queue.queries import job_control, queue_state
 from mailsvc.queue.queries.jobs import Job
 from mailsvc.queue.records import (
@@ -149,10 +148,8 @@ class Queue:
             others = sum(each.cancel_session(conn, number or 0, _BATCH) for each in handlers)
             waiting = job_control.waiting_in_session(conn, number or 0, _BATCH)
             job_control.delete_jobs(conn, [job.id for job in waiting])
-            self._emails.mark_canceled(conn, [job.email_id for job in waiting if job.email_id])
-            for job in waiting:
-                if handler := self._runner.handlers.get(job.kind):
-                    handler.canceled(conn, job)
+            for handler in handlers:
+                handler.canceled(conn, [job for job in waiting if job.kind == handler.kind])
             return others + len(waiting)
 
         canceled = 0
@@ -168,11 +165,7 @@ class Queue:
     def _why_stranded(self, kind: str, lane: str) -> str | None:
         if kind not in self._runner.handlers:
             return f"nothing is installed that handles {quoted(kind)}"
-        route = Route.of_lane(lane)
-        # A bare request, or mail in an outdated lane, gets its real lane when it is due.
-        if kind != EMAIL_JOB or not lane or self._selector.is_outdated(route):
-            return None
-        return self._selector.why_stranded(route)
+        return self._runner.handlers[kind].why_stranded(lane)
 
     async def _set_paused(
         self,

@@ -6,6 +6,7 @@ Where a lower layer needs an upper one, it is given a function here, when it is 
 import asyncio
 from contextlib import AsyncExitStack, suppress
 from functools import partial
+from typing import Any
 
 from sqlalchemy import Connection
 
@@ -151,7 +152,7 @@ class Parts:
             self.lifecycle,
             has_worker=self._has_worker,
         )
-        handlers: list[Handler] = [
+        handlers: list[Handler[Any]] = [
             self.email_handler,
             RoutingHandler(core.database, self.planner),
             self.replanner,
@@ -164,8 +165,8 @@ class Parts:
         )
         self.metrics = Metrics(core, self.runner, self.providers)
 
-    def _channel_handlers(self) -> list[Handler]:
-        handlers: list[Handler] = []
+    def _channel_handlers(self) -> list[Handler[Any]]:
+        handlers: list[Handler[Any]] = []
         for name, channel in self.channels.items():
             if isinstance(channel, StoredChannel):
                 handlers.append(StoredHandler(name, channel, self.core, self.planner))
@@ -186,9 +187,7 @@ class Parts:
             core.settings,
             self.registry,
             self.preparer,
-            self.screen,
             self.email_store,
-            self.builder,
             self.attempt_runner,
             self.lifecycle,
         )

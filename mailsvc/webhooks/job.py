@@ -42,7 +42,7 @@ class _Streak:
     rests_until: int
 
 
-class WebhookHandler(Handler):
+class WebhookHandler(Handler[None]):
     kind = queries.KIND
     slots = MOST_ENDPOINTS * SLOTS_PER_ENDPOINT
 

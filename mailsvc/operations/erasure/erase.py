@@ -91,7 +91,7 @@ class _Order(Struct, frozen=True):
     sealed_recipients: bytes | None = None
 
 
-class Erasures(Handler):
+class Erasures(Handler[None]):
     kind = "erasure.finish"
     slots = 1
 

@@ -53,7 +53,7 @@ DIGEST_ITEMS = 50
 _SEND_TIMEOUT = 60 * SECOND
 
 
-class ChannelHandler(Handler):
+class ChannelHandler(Handler[DeliveryBatch]):
     """What stored and remote channels share."""
 
     def __init__(self, name: str, core: Core, planner: Planner) -> None:
@@ -74,11 +74,11 @@ class ChannelHandler(Handler):
             for id in ids
         ]
 
-    def finish(self, conn: Connection, ended: Sequence[tuple[Job, Outcome]]) -> Sequence[Outcome]:
-        for job, outcome in ended:
+    def finish(self, conn: Connection, results: Sequence[tuple[Job, Outcome]]) -> Sequence[Outcome]:
+        for job, outcome in results:
             if isinstance(outcome, Retry):
                 queries.save_error(conn, _bundle_id(job), outcome.error)
-        return super().finish(conn, ended)
+        return super().finish(conn, results)
 
     def dead(self, conn: Connection, job: Job, error: str) -> None:
         id = _bundle_id(job)
@@ -88,9 +88,10 @@ class ChannelHandler(Handler):
             delete_window(conn, id)
         queries.update_batch(conn, id, DeliveryStatus.FAILED, error=error)
 
-    def canceled(self, conn: Connection, job: Job) -> None:
-        changes = {"bundle_id": None, "deliver_at": None}
-        queries.update_batch(conn, _bundle_id(job), DeliveryStatus.CANCELED, **changes)
+    def canceled(self, conn: Connection, jobs: Sequence[Job]) -> None:
+        for job in jobs:
+            changes = {"bundle_id": None, "deliver_at": None}
+            queries.update_batch(conn, _bundle_id(job), DeliveryStatus.CANCELED, **changes)
 
     def replay(self, conn: Connection, jobs: Sequence[Job]) -> Mapping[int, int | None]:
         """One whose deliveries have been pruned or erased has nothing left to send."""
