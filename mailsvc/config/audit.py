@@ -18,23 +18,6 @@ from mailsvc.store.tables.settings import audit
 from mailsvc.store.transaction import now
 
 
-def record_change(
-    conn: Connection, caller: Caller, action: str, subject: str, detail: str | None = None
-) -> None:
-    """`action` is like `provider.saved`. `detail` must hold no secret."""
-    conn.execute(
-        insert(audit).values(
-            id=new_id(now(conn)),
-            created_at=now(conn),
-            actor=caller.name,
-            key_id=caller.key_id,
-            action=action,
-            subject=subject,
-            detail=detail,
-        )
-    )
-
-
 class AuditFilter(Paging, frozen=True):
     #: Such as `key.revoked`, or `key` for all that is done to keys.
     action: str | None = None
@@ -75,6 +58,23 @@ class Audit:
                 (audit.c.action + ".").startswith(f"{wanted.action}.", autoescape=True)
             )
         return (await self._database.read(read_page, query, audit.c.id, wanted)).map(_entry)
+
+
+def record_change(
+    conn: Connection, caller: Caller, action: str, subject: str, detail: str | None = None
+) -> None:
+    """`action` is like `provider.saved`. `detail` must hold no secret."""
+    conn.execute(
+        insert(audit).values(
+            id=new_id(now(conn)),
+            created_at=now(conn),
+            actor=caller.name,
+            key_id=caller.key_id,
+            action=action,
+            subject=subject,
+            detail=detail,
+        )
+    )
 
 
 def _entry(row: AnyRow) -> AuditEntry:

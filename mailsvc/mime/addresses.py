@@ -115,6 +115,16 @@ def tidy_name(name: str) -> str:
     return _BLANKS.sub(" ", one_line(name)).strip()
 
 
+def spans(text: str) -> Iterator[tuple[int, int]]:
+    """Where the text lies between the separators that are outside quotes and brackets."""
+    start = 0
+    for token in _TOKEN.finditer(text):
+        if token.lastgroup:
+            yield start, token.start()
+            start = token.end()
+    yield start, len(text)
+
+
 def _parse_list(text: str, field: str) -> tuple[Address, ...]:
     """Stops one address past the limit."""
     text = text.strip(_PADDING)
@@ -145,16 +155,6 @@ def _parse_list(text: str, field: str) -> tuple[Address, ...]:
 
 
 _parse_short_list = lru_cache(maxsize=1024)(_parse_list)
-
-
-def spans(text: str) -> Iterator[tuple[int, int]]:
-    """Where the text lies between the separators that are outside quotes and brackets."""
-    start = 0
-    for token in _TOKEN.finditer(text):
-        if token.lastgroup:
-            yield start, token.start()
-            start = token.end()
-    yield start, len(text)
 
 
 def _parse_one(piece: str, field: str) -> Address:

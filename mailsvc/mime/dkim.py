@@ -27,7 +27,7 @@ _SIGNED = frozenset(
     b"message-id mime-version references reply-to sender subject to".split()
 )
 #: RFC 6376 §8.15: named once more than they occur, so that nobody can add a second one.
-_SEALED = (b"from", b"subject")
+_OVERSIGNED = (b"from", b"subject")
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +54,7 @@ class Signer:
         fields, body_start = split_header(data)
         # RFC 6376 §5.4.2: fields of one name are taken from the bottom up.
         signed = [(name, raw) for name, raw in reversed(fields) if name in _SIGNED]
-        names = [*(name for name, _ in signed), *_SEALED]
+        names = [*(name for name, _ in signed), *_OVERSIGNED]
         rows = (b":".join(names[start : start + 4]) for start in range(0, len(names), 4))
         header = (
             b"DKIM-Signature: v=1; a=rsa-sha256; c=relaxed/relaxed;\r\n"

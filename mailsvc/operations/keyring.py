@@ -23,36 +23,7 @@ from mailsvc.store.tables.base import AnyRow
 from mailsvc.store.tables.operations import api_keys
 
 #: A key's `last_used_at` is written at most this often by each process.
-_USE_NOTED_EVERY = 5 * MINUTE
-
-
-def read_keys(conn: Connection) -> list[AnyRow]:
-    return list(conn.execute(select(api_keys)))
-
-
-def page_keys(conn: Connection, paging: Paging) -> Page[AnyRow]:
-    return read_page(conn, select(api_keys), api_keys.c.id, paging)
-
-
-def find_key(conn: Connection, id: str) -> AnyRow | None:
-    return conn.execute(select(api_keys).where(api_keys.c.id == id)).first()
-
-
-def insert_key(conn: Connection, columns: dict[str, Any]) -> None:
-    conn.execute(insert(api_keys).values(columns))
-
-
-def update_key(conn: Connection, id: str, columns: dict[str, Any]) -> None:
-    conn.execute(update(api_keys).where(api_keys.c.id == id).values(columns))
-
-
-def delete_key(conn: Connection, id: str) -> None:
-    conn.execute(delete(api_keys).where(api_keys.c.id == id))
-
-
-def digest_of(token: str) -> str:
-    # A token is 192 random bits, so a slow hash would add nothing.
-    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+_RECORD_USE_EVERY = 5 * MINUTE
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +35,7 @@ class _Bearer(Caller):
 
 
 @dataclass(slots=True)
-class _Allowance:
+class _TokenBucket:
     """A token bucket that holds `rate.count` requests and refills over `rate.period`."""
 
     rate: Rate
@@ -86,9 +57,9 @@ class Keyring:
     def __init__(self, core: Core) -> None:
         self._core = core
         self._bearers: dict[str, _Bearer] = {}
-        self._allowances: dict[str | None, _Allowance] = {}
-        self._next_note: dict[str | None, int] = {}
-        self._noting: set[asyncio.Task[None]] = set()
+        self._buckets: dict[str | None, _TokenBucket] = {}
+        self._next_record_at: dict[str | None, int] = {}
+        self._recording: set[asyncio.Task[None]] = set()
         core.cache.keep(Section.API_KEYS, read_keys, self._use)
 
     def authenticate(self, token: str) -> Caller:
@@ -97,8 +68,8 @@ class Keyring:
         if bearer := self._bearers.get(digest):
             now = self._core.clock.now()
             if now < bearer.valid_until:
-                if self._core.clock.monotonic() >= self._next_note[bearer.key_id]:
-                    self._note_use(bearer, now)
+                if self._core.clock.monotonic() >= self._next_record_at[bearer.key_id]:
+                    self._record_use(bearer, now)
                 return bearer
         elif hmac.compare_digest(digest, self._admin_digest):
             return ADMIN
@@ -106,11 +77,11 @@ class Keyring:
 
     def charge(self, caller: Caller) -> None:
         """Counts one request or message against the key's rate, or raises `RateLimitError`."""
-        allowance = self._allowances.get(caller.key_id)
-        if allowance and (wait := allowance.take(self._core.clock.monotonic())):
+        bucket = self._buckets.get(caller.key_id)
+        if bucket and (wait := bucket.take(self._core.clock.monotonic())):
             seconds = math.ceil(wait / SECOND)
             raise RateLimitError(
-                f"this API key is limited to {allowance.rate}; try again in {seconds}s",
+                f"this API key is limited to {bucket.rate}; try again in {seconds}s",
                 retry_after=seconds,
             )
 
@@ -142,25 +113,54 @@ class Keyring:
 
     def _use(self, rows: list[AnyRow]) -> None:
         bearers: dict[str, _Bearer] = {}
-        allowances: dict[str | None, _Allowance] = {}
+        buckets: dict[str | None, _TokenBucket] = {}
         for row in rows:
             who = (row.id, row.name, Permission(row.permission))
             bearers[row.digest] = _Bearer(*who, row.digest)
             if row.former_digest:
                 bearers[row.former_digest] = _Bearer(*who, row.former_digest, row.grace_until)
             if row.rate:
-                rate, old = Rate.parse(row.rate), self._allowances.get(row.id)
-                allowances[row.id] = old if old and old.rate == rate else _Allowance(rate)
-        self._next_note = {row.id: self._next_note.get(row.id, 0) for row in rows}
-        self._bearers, self._allowances = bearers, allowances
+                rate, old = Rate.parse(row.rate), self._buckets.get(row.id)
+                buckets[row.id] = old if old and old.rate == rate else _TokenBucket(rate)
+        self._next_record_at = {row.id: self._next_record_at.get(row.id, 0) for row in rows}
+        self._bearers, self._buckets = bearers, buckets
 
-    def _note_use(self, bearer: _Bearer, now: int) -> None:
-        async def note() -> None:
+    def _record_use(self, bearer: _Bearer, now: int) -> None:
+        async def record() -> None:
             with suppress(MailError):
                 used = {"last_used_at": now}
                 await self._core.database.write(update_key, bearer.key_id or "", used)
 
-        self._next_note[bearer.key_id] = self._core.clock.monotonic() + _USE_NOTED_EVERY
-        task = asyncio.create_task(note())
-        self._noting.add(task)
-        task.add_done_callback(self._noting.discard)
+        self._next_record_at[bearer.key_id] = self._core.clock.monotonic() + _RECORD_USE_EVERY
+        task = asyncio.create_task(record())
+        self._recording.add(task)
+        task.add_done_callback(self._recording.discard)
+
+
+def digest_of(token: str) -> str:
+    # A token is 192 random bits, so a slow hash would add nothing.
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+
+
+def read_keys(conn: Connection) -> list[AnyRow]:
+    return list(conn.execute(select(api_keys)))
+
+
+def page_keys(conn: Connection, paging: Paging) -> Page[AnyRow]:
+    return read_page(conn, select(api_keys), api_keys.c.id, paging)
+
+
+def find_key(conn: Connection, id: str) -> AnyRow | None:
+    return conn.execute(select(api_keys).where(api_keys.c.id == id)).first()
+
+
+def insert_key(conn: Connection, columns: dict[str, Any]) -> None:
+    conn.execute(insert(api_keys).values(columns))
+
+
+def update_key(conn: Connection, id: str, columns: dict[str, Any]) -> None:
+    conn.execute(update(api_keys).where(api_keys.c.id == id).values(columns))
+
+
+def delete_key(conn: Connection, id: str) -> None:
+    conn.execute(delete(api_keys).where(api_keys.c.id == id))

@@ -59,7 +59,7 @@ class ActiveProvider:
         self.pace: Pace | None = None
         self.busy = 0
         #: Attempts that have failed over to it and are waiting. They go before new claims.
-        self.awaited = 0
+        self.waiters = 0
         self.freed = asyncio.Event()
         self._instance: _Instance | None = None
         self._published: tuple[str, str | None] | None = None
@@ -80,10 +80,10 @@ class ActiveProvider:
     def retire(self) -> None:
         if self._instance:
             self._instance.retired = True
-            self.let_go(self._instance, 0)
+            self.release_instance(self._instance, 0)
             self._instance = None
 
-    def let_go(self, instance: _Instance, users: int) -> None:
+    def release_instance(self, instance: _Instance, users: int) -> None:
         instance.users -= users
         if instance.retired and not instance.users:
             self.process.dispose(instance.provider, self.name)
@@ -95,7 +95,7 @@ class ActiveProvider:
             return Capacity(0)
         if ready_at > monotonic(conn):
             return Capacity(0, ready_at + wall_offset(conn))
-        free = self.spec.connections - self.busy - (0 if is_waiter else self.awaited)
+        free = self.spec.connections - self.busy - (0 if is_waiter else self.waiters)
         if free <= 0:
             return Capacity(0, busy=not self.breaker.is_open)
         slots = 1 if self.breaker.is_open else free
@@ -134,13 +134,15 @@ class ActiveProvider:
 
     def publish_health(self, conn: Connection) -> None:
         """Writes only when the state or the complaint has changed."""
-        complaint = self.breaker.complaint
-        state = "down" if self.breaker.is_open else "failing" if complaint else "ok"
-        if complaint and complaint.fault in (Fault.QUOTA, Fault.THROTTLED):
+        last_failure = self.breaker.last_failure
+        state = "down" if self.breaker.is_open else "failing" if last_failure else "ok"
+        if last_failure and last_failure.fault in (Fault.QUOTA, Fault.THROTTLED):
             state = "held"
-        health = (state, complaint.reply if complaint else None)
+        health = (state, last_failure.reply if last_failure else None)
         if health != self._published:
-            queries.save_health(conn, self.name, *health, complaint.hint if complaint else None)
+            queries.save_health(
+                conn, self.name, *health, last_failure.hint if last_failure else None
+            )
             after_commit(conn, partial(setattr, self, "_published", health))
 
     def _save_pace(self, conn: Connection, lease: int) -> None:
@@ -156,14 +158,6 @@ class ActiveProvider:
             lease_left = min(lease_left, self.process.lease)
             queries.save_pace(conn, self.name, holder, lease_left, corrected)
         return lease_left, corrected
-
-
-def _paced(conn: Connection, pace: Pace, priority: int) -> Capacity:
-    slots, until = pace.capacity(monotonic(conn), bulk=priority == Priority.BULK)
-    if until is not None:
-        until += wall_offset(conn)
-    # A provider at its rate is waited for; one whose daily quota is spent is skipped.
-    return Capacity(slots, until, busy=not slots and pace.rate.period < DAY)
 
 
 class Permit:
@@ -213,7 +207,15 @@ class Permit:
             self._pace.withdraw(bulk=self._bulk)
         active = self.active
         active.busy -= 1
-        active.let_go(self._instance, 1)
-        if active.awaited:
+        active.release_instance(self._instance, 1)
+        if active.waiters:
             active.freed.set()
             active.freed = asyncio.Event()
+
+
+def _paced(conn: Connection, pace: Pace, priority: int) -> Capacity:
+    slots, until = pace.capacity(monotonic(conn), bulk=priority == Priority.BULK)
+    if until is not None:
+        until += wall_offset(conn)
+    # A provider at its rate is waited for; one whose daily quota is spent is skipped.
+    return Capacity(slots, until, busy=not slots and pace.rate.period < DAY)

@@ -14,13 +14,19 @@ _LONGEST_WAIT = MINUTE
 _QUOTA_WAIT = 15 * MINUTE
 _LONGEST_HOLD = 24 * 60 * MINUTE
 #: Worst first.
-_BLAME = (Fault.QUOTA, Fault.THROTTLED, Fault.PROVIDER, Fault.UNCONFIRMED, Fault.MESSAGE_FOR_NOW)
+_COUNTED_FAULTS = (
+    Fault.QUOTA,
+    Fault.THROTTLED,
+    Fault.PROVIDER,
+    Fault.UNCONFIRMED,
+    Fault.MESSAGE_FOR_NOW,
+)
 
 
 class Breaker:
     def __init__(self) -> None:
         #: The latest result that counted against the provider; None once it works.
-        self.complaint: Result | None = None
+        self.last_failure: Result | None = None
         self._faults = 0
         self._deferred: set[str] = set()
         self._probe_at: int | None = None
@@ -49,13 +55,15 @@ class Breaker:
     def record(self, email_id: str, results: Collection[Result], now: int, *, probe: bool) -> None:
         if probe:
             self._probing = False
-        blamed = [result for result in results if result.fault in _BLAME]
-        if not blamed or any(result.fault is None for result in results):
+        counted = [result for result in results if result.fault in _COUNTED_FAULTS]
+        if not counted or any(result.fault is None for result in results):
             # Mail that was in flight when the provider asked for a wait does not cut it short.
             if probe or not self._asked:
                 self.close()
             return
-        worst = self.complaint = min(blamed, key=lambda result: _BLAME.index(result.fault))
+        worst = self.last_failure = min(
+            counted, key=lambda result: _COUNTED_FAULTS.index(result.fault)
+        )
         if worst.fault is Fault.MESSAGE_FOR_NOW:
             self._deferred.add(email_id)
         else:
@@ -70,7 +78,7 @@ class Breaker:
             self._deferred.clear()
 
     def close(self) -> None:
-        self.complaint = self._probe_at = None
+        self.last_failure = self._probe_at = None
         self._probing = self._asked = False
         self._faults = 0
         self._deferred.clear()

@@ -46,7 +46,7 @@ class Pace:
         self._bulk = _share(max(1, int(rate.count * _BULK_SHARE)), rate.period)
         #: [answered at, messages, of which bulk], oldest first.
         self._answered: deque[list[int]] = deque()
-        self._flying = [0, 0]
+        self._in_flight = [0, 0]
         self._fastest = rate.period // 2
         self._timed = 0
 
@@ -67,17 +67,17 @@ class Pace:
         return slots, None
 
     def start(self, now: int, *, bulk: bool) -> None:
-        self._fly(1, bulk)
+        self._count_in_flight(1, bulk)
         for share in self._shares(bulk):
             if share.interval:
                 share.next_at = max(share.next_at, now - share.catch_up) + share.interval
 
     def withdraw(self, *, bulk: bool) -> None:
         """The provider never saw the message."""
-        self._fly(-1, bulk)
+        self._count_in_flight(-1, bulk)
 
     def finish(self, started: int, now: int, *, bulk: bool, accepted: bool) -> None:
-        self._fly(-1, bulk)
+        self._count_in_flight(-1, bulk)
         self._remember(now, 1, int(bulk))
         if accepted:
             self._fastest = min(self._fastest, max(now - started, 0))
@@ -85,7 +85,7 @@ class Pace:
 
     def dump(self, now: int, wall_offset: int = 0) -> str:
         """What another process needs to carry on from here."""
-        return _encode([*self._answered, [now, *self._flying]], wall_offset)
+        return _encode([*self._answered, [now, *self._in_flight]], wall_offset)
 
     def load(self, spent: str, wall_offset: int = 0) -> None:
         for _, messages, bulk in self._answered:
@@ -102,8 +102,8 @@ class Pace:
         self._all.used += messages
         self._bulk.used += bulk
 
-    def _fly(self, change: int, bulk: bool) -> None:
-        self._flying = [self._flying[0] + change, self._flying[1] + change * bulk]
+    def _count_in_flight(self, change: int, bulk: bool) -> None:
+        self._in_flight = [self._in_flight[0] + change, self._in_flight[1] + change * bulk]
         self._use(change, change * bulk)
 
     def _remember(self, instant: int, messages: int, bulk: int) -> None:

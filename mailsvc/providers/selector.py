@@ -14,7 +14,7 @@ from mailsvc.queue.handler import Capacity
 from mailsvc.store.database import Database
 
 #: How long an attempt that has failed over waits for its turn at the next provider.
-_FAILOVER_PATIENCE = 30 * SECOND
+_FAILOVER_WAIT = 30 * SECOND
 NO_PROVIDER = (
     "no email provider is set up: set MAILSVC_SMTP_URL, or add one in the console or with "
     "PUT /providers/{name}"
@@ -126,8 +126,8 @@ class ProviderSelector:
     async def wait_for(self, provider: ActiveProvider, priority: int) -> Permit | None:
         """A ticket for an attempt that is failing over; None if the provider can't take it soon."""
         clock = self._database.clock
-        give_up_at = clock.monotonic() + _FAILOVER_PATIENCE
-        provider.awaited += 1
+        give_up_at = clock.monotonic() + _FAILOVER_WAIT
+        provider.waiters += 1
         try:
             while True:
                 freed = provider.freed
@@ -142,7 +142,7 @@ class ProviderSelector:
         except StoreError:
             return None
         finally:
-            provider.awaited -= 1
+            provider.waiters -= 1
 
     def _matching(self, route: Route) -> Sequence[ActiveProvider]:
         chosen = route.chosen.split(",") if route.chosen else self.active_providers

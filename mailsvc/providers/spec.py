@@ -83,7 +83,7 @@ def parse_spec(name: str, fields: Mapping[str, Any]) -> ProviderSpec:
         enabled=read_value(Setting("enabled", "", "boolean", default=True), flat.get("enabled")),
         written=nest({key: value for key, value in flat.items() if value is not None}),
     )
-    with _blaming_settings(kind, settings):
+    with _as_invalid_request(kind, settings):
         kind.create(Setup(name=name, settings=settings, connections=spec.connections))
     return spec
 
@@ -175,7 +175,7 @@ def create_provider(
         clock=clock,
         save_secret=save_secret,
     )
-    with _blaming_settings(kind, spec.settings):
+    with _as_invalid_request(kind, spec.settings):
         return kind.create(setup)
 
 
@@ -212,7 +212,7 @@ def _has_its_object(name: str, flat: Mapping[str, Any]) -> bool:
 
 def _read_settings(kind: ProviderKind, flat: Mapping[str, Any]) -> dict[str, Any]:
     settings = {s.name: read_value(s, flat.get(s.name)) for s in kind.settings}
-    with _blaming_settings(kind, settings):
+    with _as_invalid_request(kind, settings):
         return settings | dict(kind.derive(settings))
 
 
@@ -259,7 +259,7 @@ def _shown(setting: Setting, value: Any) -> Any:
 
 
 @contextmanager
-def _blaming_settings(kind: ProviderKind, settings: Mapping[str, Any]) -> Iterator[None]:
+def _as_invalid_request(kind: ProviderKind, settings: Mapping[str, Any]) -> Iterator[None]:
     """Turns whatever a kind's own code raises into a refusal that shows no secret."""
     try:
         yield

@@ -31,7 +31,7 @@ class Database:
     ) -> None:
         self.clock = clock
         self.backend = _backend_for(url)
-        self.writer = Writer(self.backend, clock, self._pass_on, before_commit)
+        self.writer = Writer(self.backend, clock, self._notify_listeners, before_commit)
         self._listeners: list[tuple[Signal, Callable[[], object]]] = []
         self._is_open = False
         self._probing: asyncio.Task[None] | None = None
@@ -41,7 +41,7 @@ class Database:
     async def open(self, check: Callable[[Connection], object] | None = None) -> None:
         """`check` reads the database before anything is written, and may refuse it by raising."""
         try:
-            await self.backend.open(self._pass_on)
+            await self.backend.open(self._notify_listeners)
             self._is_open = True
             if check:
                 await self.read(check)
@@ -121,10 +121,17 @@ class Database:
         if not self._is_open:
             raise UnavailableError("the service is not running; use `async with MailService(…)`")
 
-    def _pass_on(self, what: Signal) -> None:
+    def _notify_listeners(self, what: Signal) -> None:
         for wanted, listener in self._listeners:
             if wanted is what:
                 listener()
+
+
+def try_storing(conn: Connection, size: int) -> None:
+    """Makes the commit write `size` bytes to disk, and leaves nothing behind."""
+    digest = f"probe {os.urandom(8).hex()}"
+    conn.execute(insert(blobs).values(digest=digest, data=os.urandom(size)))
+    conn.execute(delete(blobs).where(blobs.c.digest == digest))
 
 
 def _each(conn: Connection, calls: list[Any]) -> list[Any]:
@@ -152,10 +159,3 @@ def _backend_for(written: str | URL) -> DatabaseBackend:
         "MAILSVC_DATABASE_URL must look like sqlite:///path/to/file.db or "
         "postgresql://user:password@host/database"
     )
-
-
-def try_storing(conn: Connection, size: int) -> None:
-    """Makes the commit write `size` bytes to disk, and leaves nothing behind."""
-    digest = f"probe {os.urandom(8).hex()}"
-    conn.execute(insert(blobs).values(digest=digest, data=os.urandom(size)))
-    conn.execute(delete(blobs).where(blobs.c.digest == digest))

@@ -16,7 +16,7 @@ from mailsvc.store.dialect import is_postgres
 from mailsvc.store.tables.base import AnyRow
 
 
-class _Form(NamedTuple):
+class _Compiled(NamedTuple):
     sql: str
     #: The values that are written in the statement itself.
     constants: dict[str, Any]
@@ -28,7 +28,7 @@ class Prepared:
 
     def __init__(self, statement: ClauseElement) -> None:
         self._statement = statement
-        self._forms: dict[tuple[str, ...], _Form] = {}
+        self._compiled_by_keys: dict[tuple[str, ...], _Compiled] = {}
 
     def rows(self, conn: Connection, **values: Any) -> Sequence[AnyRow]:
         """A list among the values is for `dialect.AnyOf`."""
@@ -36,19 +36,19 @@ class Prepared:
             for name, value in values.items():
                 if isinstance(value, list):
                     values[name] = msgspec.json.encode(value).decode()
-        sql, constants, in_order = self._form(conn, values)
+        sql, constants, in_order = self._compile(conn, values)
         return conn.exec_driver_sql(sql, in_order(constants | values)).all()
 
     def run_each(self, conn: Connection, rows: Sequence[dict[str, Any]]) -> None:
         """The rows all have the same keys."""
         if rows:
-            sql, constants, in_order = self._form(conn, rows[0])
+            sql, constants, in_order = self._compile(conn, rows[0])
             complete = [constants | row for row in rows] if constants else rows
             conn.exec_driver_sql(sql, list(map(in_order, complete)))
 
-    def _form(self, conn: Connection, values: Mapping[str, Any]) -> _Form:
+    def _compile(self, conn: Connection, values: Mapping[str, Any]) -> _Compiled:
         key = (conn.dialect.name, *values)
-        if (form := self._forms.get(key)) is None:
+        if (cached := self._compiled_by_keys.get(key)) is None:
             compiled = self._statement.compile(
                 dialect=conn.dialect, column_keys=list(values), for_executemany=True
             )
@@ -58,5 +58,5 @@ class Prepared:
                 n: compiled.binds[n].value for n in names if not compiled.binds[n].required
             }
             in_order = itemgetter(*names) if len(names) > 1 else lambda row: (row[names[0]],)
-            form = self._forms[key] = _Form(compiled.string, constants, in_order)
-        return form
+            cached = self._compiled_by_keys[key] = _Compiled(compiled.string, constants, in_order)
+        return cached

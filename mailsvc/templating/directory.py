@@ -29,8 +29,8 @@ _ENDINGS = {
     ".toml": "options",
 }
 #: Looking for changes takes at most a twentieth of the time, yet happens at least once a second.
-_REST_FACTOR = 20
-_LONGEST_REST = 1.0
+_PAUSE_FACTOR = 20
+_LONGEST_PAUSE = 1.0
 
 
 class _Options(Shape, frozen=True):
@@ -56,21 +56,21 @@ class Directory:
     def __init__(self, root: Path) -> None:
         self._root = root
         self._listing: list[_File | str] | None = None
-        self._next_look = 0.0
+        self._next_scan = 0.0
         self.entries: list[CatalogEntry] = []
         #: What is wrong with files that belong to no entry.
-        self.strays: list[str] = []
+        self.stray_files: list[str] = []
 
     def refresh(self, *, force: bool = False) -> bool:
         """Reads the files again if they have changed, and says whether they had."""
         started = time.monotonic()
-        if started < self._next_look and not force:
+        if started < self._next_scan and not force:
             return False
         listing = list(self._list(""))
         ended = time.monotonic()
         # Rest taken earlier counts, so that only a stream of renders ever sees an edit late.
-        rested = max(self._next_look, ended - _LONGEST_REST)
-        self._next_look = min(rested + (ended - started) * _REST_FACTOR, ended + _LONGEST_REST)
+        rested = max(self._next_scan, ended - _LONGEST_PAUSE)
+        self._next_scan = min(rested + (ended - started) * _PAUSE_FACTOR, ended + _LONGEST_PAUSE)
         if listing == self._listing:
             return False
         self._listing = listing
@@ -100,7 +100,7 @@ class Directory:
                 yield _File(folder, item.name, status.st_size, version)
 
     def _load(self, listing: list[_File | str]) -> None:
-        self.strays = [item for item in listing if isinstance(item, str)]
+        self.stray_files = [item for item in listing if isinstance(item, str)]
         groups: dict[tuple[str, str], dict[str, _File]] = {}
         for file in listing:
             if isinstance(file, str):
@@ -110,10 +110,10 @@ class Directory:
                 locale = file.folder and normalize_locale(file.folder, file.path)
                 group = groups.setdefault((check_name(name, file.path), locale), {})
             except InvalidRequestError as error:
-                self.strays.append(error.message)
+                self.stray_files.append(error.message)
                 continue
             if group.setdefault(role, file) is not file:
-                self.strays.append(
+                self.stray_files.append(
                     f"{file.path}: ignored, since {group[role].path} is the same part"
                 )
         self.entries = []
@@ -123,7 +123,7 @@ class Directory:
                 self.entries.append(self._entry(name, locale, group, shared))
             elif locale or sum(other == name for other, _ in groups) == 1:
                 path = group["options"].path
-                self.strays.append(f"{path}: there is no {name}.html or {name}.txt beside it")
+                self.stray_files.append(f"{path}: there is no {name}.html or {name}.txt beside it")
 
     def _entry(
         self, name: str, locale: str, group: dict[str, _File], shared: _File | None

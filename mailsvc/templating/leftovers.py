@@ -77,8 +77,8 @@ _HANDLEBARS = "Handlebars or Mustache"
 _GO = "a Go template"
 _LIQUID = "Liquid or Django"
 _FOREIGN_TAGS = [
-    (re.compile(pattern), language, mend)
-    for pattern, language, mend in (
+    (re.compile(pattern), language, fix)
+    for pattern, language, fix in (
         (rf"^{{{{~?\s*#\s*each\s+{_PATH}", "Handlebars", r"{% for item in \1 %} … {% endfor %}"),
         (rf"^{{{{~?\s*#\s*if\s+{_PATH}", "Handlebars", r"{% if \1 %} … {% endif %}"),
         (rf"^{{{{~?\s*#\s*unless\s+{_PATH}", "Handlebars", r"{% if not \1 %} … {% endif %}"),
@@ -170,7 +170,7 @@ def find_leftovers(sandbox: Environment, text: str, part: Part) -> list[Leftover
     for line, tag in tags:
         # It compiled, so most patterns could match it only by mistake.
         if _VALID_BY_CHANCE.search(_STRING.sub('""', tag)) and (
-            message := _editors_work(tag) or _other_language(tag)
+            message := _editor_damage(tag) or _other_language(tag)
         ):
             found.append(Leftover(line, message))
     return sorted(found)
@@ -186,7 +186,7 @@ def explain_syntax(text: str, line: int) -> str | None:
         if first > line:
             break
         if (tag := match[1]) and line <= first + tag.count("\n"):
-            message = _editors_work(tag) or _other_language(tag) or _liquid_filter(tag)
+            message = _editor_damage(tag) or _other_language(tag) or _liquid_filter(tag)
             if message:
                 return message
     return None
@@ -221,16 +221,16 @@ def _in_text(literal: str) -> Iterator[Leftover]:
 
     tries = (_BROKEN_BRACES.match(literal, each.start()) for each in _MAYBE_OPEN.finditer(literal))
     if match := next(filter(None, tries), None):
-        mend = _retyped(unquote(match[0]).replace("｛", "{").replace("｝", "}"))
-        if not mend.startswith("{%"):
-            mend = "{{ " + mend.strip("{} ") + " }}"
-        yield at(match, f"would not be filled in, as its braces are broken; write {_shown(mend)}")
+        fix = _retyped(unquote(match[0]).replace("｛", "{").replace("｝", "}"))
+        if not fix.startswith("{%"):
+            fix = "{{ " + fix.strip("{} ") + " }}"
+        yield at(match, f"would not be filled in, as its braces are broken; write {_shown(fix)}")
     for pattern, language in _PLACEHOLDERS:
         if match := pattern.search(literal):
             name = match["name"].lower() if match["name"].isupper() else match["name"]
             is_test = name in ("if", "ifnot", "elseif", "else", "end")
-            mend = "{% if … %} … {% endif %}" if is_test else "{{ " + name + " }}"
-            yield at(match, f"is {language}, and would not be filled in; write {mend}")
+            fix = "{% if … %} … {% endif %}" if is_test else "{{ " + name + " }}"
+            yield at(match, f"is {language}, and would not be filled in; write {fix}")
     if match := _QUOTED_PRINTABLE.search(literal):
         yield at(match, "is quoted-printable, from a mail's source; paste the decoded HTML")
 
@@ -244,8 +244,8 @@ def _in_expressions(sandbox: Environment, text: str, part: Part) -> Iterator[Lef
         if use.name in ("date", "time", "datetime"):
             for given in (*use.args[:1], *(k.value for k in use.kwargs if k.key == "format")):
                 pattern = _constant(given)
-                if mend := pattern_mistake(pattern):
-                    message = f"{_shown(pattern)!r} is a date pattern that would go wrong; {mend}"
+                if fix := pattern_mistake(pattern):
+                    message = f"{_shown(pattern)!r} is a date pattern that would go wrong; {fix}"
                     yield Leftover(use.lineno, message)
     if part == "html" and not tree.find(nodes.ScopedEvalContextModifier):  # `{% autoescape %}`
         for output in tree.find_all(nodes.Output):
@@ -273,7 +273,7 @@ def _constant(node: nodes.Node) -> str:
     return node.value if isinstance(node, nodes.Const) and isinstance(node.value, str) else ""
 
 
-def _editors_work(tag: str) -> str | None:
+def _editor_damage(tag: str) -> str | None:
     code = _STRING.sub('""', tag)
     if _HTML_TAG.search(code):
         damage = "HTML tags"
@@ -287,24 +287,24 @@ def _editors_work(tag: str) -> str | None:
         damage = "an invisible character"
     else:
         return None
-    mend = _retyped(tag if damage == "URL escapes" else tag.replace("%", "%25"))
-    return f"an editor has put {damage} inside {_shown(tag)}; write {_shown(mend)}"
+    fix = _retyped(tag if damage == "URL escapes" else tag.replace("%", "%25"))
+    return f"an editor has put {damage} inside {_shown(tag)}; write {_shown(fix)}"
 
 
 def _other_language(tag: str) -> str | None:
     code = _STRING.sub('""', tag)[:600]
-    for pattern, language, mend in _FOREIGN_TAGS:
+    for pattern, language, fix in _FOREIGN_TAGS:
         if match := pattern.search(code):
             return (
-                f"{_shown(tag)} is {language}, and templates are Jinja; write {match.expand(mend)}"
+                f"{_shown(tag)} is {language}, and templates are Jinja; write {match.expand(fix)}"
             )
     return None
 
 
 def _liquid_filter(tag: str) -> str | None:
     for name in re.findall(r"\|\s*(\w+)", _STRING.sub('""', tag)):
-        if mend := _LIQUID_FILTERS.get(name):
-            return f"{name!r} is a filter of Liquid or its like, not of Jinja; write {mend}"
+        if fix := _LIQUID_FILTERS.get(name):
+            return f"{name!r} is a filter of Liquid or its like, not of Jinja; write {fix}"
     return None
 
 

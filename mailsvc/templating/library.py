@@ -95,7 +95,7 @@ class Library:
         if self._directory is None:
             return []
         self._current(fresh=True)
-        problems = list(self._directory.strays)
+        problems = list(self._directory.stray_files)
         for entry in self._directory.entries:
             if refusal := await self._refusal(entry, leftovers=False):
                 problems.append(refusal)

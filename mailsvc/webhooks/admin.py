@@ -183,21 +183,21 @@ class Webhooks:
         def save(conn: Connection) -> str:
             row = _find(conn, id)
             columns: dict[str, Any] = {}
-            told = []
+            changes = []
             # What a read showed may be written back without losing the password that it hid.
             if change.endpoint is not None and change.endpoint != self._record(row).endpoint:
                 url = self._checked(change.endpoint)
                 columns["sealed_url"] = self._vault.seal(url.encode())
-                told.append(_host(url))
+                changes.append(_host(url))
             if change.events:
                 columns["events"] = _joined(change.events)
-                told.append(columns["events"])
+                changes.append(columns["events"])
             if change.status:
                 columns["status"] = change.status
-                told.append(change.status)
+                changes.append(change.status)
             if columns:
                 queries.update_webhook(conn, row.id, **columns)
-                record_change(conn, caller, "webhook.updated", row.id, "; ".join(told))
+                record_change(conn, caller, "webhook.updated", row.id, "; ".join(changes))
             return str(row.id)
 
         return Reference("webhook", await self._cache.change(Section.WEBHOOKS, save))
@@ -271,14 +271,14 @@ def _health(conn: Connection, id: str) -> WebhookHealth:
 
 def _failure(job: AnyRow) -> WebhookFailure:
     try:
-        notice = msgspec.json.decode(job.payload, type=EventPayload)
+        event = msgspec.json.decode(job.payload, type=EventPayload)
     except msgspec.DecodeError:
-        notice = EventPayload("", 0, "", "")  # The job's error says that it cannot be decoded.
+        event = EventPayload("", 0, "", "")  # The job's error says that it cannot be decoded.
     return WebhookFailure(
         job_id=job.id,
-        event_id=notice.id,
-        type=notice.type,
-        email_id=notice.email_id,
+        event_id=event.id,
+        type=event.type,
+        email_id=event.email_id,
         error=job.error,
         attempts=job.attempts,
         tried_at=to_datetime(job.started_at),

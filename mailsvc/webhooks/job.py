@@ -24,22 +24,23 @@ from mailsvc.queue.queries.jobs import Job
 from mailsvc.store.database import Database
 from mailsvc.store.transaction import monotonic, now, wall_offset
 from mailsvc.webhooks import queries
+from mailsvc.webhooks.body import read_body
 from mailsvc.webhooks.endpoints import MOST_ENDPOINTS, Endpoint, Endpoints
-from mailsvc.webhooks.events import LIFETIME, EventPayload, read_body
+from mailsvc.webhooks.events import LIFETIME, EventPayload
 
 SLOTS_PER_ENDPOINT = 4
 #: After this many failures in a row an endpoint is tried with one event at a time, and seldom,
 #: so that retrying a long backlog takes no time from the mail.
-_FAILURES_TO_REST = 5
+_FAILURES_BEFORE_BACKOFF = 5
 
 
 @dataclass(frozen=True, slots=True)
-class _Streak:
+class _FailureStreak:
     #: As it was when it failed. Changing it ends the streak.
     endpoint: Endpoint
     failures: int
     #: On the monotonic clock.
-    rests_until: int
+    retry_at: int
 
 
 class WebhookHandler(Handler[None]):
@@ -52,32 +53,32 @@ class WebhookHandler(Handler[None]):
         self._database = database
         self._endpoints = endpoints
         self._client = client
-        self._streaks: dict[str, _Streak] = {}
+        self._streaks: dict[str, _FailureStreak] = {}
 
     def lane_slots(self, lane: str) -> int:
         streak = self._streak(lane)
-        return 1 if streak and streak.failures >= _FAILURES_TO_REST else SLOTS_PER_ENDPOINT
+        return 1 if streak and streak.failures >= _FAILURES_BEFORE_BACKOFF else SLOTS_PER_ENDPOINT
 
     def capacity(self, conn: Connection, lane: str, priority: int) -> Capacity:
         endpoint, streak = self._endpoints.by_id.get(lane), self._streak(lane)
         if endpoint and not endpoint.enabled:
             return Capacity(0)
-        if streak and streak.rests_until > monotonic(conn):
-            return Capacity(0, streak.rests_until + wall_offset(conn))
+        if streak and streak.retry_at > monotonic(conn):
+            return Capacity(0, streak.retry_at + wall_offset(conn))
         return Capacity(SLOTS_PER_ENDPOINT)
 
     async def run(self, job: Job, work: None) -> Outcome | Commit:
-        notice = read_payload(job, EventPayload)
-        body = await self._database.read(read_body, notice)
+        event = read_payload(job, EventPayload)
+        body = await self._database.read(read_body, event)
         endpoint = self._endpoints.by_id.get(job.lane)
         if endpoint is None or body is None:
-            return _done(job, notice)
+            return _done(job, event)
         instant = self._database.clock.now()
-        headers = outbound.signed_headers(endpoint.secret, notice.id, instant, body)
+        headers = outbound.signed_headers(endpoint.secret, event.id, instant, body)
         reply = await self._client.post(endpoint.url, body, headers)
         if reply.outcome is outbound.Outcome.DELIVERED:
             self._streaks.pop(job.lane, None)
-            return _done(job, notice)
+            return _done(job, event)
         # Any other status is retried, as Resend does: a 401 or 404 is often a deploy under way.
         if reply.outcome is outbound.Outcome.REFUSED and reply.status in (None, HTTPStatus.GONE):
             return Dead(reply.description)
@@ -87,26 +88,26 @@ class WebhookHandler(Handler[None]):
     def replay(self, conn: Connection, jobs: Sequence[Job]) -> dict[int, int | None]:
         return {job.id: now(conn) + LIFETIME for job in jobs if job.lane in self._endpoints.by_id}
 
-    def _streak(self, lane: str) -> _Streak | None:
+    def _streak(self, lane: str) -> _FailureStreak | None:
         streak = self._streaks.get(lane)
         return streak if streak and streak.endpoint == self._endpoints.by_id.get(lane) else None
 
     def _note_failure(self, endpoint: Endpoint) -> None:
         streak = self._streak(endpoint.id)
         failures = streak.failures + 1 if streak else 1
-        over = failures - _FAILURES_TO_REST
-        rest = min(SECOND << min(over, 6), MINUTE) if over >= 0 else 0
-        until = rest and self._database.clock.monotonic() + rest
-        self._streaks[endpoint.id] = _Streak(endpoint, failures, until)
+        over = failures - _FAILURES_BEFORE_BACKOFF
+        backoff = min(SECOND << min(over, 6), MINUTE) if over >= 0 else 0
+        until = backoff and self._database.clock.monotonic() + backoff
+        self._streaks[endpoint.id] = _FailureStreak(endpoint, failures, until)
 
 
-def _done(job: Job, notice: EventPayload) -> Outcome | Commit:
-    if not (notice.address or notice.detail):
+def _done(job: Job, event: EventPayload) -> Outcome | Commit:
+    if not (event.address or event.detail):
         return Done()
 
     def forget_the_recipient(conn: Connection) -> Done:
         # A finished job is kept for a while, and must not outlast an address that is erased.
-        bare = msgspec.structs.replace(notice, address=None, detail=None)
+        bare = msgspec.structs.replace(event, address=None, detail=None)
         editing.save_payload(conn, job.id, bare)
         return Done()
 

@@ -11,18 +11,18 @@ from mailsvc.providers.spec import Rate
 def arrivals(rate, duration, took, *, bulk=False):
     """When a server sees each message from an endless backlog, with wake-ups a little late."""
     pace, chance = Pace(rate), random.Random(1)
-    now, flying, seen = 0, [], []
+    now, in_flight, seen = 0, [], []
     while now < duration:
-        while flying and flying[0][0] <= now:
-            answered, started = heapq.heappop(flying)
+        while in_flight and in_flight[0][0] <= now:
+            answered, started = heapq.heappop(in_flight)
             pace.finish(started, answered, bulk=bulk, accepted=True)
             seen.append(answered)
         slots, until = pace.capacity(now, bulk=bulk)
         for _ in range(slots):
             pace.start(now, bulk=bulk)
-            heapq.heappush(flying, (now + took(now, chance), now))
+            heapq.heappush(in_flight, (now + took(now, chance), now))
         if not slots:
-            now = min(filter(None, [until, flying and flying[0][0]])) + chance.randrange(4)
+            now = min(filter(None, [until, in_flight and in_flight[0][0]])) + chance.randrange(4)
     return seen
 
 

@@ -88,9 +88,9 @@ def read_summary(fields: list[Field], *, sender: str, message_id: str, date: int
 def read_addresses(values: Iterable[str]) -> tuple[Address, ...]:
     """The addresses that can be made out in some fields, up to the limit on recipients."""
     found: list[Address] = []
-    room = _ADDRESS_CHARACTERS
+    remaining = _ADDRESS_CHARACTERS
     for whole in values:
-        value, room = whole[:room], room - len(whole)
+        value, remaining = whole[:remaining], remaining - len(whole)
         try:
             grouped = ":" in value and ";" in value
             read = _salvage(value) if grouped else parse_addresses(value, "")
@@ -100,7 +100,7 @@ def read_addresses(values: Iterable[str]) -> tuple[Address, ...]:
             # RFC 2047 §5 forbids an encoded word in quotes, but old clients write it.
             read = [Address(one.mailbox, tidy_name(decode_words(one.name))) for one in read]
         found += read
-        if len(found) >= limits.RECIPIENTS or room <= 0:
+        if len(found) >= limits.RECIPIENTS or remaining <= 0:
             break
     return tuple(found[: limits.RECIPIENTS])
 

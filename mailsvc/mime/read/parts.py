@@ -101,7 +101,7 @@ def read_part(data: bytes, default_type: str = "text/plain") -> Part:
 def leaves(root: Part) -> list[Part]:
     """The parts that hold content, in order. An attached message is one part."""
     found = []
-    waiting, room = [(root, 0)], _MOST_PARTS
+    waiting, remaining = [(root, 0)], _MOST_PARTS
     while waiting:
         part, depth = waiting.pop()
         children: list[tuple[Part, int]] = []
@@ -109,11 +109,11 @@ def leaves(root: Part) -> list[Part]:
             # RFC 2046 §5.1.5
             default = "message/rfc822" if part.media_type == "multipart/digest" else "text/plain"
             for data in _between_delimiters(part):
-                if len(children) == room:
+                if len(children) == remaining:
                     children = []  # Left whole, so that nothing is lost.
                     break
                 children.append((read_part(data, default), depth + 1))
-        room -= len(children)
+        remaining -= len(children)
         waiting += reversed(children)
         if not children:
             found.append(part)

@@ -42,7 +42,7 @@ class Backups:
 def back_up(config: Config, folder: Path, *, keys: bool = True) -> Backup:
     """It needs no running service, and changes nothing in the database, not even its schema."""
     source = database_of(config)
-    with explained(f"cannot back up to {folder}"):
+    with as_mail_errors(f"cannot back up to {folder}"):
         if isinstance(source, Path) and not source.is_file():
             raise NotFoundError(
                 f"there is no database at {source}; check MAILSVC_DATA_DIR or MAILSVC_DATABASE_URL"
@@ -61,7 +61,7 @@ def back_up(config: Config, folder: Path, *, keys: bool = True) -> Backup:
             else:
                 postgres.dump_paused(source, draft)
             # It gets its name last, so that a backup cut short is never taken for a whole one.
-            publish(draft, folder / name)
+            rename_durably(draft, folder / name)
         except BaseException:
             for file in (draft.name, *secrets):
                 (folder / file).unlink(missing_ok=True)
@@ -90,7 +90,7 @@ def write_key(file: Path, key: str) -> None:
         os.fsync(out.fileno())
 
 
-def publish(draft: Path, final: Path) -> None:
+def rename_durably(draft: Path, final: Path) -> None:
     """Renames a file once it is on disk."""
     with draft.open("rb+") as file:
         os.fsync(file.fileno())
@@ -104,7 +104,7 @@ def publish(draft: Path, final: Path) -> None:
 
 
 @contextmanager
-def explained(task: str) -> Iterator[None]:
+def as_mail_errors(task: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -13,10 +13,10 @@ from mailsvc.config.settings import Config
 from mailsvc.model.errors import ConflictError, NotFoundError
 from mailsvc.operations.backup.create import (
     DUMP_FILE,
+    as_mail_errors,
     database_of,
-    explained,
-    publish,
     read_key,
+    rename_durably,
     write_key,
 )
 from mailsvc.store.postgres import backup as postgres
@@ -34,7 +34,7 @@ class Restored:
 def restore(config: Config, folder: Path, *, force: bool = False) -> Restored:
     """Into the configured database and data folder. `force` allows replacing a database."""
     target = database_of(config)
-    with explained(f"cannot restore from {folder}"):
+    with as_mail_errors(f"cannot restore from {folder}"):
         copy = _database_in(folder, is_sqlite=isinstance(target, Path))
         secret_key = _secret_key(config, folder)
         new_keys = _keys_to_write(config, folder)
@@ -51,7 +51,7 @@ def restore(config: Config, folder: Path, *, force: bool = False) -> Restored:
             file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             write_key(file, key)
         if isinstance(target, Path):
-            publish(draft, target)
+            rename_durably(draft, target)
         return Restored(set_aside)
 
 

@@ -25,7 +25,7 @@ from mailsvc.store.transaction import Signal
 
 _POLL_SECONDS = 0.05
 #: The whole copy is one transaction, which the usual limit would cut short.
-_UNHURRIED = {"timeout": "86400"}
+_LONG_TIMEOUT = {"timeout": "86400"}
 
 
 class Progress(Protocol):
@@ -75,16 +75,16 @@ async def copy_database(
         return ()
 
     async with _opened(source), _opened(target):
-        await _require_fit(source)
+        await _require_copyable(source)
         await target.write_heavy(table_copy.require_empty)
         paused = await source.write(sealing.set_paused)
         try:
             progress.begin("Waiting for mail in flight", None)
             await _seal(source, wait, sealed)
-            await _once(target, fill)
+            await _write_once(target, fill)
         except BaseException as error:
             if not may_be_committed:
-                await _put_back(source, paused, sealed)
+                await _restore_source(source, paused, sealed)
             elif isinstance(error, StoreError):
                 raise UnavailableError(
                     f"the target did not confirm the copy ({error.cause}), so the source stays "
@@ -117,7 +117,7 @@ def _postgres_url(written: str) -> URL:
     try:
         url = make_url(written)
         if url.get_backend_name() in ("postgresql", "postgres"):
-            return url.update_query_dict(_UNHURRIED)
+            return url.update_query_dict(_LONG_TIMEOUT)
     except (ArgumentError, ValueError):
         pass
     raise ConfigError("the target must look like postgresql://user:password@host/database")
@@ -132,7 +132,7 @@ async def _opened(database: Database) -> AsyncIterator[Database]:
         await database.close()
 
 
-async def _require_fit(source: Database) -> None:
+async def _require_copyable(source: Database) -> None:
     if await source.read(sealing.seals):
         raise ConflictError(
             "the source has been copied already, and a second copy would send its mail again. "
@@ -142,7 +142,7 @@ async def _require_fit(source: Database) -> None:
         raise ConflictError("mailsvc has never run on the source, so there is nothing to copy")
 
 
-async def _put_back(source: Database, paused: frozenset[int], sealed: asyncio.Event) -> None:
+async def _restore_source(source: Database, paused: frozenset[int], sealed: asyncio.Event) -> None:
     # A seal may still be on its way to disk; and one that another copy made must stay.
     await source.writer.flush()
     if sealed.is_set():
@@ -152,7 +152,7 @@ async def _put_back(source: Database, paused: frozenset[int], sealed: asyncio.Ev
 
 async def _seal(source: Database, wait: float, sealed: asyncio.Event) -> None:
     deadline = time.monotonic() + wait
-    while in_flight := await source.write_heavy(sealing.seal_if_quiet, sealed.set):
+    while in_flight := await source.write_heavy(sealing.seal_if_idle, sealed.set):
         if time.monotonic() >= deadline:
             raise ConflictError(
                 f"jobs still in flight after {wait:g} s: {in_flight}. "
@@ -161,7 +161,7 @@ async def _seal(source: Database, wait: float, sealed: asyncio.Event) -> None:
         await asyncio.sleep(_POLL_SECONDS)
 
 
-async def _once(target: Database, work: Callable[[Connection], Collection[Signal]]) -> None:
+async def _write_once(target: Database, work: Callable[[Connection], Collection[Signal]]) -> None:
     """Goes round the writer, which would rerun the work, and finish it though cancelled."""
     try:
         await target.backend.write(work, heavy=True)

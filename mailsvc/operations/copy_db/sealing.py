@@ -32,7 +32,7 @@ def is_in_use(conn: Connection) -> bool:
     return conn.scalar(select(cluster.c.id)) is not None
 
 
-def seal_if_quiet(conn: Connection, on_sealed: Callable[[], object]) -> int:
+def seal_if_idle(conn: Connection, on_sealed: Callable[[], object]) -> int:
     """Returns how many jobs are in flight. With none, every write is refused from now on.
 
     A job whose lease has run out is not waited for: its worker can no longer start a message.

@@ -61,7 +61,7 @@ def require_empty(target: Connection) -> None:
 
 def copy_table(source: Connection, target: Connection, table: Table, advance: Advance) -> None:
     names = table.columns.keys()
-    with _naming(table), source.execute(select(table).order_by(*table.primary_key)) as rows:
+    with _errors_naming(table), source.execute(select(table).order_by(*table.primary_key)) as rows:
         for batch in _batches(rows):
             target.execute(insert(table), [dict(zip(names, row, strict=True)) for row in batch])
             advance(len(batch))
@@ -139,7 +139,7 @@ def _continue_sequence(
 
 
 @contextmanager
-def _naming(table: Table) -> Iterator[None]:
+def _errors_naming(table: Table) -> Iterator[None]:
     try:
         yield
     except exc.StatementError as error:

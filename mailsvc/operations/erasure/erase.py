@@ -42,7 +42,7 @@ EraseInRouter: TypeAlias = Callable[[Connection, str | None, str | None], set[st
 _BATCH = 50
 #: If the caller's process has not finished by then, a worker does it too.
 _TAKE_OVER_AFTER = 5 * MINUTE
-_LOOK_AGAIN_AFTER = 5 * SECOND
+_CHECK_AGAIN_AFTER = 5 * SECOND
 _RETRY_DAMAGED_AFTER = HOUR
 
 
@@ -79,7 +79,7 @@ class _Recipients(Struct, frozen=True):
     by_id: bool = False
 
 
-class _Order(Struct, frozen=True):
+class _ErasurePayload(Struct, frozen=True):
     """A job's payload: a stored format."""
 
     sealed_addresses: bytes
@@ -130,28 +130,28 @@ class Erasures(Handler[None]):
             address = parse_address(request.address, "address").mailbox
         id = new_id(self._core.clock.now())
 
-        def begin(conn: Connection) -> tuple[_Order, int, int]:
+        def begin(conn: Connection) -> tuple[_ErasurePayload, int, int]:
             ids = erasure.recipient_ids(conn, request.recipient_id, address)
             rows = load_recipients(conn, ids)
             own = self._erase_in_router(conn, request.recipient_id, address) | {address}
             known = [row.email for row in rows if row.email]
-            order = _Order(
+            payload = _ErasurePayload(
                 self._seal(sorted(filter(None, own))),
                 request.remove_suppression,
                 now(conn),
                 sealed_recipients=self._seal(_Recipients(sorted(ids), known, address is None)),
             )
             record_change(conn, caller, "erasure.requested", id)
-            return order, self._publish(conn, order, _TAKE_OVER_AFTER), len(rows)
+            return payload, self._publish(conn, payload, _TAKE_OVER_AFTER), len(rows)
 
-        order, job_id, deleted = await self._database.write_heavy(begin)
-        order = await self._with_former_addresses(order)
-        counts, damaged = await self._erase_all(order, None)
+        payload, job_id, deleted = await self._database.write_heavy(begin)
+        payload = await self._with_former_addresses(payload)
+        counts, damaged = await self._erase_all(payload, None)
         await self._database.write(job_control.delete_jobs, [job_id])
         if damaged:
             raise _incomplete(counts, damaged)
-        fate: Literal["kept", "removed"] = "removed" if order.remove_suppression else "kept"
-        own, known = self._scope(order).own, self._recipients(order).addresses
+        fate: Literal["kept", "removed"] = "removed" if payload.remove_suppression else "kept"
+        own, known = self._scope(payload).own, self._recipients(payload).addresses
         kept = [each for each in known if counts["spared"] or not own.is_theirs(each)]
         return Erasure(
             id=id,
@@ -164,21 +164,21 @@ class Erasures(Handler[None]):
         )
 
     async def run(self, job: Job, work: None) -> Outcome | Commit:
-        order = read_payload(job, _Order)
-        if not order.email_ids:
-            order = await self._with_former_addresses(order)
-            await self._erase_all(order, first_id(order.asked_at + 1))
-            return Commit(partial(_forget, job))
-        scope = self._scope(order)
+        payload = read_payload(job, _ErasurePayload)
+        if not payload.email_ids:
+            payload = await self._with_former_addresses(payload)
+            await self._erase_all(payload, first_id(payload.asked_at + 1))
+            return Commit(partial(_clear_payload, job))
+        scope = self._scope(payload)
         results, damaged = await skipping_damaged(
             lambda ids: self._database.write_heavy(scrubbing.scrub_emails, ids, scope),
-            order.email_ids,
+            payload.email_ids,
         )
         if unfinished := [id for result in results for id in result.unfinished]:
-            return Wait(await self._database.read(_next_look, unfinished))
+            return Wait(await self._database.read(_next_check, unfinished))
         # The last attempts may have left the address in replies and webhook events.
         await self._erase_in_jobs(scope)
-        await self._database.write_heavy(_erase_elsewhere, scope.own, order.remove_suppression)
+        await self._database.write_heavy(_erase_elsewhere, scope.own, payload.remove_suppression)
         if damaged:
             log(
                 logging.WARNING,
@@ -186,63 +186,65 @@ class Erasures(Handler[None]):
                 emails=listed(damaged),
             )
             return Wait(self._core.clock.now() + _RETRY_DAMAGED_AFTER)
-        return Commit(partial(_forget, job))
+        return Commit(partial(_clear_payload, job))
 
-    async def _with_former_addresses(self, order: _Order) -> _Order:
+    async def _with_former_addresses(self, payload: _ErasurePayload) -> _ErasurePayload:
         """Read apart from the first transaction, since it goes through every email."""
-        them = self._recipients(order)
-        if not them.ids:
-            return order
-        mailed = await self._database.read(queries.addresses_routed_to, them.ids)
-        them = replace(them, addresses=sorted({*them.addresses, *mailed}))
-        return replace(order, sealed_recipients=self._seal(them))
+        targets = self._recipients(payload)
+        if not targets.ids:
+            return payload
+        mailed = await self._database.read(queries.addresses_routed_to, targets.ids)
+        targets = replace(targets, addresses=sorted({*targets.addresses, *mailed}))
+        return replace(payload, sealed_recipients=self._seal(targets))
 
     async def _erase_all(
-        self, order: _Order, below_id: str | None
+        self, payload: _ErasurePayload, below_id: str | None
     ) -> tuple[Counter[str], list[str]]:
         """Returns the counts for the answer, and the emails that are too damaged to erase."""
         damaged: list[str] = []
-        scope, counts, after = self._scope(order), Counter[str](), ""
+        scope, counts, after = self._scope(payload), Counter[str](), ""
         own = scope.own
         if not scope.mailed_at.keys:
             return counts, damaged
         # Jobs first, or a bare send request could become an email that has been passed over.
         await self._erase_in_jobs(scope)
         while found := await self._database.read(
-            queries.emails_naming, own.keys, own.needles, scope.recipient_ids, after, _BATCH
+            queries.candidate_emails, own.keys, own.search_terms, scope.recipient_ids, after, _BATCH
         ):
-            ids = [e.id for e in found if e.is_routed or scrubbing.names_them(e.addresses, own)]
+            ids = [
+                e.id for e in found if e.is_routed or scrubbing.is_addressed_to(e.addresses, own)
+            ]
             if ids := [id for id in ids if below_id is None or id < below_id]:
                 results, skipped = await skipping_damaged(
-                    lambda some: self._database.write_heavy(self._erase_some, some, order, scope),
+                    lambda some: self._database.write_heavy(self._erase_some, some, payload, scope),
                     ids,
                 )
                 counts = sum(results, counts)
                 damaged += skipped
             after = found[-1].id
         counts["suppressions"] = await self._database.write_heavy(
-            _erase_elsewhere, own, order.remove_suppression
+            _erase_elsewhere, own, payload.remove_suppression
         )
         if damaged:
             # Asking again might not find them, since the recipient and their addresses are gone.
-            retry = replace(order, email_ids=damaged)
+            retry = replace(payload, email_ids=damaged)
             await self._database.write(self._publish, retry, _RETRY_DAMAGED_AFTER)
         return counts, damaged
 
     async def _erase_in_jobs(self, scope: Scope) -> None:
         after = 0
         while ids := await self._database.read(
-            lookup.jobs_containing, scope.mailed_at.needles, after, _BATCH
+            lookup.jobs_containing, scope.mailed_at.search_terms, after, _BATCH
         ):
             await self._database.write_heavy(scrubbing.scrub_jobs, ids, scope)
             after = ids[-1]
 
     def _erase_some(
-        self, conn: Connection, ids: Sequence[str], order: _Order, scope: Scope
+        self, conn: Connection, ids: Sequence[str], payload: _ErasurePayload, scope: Scope
     ) -> Counter[str]:
         done = scrubbing.scrub_emails(conn, ids, scope)
         if done.unfinished:
-            self._publish(conn, replace(order, email_ids=done.unfinished), _LOOK_AGAIN_AFTER)
+            self._publish(conn, replace(payload, email_ids=done.unfinished), _CHECK_AGAIN_AFTER)
         return Counter(
             deleted=len(done.deleted),
             redacted=len(done.redacted),
@@ -250,23 +252,25 @@ class Erasures(Handler[None]):
             spared=done.spared,
         )
 
-    def _publish(self, conn: Connection, order: _Order, wait: int) -> int:
-        job = NewJob(kind=self.kind, payload=order, due_at=now(conn) + wait)
+    def _publish(self, conn: Connection, payload: _ErasurePayload, wait: int) -> int:
+        job = NewJob(kind=self.kind, payload=payload, due_at=now(conn) + wait)
         return jobs.publish_one(conn, job)
 
     def _seal(self, value: object) -> bytes:
         return self._core.vault.seal(msgspec.json.encode(value))
 
-    def _recipients(self, order: _Order) -> _Recipients:
-        if order.sealed_recipients is None:
+    def _recipients(self, payload: _ErasurePayload) -> _Recipients:
+        if payload.sealed_recipients is None:
             return _Recipients()
-        plain = self._core.vault.unseal(order.sealed_recipients)
+        plain = self._core.vault.unseal(payload.sealed_recipients)
         return msgspec.json.decode(plain, type=_Recipients)
 
-    def _scope(self, order: _Order) -> Scope:
-        own = msgspec.json.decode(self._core.vault.unseal(order.sealed_addresses))
-        them = self._recipients(order)
-        return Scope(Mentions(own), Mentions([*own, *them.addresses]), them.ids, them.by_id)
+    def _scope(self, payload: _ErasurePayload) -> Scope:
+        own = msgspec.json.decode(self._core.vault.unseal(payload.sealed_addresses))
+        targets = self._recipients(payload)
+        return Scope(
+            Mentions(own), Mentions([*own, *targets.addresses]), targets.ids, targets.by_id
+        )
 
 
 def _incomplete(counts: Counter[str], damaged: Sequence[str]) -> MailError:
@@ -282,20 +286,20 @@ def _erase_elsewhere(conn: Connection, mentions: Mentions, remove_suppression: b
     """Counts their suppressions."""
     change = queries.delete_suppressions if remove_suppression else queries.strip_suppressions
     count = change(conn, mentions.keys)
-    queries.blank_elsewhere(conn, mentions.needles, mentions.blank)
+    queries.blank_elsewhere(conn, mentions.search_terms, mentions.blank)
     return count
 
 
-def _next_look(conn: Connection, email_ids: Sequence[str]) -> int:
+def _next_check(conn: Connection, email_ids: Sequence[str]) -> int:
     due = lookup.next_attempts(conn, email_ids).values()
     soonest = min(due) if len(due) == len(email_ids) else now(conn)
     if soonest <= now(conn) and due:
         # Overdue mail is waiting for a provider, perhaps for days.
         return now(conn) + MINUTE
     # Within the hour in any case, since scheduled mail may be canceled.
-    return min(max(soonest, now(conn)) + _LOOK_AGAIN_AFTER, now(conn) + HOUR)
+    return min(max(soonest, now(conn)) + _CHECK_AGAIN_AFTER, now(conn) + HOUR)
 
 
-def _forget(job: Job, conn: Connection) -> Done:
+def _clear_payload(job: Job, conn: Connection) -> Done:
     editing.save_payload(conn, job.id, {})
     return Done()

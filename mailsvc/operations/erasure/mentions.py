@@ -15,9 +15,11 @@ class Mentions:
         self.keys = frozenset(address_key(mailbox) for mailbox in mailboxes)
         spellings = {s for mailbox in {*mailboxes, *self.keys} for s in _spellings(mailbox)}
         #: Text that holds none of these, whatever the case, mentions none of the addresses.
-        self.needles = sorted(spellings)
-        self._lowered = {needle.lower() for needle in self.needles}
-        either = "|".join(map(re.escape, sorted(self.needles, key=len, reverse=True))) or "(?!)"
+        self.search_terms = sorted(spellings)
+        self._lowered = {term.lower() for term in self.search_terms}
+        either = (
+            "|".join(map(re.escape, sorted(self.search_terms, key=len, reverse=True))) or "(?!)"
+        )
         # Neither `nada@example.com` nor `ada@example.com.au` mentions `ada@example.com`.
         before = r"(?:(?<![\w+-])(?<![\w+-][.'!#$%&*^~`])|(?<=\\[nrt]))"
         # `?to=ada@example.com` does, but in angle brackets such signs are part of an address.

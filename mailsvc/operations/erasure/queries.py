@@ -25,13 +25,13 @@ from mailsvc.store.tables.sending import provider_health, suppressions
 from mailsvc.store.tables.settings import audit
 
 #: The free text on an email's record, by table.
-_ON_THE_RECORD = {
+_EMAIL_TEXT_COLUMNS = {
     email_recipients: ("reply",),
     attempts: ("reply", "failed_over"),
     email_events: ("detail",),
     tags: ("name", "value"),
 }
-_ELSEWHERE = {
+_OTHER_TEXT_COLUMNS = {
     provider_health: ("error",),
     audit: ("subject", "detail"),
     suppressions: ("reason",),
@@ -39,10 +39,10 @@ _ELSEWHERE = {
 }
 
 
-def emails_naming(
+def candidate_emails(
     conn: Connection,
     keys: Collection[str],
-    needles: Collection[str],
+    search_terms: Collection[str],
     recipient_ids: Collection[str],
     after: str,
     most: int,
@@ -53,7 +53,9 @@ def emails_naming(
     """
     sent_to = select(email_recipients.c.email_id).where(email_recipients.c.address_key.in_(keys))
     routed = _routed_to(recipient_ids)
-    naming = or_(_holding(conn, [emails.c.addresses], needles), emails.c.id.in_(sent_to), routed)
+    naming = or_(
+        _containing(conn, [emails.c.addresses], search_terms), emails.c.id.in_(sent_to), routed
+    )
     query = select(emails.c.id, emails.c.addresses, routed.label("is_routed"))
     query = query.where(emails.c.id > after, naming)
     return conn.execute(query.order_by(emails.c.id).limit(most)).all()
@@ -100,15 +102,17 @@ def remove_events(
 def blank_records(
     conn: Connection, email_ids: Collection[str], blank: Callable[[str], str]
 ) -> None:
-    for table, names in _ON_THE_RECORD.items():
+    for table, names in _EMAIL_TEXT_COLUMNS.items():
         _blank(conn, table, names, table.c.email_id.in_(email_ids), blank)
 
 
 def blank_elsewhere(
-    conn: Connection, needles: Collection[str], blank: Callable[[str], str]
+    conn: Connection, search_terms: Collection[str], blank: Callable[[str], str]
 ) -> None:
-    for table, names in _ELSEWHERE.items():
-        _blank(conn, table, names, _holding(conn, [table.c[n] for n in names], needles), blank)
+    for table, names in _OTHER_TEXT_COLUMNS.items():
+        _blank(
+            conn, table, names, _containing(conn, [table.c[n] for n in names], search_terms), blank
+        )
 
 
 def strip_suppressions(conn: Connection, keys: Collection[str]) -> int:
@@ -130,10 +134,10 @@ def _routed_to(recipient_ids: Collection[str]) -> ColumnElement[bool]:
     return and_(named, ~delivery.exists())
 
 
-def _holding(
-    conn: Connection, columns: Sequence[ColumnElement[str]], needles: Collection[str]
+def _containing(
+    conn: Connection, columns: Sequence[ColumnElement[str]], search_terms: Collection[str]
 ) -> ColumnElement[bool]:
-    return or_(false(), *(contains(conn, c, needle) for c in columns for needle in needles))
+    return or_(false(), *(contains(conn, c, term) for c in columns for term in search_terms))
 
 
 def _blank(

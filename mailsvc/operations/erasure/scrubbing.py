@@ -51,7 +51,7 @@ class Scrubbed:
     spared: int
 
 
-def names_them(stored: str, mentions: Mentions) -> bool:
+def is_addressed_to(stored: str, mentions: Mentions) -> bool:
     """Whether an email's stored `addresses` name one of them, other than as its sender."""
     addresses = msgspec.json.decode(stored, type=StoredAddresses)
     return _without(addresses, mentions) != addresses
@@ -100,7 +100,11 @@ def scrub_jobs(conn: Connection, ids: Collection[int], scope: Scope) -> None:
         if not (mentions.found_in(payload) or mentions.found_in(job.error)):
             continue
         is_bare = job.kind == EMAIL and job.email_id is None
-        left = _bare_request(payload, mentions) if is_bare else _payload(job, payload, mentions)
+        left = (
+            _redacted_request(payload, mentions)
+            if is_bare
+            else _redacted_payload(job, payload, mentions)
+        )
         if left is None:
             job_control.delete_jobs(conn, [job.id])
             continue
@@ -133,7 +137,7 @@ def _without(addresses: StoredAddresses, mentions: Mentions) -> StoredAddresses:
     return replace(addresses, **others)
 
 
-def _bare_request(payload: str, mentions: Mentions) -> str | None:
+def _redacted_request(payload: str, mentions: Mentions) -> str | None:
     """The request without them. None if it was for them alone."""
     try:
         written = decode_json(payload)
@@ -162,7 +166,7 @@ def _is_for_others(payload: str, mentions: Mentions) -> bool:
     return bool(to) and not mentions.found_in(str(to))
 
 
-def _notice(job: AnyRow) -> EventPayload | None:
+def _webhook_event(job: AnyRow) -> EventPayload | None:
     try:
         return msgspec.json.decode(job.payload, type=EventPayload)
     except (msgspec.DecodeError, UnicodeError):
@@ -170,16 +174,16 @@ def _notice(job: AnyRow) -> EventPayload | None:
 
 
 def _email_of(job: AnyRow) -> str | None:
-    notice = _notice(job) if job.kind == KIND else None
-    return notice.email_id if notice else job.email_id
+    event = _webhook_event(job) if job.kind == KIND else None
+    return event.email_id if event else job.email_id
 
 
-def _payload(job: AnyRow, payload: str, mentions: Mentions) -> str | None:
+def _redacted_payload(job: AnyRow, payload: str, mentions: Mentions) -> str | None:
     """Blanked, or None for a webhook event that is about them alone."""
     if job.kind != KIND:
         return mentions.blank(payload)
-    notice = _notice(job)
-    if notice is None or (notice.address and mentions.is_theirs(notice.address)):
+    event = _webhook_event(job)
+    if event is None or (event.address and mentions.is_theirs(event.address)):
         return None
-    detail = notice.detail and mentions.blank(notice.detail)
-    return msgspec.json.encode(replace(notice, detail=detail)).decode()
+    detail = event.detail and mentions.blank(event.detail)
+    return msgspec.json.encode(replace(event, detail=detail)).decode()

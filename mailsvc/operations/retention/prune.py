@@ -34,8 +34,8 @@ _MOST_GROWTH = 8
 _BATCH_BYTES = 4 * 1024 * 1024
 _KEEP_AUDIT = 365 * DAY
 #: The overview's longest span, and the day under way.
-_KEEP_TALLIES = 31 * DAY
-_LONGEST_REST = 0.02
+_KEEP_HOURLY_COUNTS = 31 * DAY
+_LONGEST_PAUSE = 0.02
 
 
 @dataclass(slots=True)
@@ -77,7 +77,7 @@ class Retention:
         damaged |= await self._emails(rows_before, pruned)
         await self._sessions(pruned)
         pruned.idempotency_keys = await self._drain(queries.delete_expired_idempotency_keys)
-        pruned.tallies = await self._drain(counters.fold_hours, now - _KEEP_TALLIES)
+        pruned.tallies = await self._drain(counters.fold_hours, now - _KEEP_HOURLY_COUNTS)
         pruned.audit_entries = await self._drain(queries.delete_audit_entries, audit_before)
         if damaged:
             pruned.damaged = len(damaged)
@@ -168,7 +168,7 @@ class Retention:
         result, worked = await write(timed)
         self._waited = time.monotonic() - started - worked
         # Leaves gaps in which another process can take SQLite's lock.
-        await asyncio.sleep(min(worked, _LONGEST_REST))
+        await asyncio.sleep(min(worked, _LONGEST_PAUSE))
         return result
 
 

@@ -28,13 +28,13 @@ class RetentionSchedule:
         self._interval = round(core.config.maintenance_seconds * SECOND)
         self._scheduler: Any = None
         self._running: asyncio.Task[bool] | None = None
-        self._overdue: asyncio.TimerHandle | None = None
+        self._watchdog: asyncio.TimerHandle | None = None
 
     async def start(self) -> None:
         from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
         # Counted from the last run anywhere, so that frequent restarts can't put it off for ever.
-        since = self._core.clock.now() - await self._core.database.read(last_turn)
+        since = self._core.clock.now() - await self._core.database.read(last_run)
         wait = min(max(self._interval - since, 0), self._interval)
         self._scheduler = AsyncIOScheduler(timezone=UTC)
         self._scheduler.add_job(
@@ -47,12 +47,12 @@ class RetentionSchedule:
             max_instances=2,
         )
         self._scheduler.start()
-        self._expect_tick()
+        self._arm_watchdog()
 
     async def stop(self) -> None:
         scheduler, self._scheduler = self._scheduler, None
-        if self._overdue:
-            self._overdue.cancel()
+        if self._watchdog:
+            self._watchdog.cancel()
         if scheduler:
             scheduler.pause()
             # Lets a tick that has been started end, since APScheduler logs one that it cancels.
@@ -66,9 +66,9 @@ class RetentionSchedule:
         """Whether it was this process's turn."""
         database, gap = self._core.database, round(self._interval * (1 - _SLACK))
         try:
-            if not await database.write(take_turn, gap):
+            if not await database.write(claim_run, gap):
                 return False
-            pruned = await self._run_or_give_back()
+            pruned = await self._run_or_release()
             level = logging.INFO if any(pruned.values()) else logging.DEBUG
             log(level, "retention ran", trace=False, **{name: n for name, n in pruned.items() if n})
         except MailError as error:
@@ -77,39 +77,39 @@ class RetentionSchedule:
             log(logging.ERROR, "retention failed", trace=True)
         return True
 
-    async def _run_or_give_back(self) -> dict[str, int]:
+    async def _run_or_release(self) -> dict[str, int]:
         try:
             return asdict(await self._retention.run())
         except asyncio.CancelledError:
             with suppress(MailError):
-                await self._core.database.write(give_turn_back, self._interval)
+                await self._core.database.write(release_run, self._interval)
             raise
 
-    def _expect_tick(self) -> None:
+    def _arm_watchdog(self) -> None:
         """APScheduler goes by the wall clock, and would wait out any step back."""
 
-        def hasten() -> None:
+        def run_now() -> None:
             for job in self._scheduler.get_jobs():
                 job.modify(next_run_time=datetime.now(UTC))
 
-        if self._overdue:
-            self._overdue.cancel()
+        if self._watchdog:
+            self._watchdog.cancel()
         if self._scheduler:
             seconds = self._interval * (1 + _SLACK) / SECOND
-            self._overdue = asyncio.get_running_loop().call_later(seconds, hasten)
+            self._watchdog = asyncio.get_running_loop().call_later(seconds, run_now)
 
     async def _tick(self) -> None:
-        self._expect_tick()
+        self._arm_watchdog()
         # A task of our own, which `stop` can wait for before the database closes.
         if self._scheduler and (self._running is None or self._running.done()):
             self._running = asyncio.create_task(self.maintain_if_due())
 
 
-def last_turn(conn: Connection) -> int:
+def last_run(conn: Connection) -> int:
     return int(conn.execute(select(cluster.c.maintained_at)).scalar_one())
 
 
-def take_turn(conn: Connection, gap: int) -> bool:
+def claim_run(conn: Connection, gap: int) -> bool:
     """False if any process took one within `gap`. One far in the future is a clock's mistake."""
     recent = cluster.c.maintained_at.between(now(conn) - gap + 1, now(conn) + gap)
     return bool(
@@ -117,6 +117,6 @@ def take_turn(conn: Connection, gap: int) -> bool:
     )
 
 
-def give_turn_back(conn: Connection, interval: int) -> None:
+def release_run(conn: Connection, interval: int) -> None:
     """Makes maintenance due now, for a run that was cut short."""
     conn.execute(update(cluster).values(maintained_at=now(conn) - interval))

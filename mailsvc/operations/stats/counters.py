@@ -37,6 +37,28 @@ _COUNTED = frozenset(EVENTS)
 _COLUMNS, _BOUNDS = tuple(BOUNDS), tuple(BOUNDS.values())
 
 
+class EventCounter:
+    """Counts email events, in the transaction that records them."""
+
+    def __init__(self) -> None:
+        self._shard = secrets.randbelow(_SHARDS)
+
+    def __call__(self, conn: Connection, events: Sequence[EmailEvent]) -> None:
+        counted = [event for event in events if event.type in _COUNTED]
+        if not counted:
+            return
+        instant, counts = now(conn), Counter[str]()
+        for event in counted:
+            counts[event.type] += 1
+            if event.type == "sent":
+                took = max(instant - event.email.date, 0)
+                counts["took"] += took
+                if (place := bisect_left(_BOUNDS, took)) < len(_BOUNDS):
+                    counts[_COLUMNS[place]] += 1
+        # SQLite has one writer at a time, so more rows would gain it nothing.
+        add(conn, instant, self._shard if is_postgres(conn) else 0, counts)
+
+
 def add(conn: Connection, instant: int, shard: int, counts: Mapping[str, int]) -> None:
     conn.execute(_ADD, {**_ZEROS, **counts, "hour": instant - instant % HOUR, "shard": shard})
 
@@ -60,25 +82,3 @@ def fold_hours(conn: Connection, before: int, most: int) -> int:
     rows = conn.execute(delete(tallies).where(tallies.c.hour.in_(hours)).returning(tallies)).all()
     add(conn, 0, 0, {name: sum(getattr(row, name) for row in rows) for name in _COUNTS})
     return len(rows)
-
-
-class EventCounter:
-    """Counts email events, in the transaction that records them."""
-
-    def __init__(self) -> None:
-        self._shard = secrets.randbelow(_SHARDS)
-
-    def __call__(self, conn: Connection, events: Sequence[EmailEvent]) -> None:
-        counted = [event for event in events if event.type in _COUNTED]
-        if not counted:
-            return
-        instant, counts = now(conn), Counter[str]()
-        for event in counted:
-            counts[event.type] += 1
-            if event.type == "sent":
-                took = max(instant - event.email.date, 0)
-                counts["took"] += took
-                if (place := bisect_left(_BOUNDS, took)) < len(_BOUNDS):
-                    counts[_COLUMNS[place]] += 1
-        # SQLite has one writer at a time, so more rows would gain it nothing.
-        add(conn, instant, self._shard if is_postgres(conn) else 0, counts)

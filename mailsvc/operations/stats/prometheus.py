@@ -14,13 +14,13 @@ from sqlalchemy import Connection
 from mailsvc.config.queries import read_paused
 from mailsvc.model.clock import SECOND
 from mailsvc.model.emails import Priority
-from mailsvc.operations.retention.schedule import last_turn
+from mailsvc.operations.retention.schedule import last_run
 from mailsvc.operations.stats import counters
 from mailsvc.queue.queries import queue_state
 from mailsvc.store.transaction import now
 
 _OUTCOMES = ("sent", "failed", "suppressed", "canceled")
-_NEWS = ("delivered", "bounced", "complained")
+_FEEDBACK = ("delivered", "bounced", "complained")
 _STATES = ("unused", "ok", "failing", "held", "down", "off", "broken")
 _USABLE = ("unused", "ok", "failing")
 
@@ -40,19 +40,19 @@ def read(conn: Connection, kinds: tuple[str, ...]) -> Figures:
         queue_state.read_totals(conn),
         queue_state.longest_waits(conn, kinds),
         read_paused(conn),
-        now(conn) - last_turn(conn),
+        now(conn) - last_run(conn),
     )
 
 
 def render(figures: Figures, providers: Sequence[Mapping[str, Any]], queued: bool) -> bytes:
     registry = CollectorRegistry()
     families = [*_mail(figures.counts), *_queue(figures, queued), *_providers(providers)]
-    registry.register(_Ready(families))
+    registry.register(_FixedCollector(families))
     return generate_latest(registry)
 
 
 @dataclass(eq=False)
-class _Ready(Collector):
+class _FixedCollector(Collector):
     families: list[Metric]
 
     def collect(self) -> Iterable[Metric]:
@@ -62,7 +62,7 @@ class _Ready(Collector):
 def _mail(counts: Counter[str]) -> Iterator[Metric]:
     for name, about, label, events in (
         ("mailsvc_emails", "Emails that ended, by how.", "status", _OUTCOMES),
-        ("mailsvc_email_news", "Later news of sent mail, for each recipient.", "type", _NEWS),
+        ("mailsvc_email_news", "Later news of sent mail, for each recipient.", "type", _FEEDBACK),
     ):
         family = CounterMetricFamily(name, about, labels=[label])
         for event in events:

@@ -48,8 +48,8 @@ class Postgres(DatabaseBackend):
         target = read_url(url)
         self.location = target.location
         self._timeout = target.timeout
-        self._sessions = PostgresConnections(target)
-        self._listener = SignalListener(self._sessions)
+        self._connections = PostgresConnections(target)
+        self._listener = SignalListener(self._connections)
         self._writes = self._engine("READ COMMITTED", kept=1, spare=0)
         self._reads = self._engine("REPEATABLE READ", kept=4, spare=4)
         self._evicted_at = time.monotonic()
@@ -61,7 +61,7 @@ class Postgres(DatabaseBackend):
     async def open(self, on_signal: Callable[[Signal], None]) -> None:
         try:
             # The first connection finds out whether there is a pooler.
-            with self._within(self._timeout + self._sessions.target.connect_timeout):
+            with self._within(self._timeout + self._connections.target.connect_timeout):
                 async with self._writes.connect() as conn:
                     schema = await conn.scalar(text("SELECT current_schema()"))
             if schema is None:
@@ -112,14 +112,14 @@ class Postgres(DatabaseBackend):
     async def close(self) -> None:
         await self._listener.stop()
         await asyncio.gather(self._writes.dispose(), self._reads.dispose())
-        self._sessions.hang_up()
+        self._connections.hang_up()
 
     def _with_advice(self, cause: str) -> str:
         if "CERTIFICATE_VERIFY_FAILED" in cause:
-            mend = "name the file of the server's certificate authority with sslrootcert=FILE"
-            if self._sessions.target.wants_binding:
-                mend += ", or take channel_binding=require out of the URL to do without the check"
-            return f"{cause}; {mend}"
+            fix = "name the file of the server's certificate authority with sslrootcert=FILE"
+            if self._connections.target.wants_binding:
+                fix += ", or take channel_binding=require out of the URL to do without the check"
+            return f"{cause}; {fix}"
         if "unrecognized configuration parameter" in cause or "unsupported startup param" in cause:
             return f"{cause}; take it out of the URL"
         return cause
@@ -131,7 +131,7 @@ class Postgres(DatabaseBackend):
         }
         return create_async_engine(
             "postgresql+asyncpg://",
-            async_creator=partial(self._sessions.connect, {**limits, **_PLANS}),
+            async_creator=partial(self._connections.connect, {**limits, **_PLANS}),
             isolation_level=isolation,
             hide_parameters=True,
             pool_size=kept,
@@ -152,7 +152,7 @@ class Postgres(DatabaseBackend):
         def expire() -> None:
             nonlocal expired
             expired = True
-            self._sessions.hang_up()
+            self._connections.hang_up()
             # A connection that was still being made may hang in its turn.
             allow(seconds)
 

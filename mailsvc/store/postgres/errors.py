@@ -18,7 +18,7 @@ READ_ONLY = "25006"
 #: Deadlock, serialization failure, and a foreign key whose row went in a concurrent transaction.
 COLLISIONS = ("40P01", "40001", "23503")
 #: SQLSTATE classes that blame the server or the way to it, and a read-only standby.
-_TROUBLE = ("08", "25", "26", "28", "3D", "3F", "40", "42501", "53", "55", "57", "58", "XX")
+_UNAVAILABLE = ("08", "25", "26", "28", "3D", "3F", "40", "42501", "53", "55", "57", "58", "XX")
 
 
 def sqlstate(error: Exception) -> str:
@@ -33,16 +33,16 @@ def classified(error: Exception) -> Exception:
     """A `StoreError`, unless the statement itself is at fault."""
     if (
         not isinstance(error, exc.SQLAlchemyError)
-        or _is_the_connections(error)
+        or _is_driver_failure(error)
         or isinstance(error, exc.TimeoutError)
         or is_disconnect(error)
-        or sqlstate(error).startswith(_TROUBLE)
+        or sqlstate(error).startswith(_UNAVAILABLE)
     ):
         return StoreError(describe(error))
     return error
 
 
-def _is_the_connections(error: Exception) -> bool:
+def _is_driver_failure(error: Exception) -> bool:
     """The driver failed on its own: while connecting, or because the session ended under it."""
     if not isinstance(error, exc.DBAPIError) or sqlstate(error):
         return False

@@ -17,8 +17,8 @@ _FROM_A_NODE = re.compile(r"([0-9a-f]{16}) ([a-z]+)")
 
 
 class SignalListener:
-    def __init__(self, sessions: PostgresConnections) -> None:
-        self._sessions = sessions
+    def __init__(self, connections: PostgresConnections) -> None:
+        self._connections = connections
         self._name = secrets.token_hex(8)
         self._task: asyncio.Task[None] | None = None
 
@@ -26,7 +26,7 @@ class SignalListener:
         return f"{self._name} {''.join(signals)}"
 
     async def start(self, on_signal: Callable[[Signal], None]) -> None:
-        if self._sessions.pooled and not self._sessions.target.listen_dsn:
+        if self._connections.pooled and not self._connections.target.listen_dsn:
             # A LISTEN would stay behind on a server connection that others get next.
             log(
                 logging.WARNING,
@@ -53,9 +53,9 @@ class SignalListener:
                     if what in node[2]:
                         on_signal(what)
 
-        session = await self._sessions.connect_to_listen()
+        session = await self._connections.connect_to_listen()
         try:
-            async with asyncio.timeout(self._sessions.target.connect_timeout):
+            async with asyncio.timeout(self._connections.target.connect_timeout):
                 await session.add_listener(CHANNEL, receive)
         except BaseException:
             session.terminate()

@@ -20,7 +20,7 @@ from sqlalchemy.ext.asyncio import create_async_engine
 from mailsvc.model.errors import ConfigError, StoreError
 from mailsvc.model.logs import log
 from mailsvc.store.backend import DatabaseBackend
-from mailsvc.store.sqlite.signals import Pipes
+from mailsvc.store.sqlite.signals import SignalPipes
 from mailsvc.store.transaction import Signal
 
 T = TypeVar("T")
@@ -36,7 +36,7 @@ _WRITER_PRAGMAS = (
     "journal_size_limit = 16777216",
     "cache_size = -8000",
 )
-_TROUBLE = frozenset(
+_UNAVAILABLE = frozenset(
     getattr(sqlite3, f"SQLITE_{name}")
     for name in "BUSY CANTOPEN CORRUPT FULL IOERR LOCKED NOMEM NOTADB PROTOCOL READONLY".split()  # noqa: SIM905
 )
@@ -50,8 +50,8 @@ class Sqlite(DatabaseBackend):
         self.durable = self.file is not None
         self.location = str(self.file or ":memory:")
         self._thread = ThreadPoolExecutor(1, "mailsvc-commit")
-        self._turn = asyncio.Lock()
-        self._pipes = Pipes(Path(f"{self.file}-signals")) if self.file else None
+        self._lock = asyncio.Lock()
+        self._pipes = SignalPipes(Path(f"{self.file}-signals")) if self.file else None
         self._conn: Connection | None = None
         self._writes = create_engine(
             "sqlite://", creator=lambda: self._driver, poolclass=StaticPool, hide_parameters=True
@@ -71,7 +71,7 @@ class Sqlite(DatabaseBackend):
 
     async def open(self, on_signal: Callable[[Signal], None]) -> None:
         _require_usable_library()
-        with _trouble_as_store_error():
+        with _as_store_errors():
             if self.file and not self.file.exists():
                 self.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 self.file.touch(0o600)
@@ -94,10 +94,10 @@ class Sqlite(DatabaseBackend):
             self._pipes.open(on_signal)
 
     async def read(self, work: Callable[[Connection], T]) -> T:
-        with _trouble_as_store_error():
+        with _as_store_errors():
             if self.file is None:
                 assert self._conn
-                async with self._turn:
+                async with self._lock:
                     return work(self._conn)
             async with self._reads.connect() as conn:
                 return await conn.run_sync(work)
@@ -105,8 +105,8 @@ class Sqlite(DatabaseBackend):
     async def write(self, work: Callable[[Connection], Collection[Signal]], *, heavy: bool) -> None:
         assert self._conn
         off_loop = asyncio.get_running_loop().run_in_executor
-        async with self._turn:
-            with _trouble_as_store_error():
+        async with self._lock:
+            with _as_store_errors():
                 # A deferred transaction that turns to writing would fail rather than wait.
                 await self._when_unlocked("BEGIN IMMEDIATE")
                 try:
@@ -130,7 +130,7 @@ class Sqlite(DatabaseBackend):
                         raise
                     return str(error)
 
-        with _trouble_as_store_error():
+        with _as_store_errors():
             verdict = await asyncio.to_thread(check)
         return None if verdict == "ok" else verdict.splitlines()[-1]
 
@@ -160,15 +160,15 @@ class Sqlite(DatabaseBackend):
 
 def _require_usable_library() -> None:
     ours = f"this Python has SQLite {sqlite3.sqlite_version}"
-    mend = "use a newer Python build (`uv python install` gets one), the Docker image or PostgreSQL"
+    fix = "use a newer Python build (`uv python install` gets one), the Docker image or PostgreSQL"
     if sqlite3.sqlite_version_info < _OLDEST:
-        raise ConfigError(f"{ours}, and mailsvc needs {_OLDEST[0]}.{_OLDEST[1]} or newer: {mend}")
+        raise ConfigError(f"{ours}, and mailsvc needs {_OLDEST[0]}.{_OLDEST[1]} or newer: {fix}")
     with closing(sqlite3.connect(":memory:")) as driver:
         try:
             # Before 3.38 these were an option of the build.
             driver.execute("SELECT * FROM json_each('[]')")
         except sqlite3.OperationalError:
-            raise ConfigError(f"{ours} without the JSON functions mailsvc needs: {mend}") from None
+            raise ConfigError(f"{ours} without the JSON functions mailsvc needs: {fix}") from None
 
 
 def _prepare_reader(driver: Any, _record: object) -> None:
@@ -184,7 +184,7 @@ def _add_functions(driver: Any) -> None:
 
 
 @contextmanager
-def _trouble_as_store_error() -> Iterator[None]:
+def _as_store_errors() -> Iterator[None]:
     try:
         yield
     except exc.TimeoutError:
@@ -195,6 +195,6 @@ def _trouble_as_store_error() -> Iterator[None]:
         cause = getattr(error, "orig", error)
         code = getattr(cause, "sqlite_errorcode", 0)
         # `mailsvc copy-db` seals its source with triggers, whose message says so.
-        if code & 0xFF in _TROUBLE or code == sqlite3.SQLITE_CONSTRAINT_TRIGGER:
+        if code & 0xFF in _UNAVAILABLE or code == sqlite3.SQLITE_CONSTRAINT_TRIGGER:
             raise StoreError(str(cause)) from None
         raise

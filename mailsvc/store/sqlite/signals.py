@@ -13,7 +13,7 @@ from mailsvc.model.logs import log
 from mailsvc.store.transaction import Signal
 
 
-class Pipes:
+class SignalPipes:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._name = f"{os.getpid()}-{secrets.token_hex(4)}"

@@ -12,6 +12,10 @@ _COLOR = re.compile(r"#?([0-9a-f]{3}|[0-9a-f]{6})")
 _IMAGE_URL = re.compile(r"https?://|cid:|data:image/", re.IGNORECASE)
 
 
+class BrandError(UndefinedError):
+    """The caller's brand can't be shown. The message never holds the value."""
+
+
 def brand_and_colors(settings: Brand, given: Any) -> tuple[dict[str, Any], Any]:
     """What templates see as `mailsvc.brand` and `mailsvc.colors`."""
     brand: dict[str, Any] = structs.asdict(settings)
@@ -35,7 +39,3 @@ def brand_and_colors(settings: Brand, given: Any) -> tuple[dict[str, Any], Any]:
 def _unusable(key: str, wanted: str) -> Undefined:
     """Fails only when it is read, since a template may mean something else by `brand`."""
     return StrictUndefined(hint=f"variable 'brand.{key}' must be {wanted}", exc=BrandError)
-
-
-class BrandError(UndefinedError):
-    """The caller's brand can't be shown. The message never holds the value."""

@@ -58,6 +58,35 @@ def read_moment(value: Any, zone: tzinfo) -> date | time:
     return value
 
 
+@lru_cache(maxsize=256)
+def cldr_pattern(pattern: str) -> str:
+    """Reads `YYYY-MM-DD` as it is meant. In CLDR, Y is a week's year and D the day of the year."""
+    if pattern in STYLES:
+        return pattern
+    fields, pieces = _QUOTED.sub("", pattern), _QUOTED.split(pattern)
+    if "w" not in fields:
+        pieces[::2] = [piece.replace("Y", "y") for piece in pieces[::2]]
+    if "M" in fields:
+        pieces[::2] = [piece.replace("D", "d") for piece in pieces[::2]]
+    return "".join(pieces)
+
+
+def has_hours(pattern: str) -> bool:
+    return pattern not in STYLES and bool(re.search("[HhKk]", _QUOTED.sub("", pattern)))
+
+
+def pattern_mistake(pattern: str) -> str | None:
+    """What to write instead, if `pattern` was written for strftime, PHP, Moment.js or Go."""
+    fields = _QUOTED.sub("", pattern)
+    if "%" in pattern:
+        return "write one like 'd MMM y HH:mm', not % codes"
+    if "2006" in fields or "15:04" in fields:
+        return "write one like 'd MMM y HH:mm'"
+    if pattern not in STYLES and pattern.lower() in (*STYLES, "iso", "relative"):
+        return "write short, medium, long, full or one like 'y-MM-dd'"
+    return next((fix for field, fix in _FOREIGN_FIELDS if field.search(fields[:200])), None)
+
+
 def _from_text(text: str) -> date | time:
     if _DIGITS.fullmatch(text):
         if len(text) == 8 and text.isdigit():  # ISO 8601's basic form
@@ -91,32 +120,3 @@ def _is_local(clock: time, zone: tzinfo) -> bool:
     year = datetime.now(UTC).year
     days = (datetime(year, month, 1, tzinfo=zone) for month in (1, 7))
     return any(day.utcoffset() == clock.utcoffset() for day in days)
-
-
-@lru_cache(maxsize=256)
-def cldr_pattern(pattern: str) -> str:
-    """Reads `YYYY-MM-DD` as it is meant. In CLDR, Y is a week's year and D the day of the year."""
-    if pattern in STYLES:
-        return pattern
-    fields, pieces = _QUOTED.sub("", pattern), _QUOTED.split(pattern)
-    if "w" not in fields:
-        pieces[::2] = [piece.replace("Y", "y") for piece in pieces[::2]]
-    if "M" in fields:
-        pieces[::2] = [piece.replace("D", "d") for piece in pieces[::2]]
-    return "".join(pieces)
-
-
-def has_hours(pattern: str) -> bool:
-    return pattern not in STYLES and bool(re.search("[HhKk]", _QUOTED.sub("", pattern)))
-
-
-def pattern_mistake(pattern: str) -> str | None:
-    """What to write instead, if `pattern` was written for strftime, PHP, Moment.js or Go."""
-    fields = _QUOTED.sub("", pattern)
-    if "%" in pattern:
-        return "write one like 'd MMM y HH:mm', not % codes"
-    if "2006" in fields or "15:04" in fields:
-        return "write one like 'd MMM y HH:mm'"
-    if pattern not in STYLES and pattern.lower() in (*STYLES, "iso", "relative"):
-        return "write short, medium, long, full or one like 'y-MM-dd'"
-    return next((mend for field, mend in _FOREIGN_FIELDS if field.search(fields[:200])), None)

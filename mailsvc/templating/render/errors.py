@@ -95,21 +95,21 @@ def _cause(error: BaseException, code: str, written: str) -> str:
             return str(error)
         case NumberAsTextError():
             cause = "a number given as text is multiplied; write (value | float) * count"
-            return cause + _suspects(code)
+            return cause + _variables_on_line(code)
         case SecurityError():
             return "templates may not use that attribute or function"
         case ZeroDivisionError():
-            return "division by zero" + _suspects(code)
+            return "division by zero" + _variables_on_line(code)
         case OverflowError() if "range" in code:
             return "a range or number is too large; a range has at most 100,000 items"
         case TypeError() | TemplateRuntimeError():
-            return _without_values(str(error), written) + _suspects(code)
+            return _without_values(str(error), written) + _variables_on_line(code)
         case _:
             cause = f"a value does not suit what is done with it ({type(error).__name__})"
-            return cause + _suspects(code)
+            return cause + _variables_on_line(code)
 
 
-def _suspects(code: str) -> str:
+def _variables_on_line(code: str) -> str:
     """Python's errors name no variable, so this lists those on the line, if they are few."""
     tags = _NOT_A_VARIABLE.sub(" ", " ".join(_TAG.findall(code[:20_000])))
     names = dict.fromkeys(_VARIABLE.findall(tags))

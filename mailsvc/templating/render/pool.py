@@ -103,11 +103,11 @@ class Pool:
                 if not worker.wake.done():
                     worker.wake.set_result(None)
                 return
-        flowing = sum(not worker.slow for worker in self._workers)
+        responsive = sum(not worker.slow for worker in self._workers)
         backlog = max(map(len, self._lanes.values())) > 2 * _BATCH
-        if len(self._workers) < _MOST_PROCESSES and flowing < (_FOR_A_BACKLOG if backlog else 1):
+        if len(self._workers) < _MOST_PROCESSES and responsive < (_FOR_A_BACKLOG if backlog else 1):
             worker = _Worker()
-            worker.task = asyncio.create_task(self._keep(worker), name="mailsvc-render")
+            worker.task = asyncio.create_task(self._run_process(worker), name="mailsvc-render")
             self._workers.append(worker)
             self._tasks.add(worker.task)
             worker.task.add_done_callback(self._tasks.discard)
@@ -119,7 +119,7 @@ class Pool:
                 return name
         return None
 
-    async def _keep(self, worker: _Worker) -> None:
+    async def _run_process(self, worker: _Worker) -> None:
         """One process's life."""
         process = None
         try:
@@ -135,12 +135,12 @@ class Pool:
             try:
                 await self._serve(worker, process)
             except TimeoutError:
-                self._blame(worker, protocol.TOO_SLOW if sys.platform == "win32" else None)
+                self._recover_jobs(worker, protocol.TOO_SLOW if sys.platform == "win32" else None)
             except (OSError, EOFError):
-                self._blame(worker, _cause_of_death(await process.wait()))
+                self._recover_jobs(worker, _cause_of_death(await process.wait()))
             except Exception:
                 log(logging.ERROR, "a render process was given up", trace=True)
-                self._blame(worker, None)
+                self._recover_jobs(worker, None)
             self._retire(worker)
             self._find_worker()
         finally:
@@ -158,11 +158,11 @@ class Pool:
             if process.stdin.is_closing():  # it died while idle
                 self._hand_back(worker, keep=0)
                 return
-            patience = _SLOW_SECONDS + (_WARM_UP_SECONDS if sent is None else 0)
-            news, sent = (None if sent is self._catalog else self._catalog), self._catalog
-            batch = Batch(news, [job.work for job in worker.jobs])
+            slow_after = _SLOW_SECONDS + (_WARM_UP_SECONDS if sent is None else 0)
+            new_catalog, sent = (None if sent is self._catalog else self._catalog), self._catalog
+            batch = Batch(new_catalog, [job.work for job in worker.jobs])
             process.stdin.write(protocol.frame(pickle.dumps(batch, pickle.HIGHEST_PROTOCOL)))
-            worker.watch = loop.call_later(patience, self._suspect, worker)
+            worker.watch = loop.call_later(slow_after, self._check_slow, worker)
             try:
                 async with asyncio.timeout(_SILENT_SECONDS):
                     last = False
@@ -203,7 +203,7 @@ class Pool:
         self._find_worker()
         return True
 
-    def _suspect(self, worker: _Worker) -> None:
+    def _check_slow(self, worker: _Worker) -> None:
         # If it was this event loop that stalled, the answers are there to be read first.
         worker.watch = asyncio.get_running_loop().call_later(0.01, self._mark_slow, worker)
 
@@ -217,7 +217,7 @@ class Pool:
             job = worker.jobs.pop()
             self._lanes.setdefault(job.work.name, deque()).appendleft(job)
 
-    def _blame(self, worker: _Worker, cause: str | None) -> None:
+    def _recover_jobs(self, worker: _Worker, cause: str | None) -> None:
         """The process is lost. Unless its render was the cause, that gets one more try."""
         if worker.jobs:
             job = worker.jobs[0]

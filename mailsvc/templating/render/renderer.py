@@ -71,7 +71,7 @@ class Renderer:
             "mailsvc": surroundings,
         }
         done: dict[Part, str] = {}
-        room = limits.RENDER_BYTES
+        remaining = limits.RENDER_BYTES
         for part in PARTS:
             if _is_absent(source, part):
                 continue
@@ -79,9 +79,9 @@ class Renderer:
             surroundings["subject"] = done.get("subject", "")
             self._sandboxes[part].globals.update(provided)
             try:
-                done[part] = text = self._render_part(source, part, work.variables, room)
-                room -= len(text) if text.isascii() else len(text.encode())
-                if room < 0:
+                done[part] = text = self._render_part(source, part, work.variables, remaining)
+                remaining -= len(text) if text.isascii() else len(text.encode())
+                if remaining < 0:
                     raise TooLargeError
             except (Exception, OutOfTime) as error:
                 raise self._mistake(error, source, part) from None
@@ -116,13 +116,13 @@ class Renderer:
         return self._template(*found, into, fresh=True)
 
     def _render_part(
-        self, source: TemplateSource, part: Part, variables: dict[str, Any], room: int
+        self, source: TemplateSource, part: Part, variables: dict[str, Any], remaining: int
     ) -> str:
         template = self._template(source, part, part)
         pieces = []
         for piece in template.root_render_func(template.new_context(variables)):
-            room -= len(piece)
-            if room < 0:
+            remaining -= len(piece)
+            if remaining < 0:
                 raise TooLargeError
             pieces.append(piece)
         text = clean("".join(pieces))

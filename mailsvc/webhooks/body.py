@@ -1,0 +1,76 @@
+"""Builds the JSON body of a webhook request, in the shape that Resend's webhooks have."""
+
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection
+
+from mailsvc.delivery import contents
+from mailsvc.delivery.queries import Email, load_emails
+from mailsvc.mime.addresses import display
+from mailsvc.model.clock import to_datetime
+from mailsvc.webhooks import queries
+from mailsvc.webhooks.events import EventPayload
+
+
+class _Content(msgspec.Struct):
+    """The one field of an email's stored content that an event carries."""
+
+    headers: tuple[tuple[str, str], ...] = ()
+
+
+_CONTENT = msgspec.msgpack.Decoder(_Content)
+
+
+def read_body(conn: Connection, event: EventPayload) -> bytes | None:
+    """None if the email has been deleted since."""
+    email = load_emails(conn, [event.email_id]).get(event.email_id)
+    if email is None:
+        return None
+    addresses = email.read_addresses()
+    data = {
+        "email_id": email.id,
+        "message_id": email.message_id,
+        "created_at": _timestamp(email.created_at),
+        "from": display(addresses.sender),
+        "to": [event.address] if event.address else [display(to) for to in addresses.to],
+        "subject": None if email.sensitive else email.subject,
+        "headers": _headers(conn, email) or None,
+        "tags": queries.read_tags(conn, email.id) or None,
+        "template_id": email.template,
+        **_cause(event),
+    }
+    present = {name: value for name, value in data.items() if value is not None}
+    return msgspec.json.encode(
+        {"type": event.type, "created_at": _timestamp(event.at), "data": present}
+    )
+
+
+def _headers(conn: Connection, email: Email) -> list[dict[str, str]]:
+    stored = None if email.sensitive else contents.load_contents(conn, [email.id]).get(email.id)
+    headers = _CONTENT.decode(stored).headers if stored else ()
+    return [{"name": name, "value": value} for name, value in headers]
+
+
+def _cause(event: EventPayload) -> dict[str, Any]:
+    detail = event.detail or "no reason was given"
+    match event.type:
+        case "email.bounced":
+            return {
+                "bounce": {
+                    "type": "Permanent" if event.permanent else "Transient",
+                    "subType": "General",
+                    # Anymail knows a bounce by the words "bounce message".
+                    "message": f"The recipient's server sent a bounce message: {detail}",
+                }
+            }
+        case "email.failed":
+            return {"failed": {"reason": detail}}
+        case "email.suppressed":
+            return {"suppressed": {"type": "OnAccountSuppressionList", "message": detail}}
+        case _:
+            return {"detail": event.detail}
+
+
+def _timestamp(instant: int) -> str:
+    return to_datetime(instant).isoformat(timespec="milliseconds").replace("+00:00", "Z")
