@@ -107,8 +107,7 @@ def signature_of(function):
             is_simple = isinstance(each.default, str | int | float | tuple | None)
             seen["keywords"][each.name] = plain(each.default) if is_simple else "<any>"
     # What `**fields` requires is not in its signature; the calls below show that instead.
-    if len(named) == len(found):
-        seen["needs"] = [place for place, each in enumerate(named) if each.default is each.empty]
+    seen["needs"] = [place for place, each in enumerate(named) if each.default is each.empty]
     return seen
 
 
