@@ -47,7 +47,7 @@ _NEEDS_QUOTES = re.compile(r"""[()<>\[\]:;@\\,"]|=\?|^'""")
 
 
 def parse_addresses(value: str | Sequence[str], field: str) -> tuple[Address, ...]:
-    """Every address in a string or a list of them, parted by commas, semicolons or lines."""
+    """Every address in a string or list of strings. Commas, semicolons and newlines separate."""
     entries = (value,) if isinstance(value, str) else value
     if len(entries) > _FIELD_CHARACTERS or sum(map(len, entries)) > _FIELD_CHARACTERS:
         raise InvalidRequestError(
@@ -87,7 +87,7 @@ def display(address: Address) -> str:
 
 
 def address_key(mailbox: str) -> str:
-    """What two spellings of one mailbox have in common."""
+    """The normalised form by which addresses are compared and looked up."""
     # Not casefold(), which would make one mailbox of `maße` and `masse`.
     return unicodedata.normalize("NFC", mailbox.lower())
 
@@ -116,7 +116,7 @@ def tidy_name(name: str) -> str:
 
 
 def spans(text: str) -> Iterator[tuple[int, int]]:
-    """Where the text lies between the separators that are outside quotes and brackets."""
+    """The start and end of each entry in a list. Separators in quotes or brackets don't count."""
     start = 0
     for token in _TOKEN.finditer(text):
         if token.lastgroup:

@@ -26,7 +26,7 @@ _SIGNED = frozenset(
     b"list-help list-id list-owner list-post list-subscribe list-unsubscribe list-unsubscribe-post "
     b"message-id mime-version references reply-to sender subject to".split()
 )
-#: RFC 6376 §8.15: named once more than they occur, so that nobody can add a second one.
+#: RFC 6376 §8.15: listed once more than they occur, so that adding one breaks the signature.
 _OVERSIGNED = (b"from", b"subject")
 
 

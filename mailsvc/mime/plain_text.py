@@ -30,20 +30,20 @@ _BLOCKS = {
     **dict.fromkeys(("summary", "form", "fieldset", "legend", "option", "xmp", "listing"), 1),
     **dict.fromkeys((*_HEADINGS, "p", "pre", "blockquote", "hr"), 2),
 }
-#: The parts of a table, each with those that it goes in. It ends whatever else is open there.
+#: Each table part and its possible parents. Its start tag closes all that is open in the parent.
 _PARENTS = {
     **dict.fromkeys(_CELLS, ("tr", *_ROW_GROUPS, "table")),
     **dict.fromkeys((*_ROW_GROUPS, "caption"), ("table",)),
     "tr": (*_ROW_GROUPS, "table"),
 }
-#: Items that the next one ends, and the lists that keep it from doing so.
+#: For each list item tag: the open items that it closes, and the lists that it stops at.
 _ITEMS = {
     "li": (("li",), _LISTS),
     "dt": (("dt", "dd"), ("dl",)),
     "dd": (("dt", "dd"), ("dl",)),
     "option": (("option",), ()),
 }
-#: A tag inside one of these ends nothing outside it.
+#: A tag inside one of these elements cannot close an element outside it.
 _SCOPES = frozenset({"table", "caption", "template", *_CELLS})
 _VOID = frozenset({"area", "br", "embed", "hr", "img", "input", "source", "track", "wbr"})
 _WRITING = frozenset({"a", "area", "br", "img", "li", "ol"})
@@ -157,7 +157,7 @@ class _Text:
         self._follows_link = self._is_spacer = False
 
     def end_link(self, link: "_Link") -> None:
-        """Writes the address, unless the words spell it, and keeps other words off it."""
+        """Writes the URL after the link's text, unless the text is the URL."""
         pieces, length = self.pieces, self.length - link.length
         if not length:
             self.gap = self.gap or ("" if self.breaks else " ")

@@ -1,1 +1,1 @@
-"""Running the service: keys, audit, retention, backup and metrics."""
+"""What operators use: API keys, statistics, retention, erasure, backups and copy-db."""

@@ -1,4 +1,7 @@
-"""The keys as this process knows them: whose a token is, and whether it is over its rate."""
+"""Authenticates API keys and applies their rate limits, from a copy in memory.
+
+The SQL on the keys table is at the end. `keys` has the methods that manage them.
+"""
 
 import asyncio
 import hashlib
@@ -28,7 +31,7 @@ _RECORD_USE_EVERY = 5 * MINUTE
 
 @dataclass(frozen=True, slots=True)
 class _Bearer(Caller):
-    """Remembers which of a key's tokens was shown, so that a session ends with that token."""
+    """A caller and the token that it presented. A console session ends when that token does."""
 
     digest: str = field(default="", repr=False, compare=False)
     valid_until: float = field(default=math.inf, repr=False, compare=False)
@@ -39,12 +42,12 @@ class _TokenBucket:
     """A token bucket that holds `rate.count` requests and refills over `rate.period`."""
 
     rate: Rate
-    #: Requests owed, times the period, which keeps the arithmetic whole.
+    #: Requests not yet refilled, multiplied by the period so that it stays an integer.
     debt: int = 0
     at: int = 0
 
     def take(self, now: int) -> int:
-        """Takes one request and gives 0, or gives the milliseconds until there will be one."""
+        """Takes one token and returns 0. With none left, returns the milliseconds to wait."""
         count, period = self.rate.count, self.rate.period
         self.debt, self.at = max(self.debt - max(now - self.at, 0) * count, 0), now
         if (over := self.debt + period - count * period) > 0:
@@ -63,7 +66,7 @@ class Keyring:
         core.cache.keep(Section.API_KEYS, read_keys, self._use)
 
     def authenticate(self, token: str) -> Caller:
-        """Raises `AccessError` unless the token is good. It waits for nothing."""
+        """Raises `AccessError` unless the token is valid. It does not read the database."""
         digest = digest_of(token)
         if bearer := self._bearers.get(digest):
             now = self._core.clock.now()
@@ -86,7 +89,7 @@ class Keyring:
             )
 
     def session_stamp(self, caller: Caller) -> str:
-        """Stands for the token that `authenticate` gave `caller` for, and doesn't reveal it."""
+        """A signature that ties a console session to the caller's token, without revealing it."""
         if isinstance(caller, _Bearer):
             return self._stamp(caller.digest)
         if caller != ADMIN:

@@ -41,7 +41,7 @@ class KeyRequest(Shape, frozen=True):
     permission: Literal["sending_access", "read_only", "full_access"] | None = None
     #: Requests that each process allows, such as `10/s` or `600/m`.
     rate: str | None = None
-    #: Resend's way to tie a key to one domain, which is refused.
+    #: Resend's field for limiting a key to one domain. Any value is refused.
     domain_id: str | None = None
 
 
@@ -65,7 +65,7 @@ class ApiKey(Struct, frozen=True, kw_only=True):
     #: The token's first characters.
     prefix: str
     created_at: datetime
-    #: Right to within five minutes.
+    #: Accurate to within five minutes.
     last_used_at: datetime | None
     #: While the token that a rotation replaced still works: when it stops.
     grace_until: datetime | None
@@ -82,7 +82,7 @@ class IssuedKey(Struct, frozen=True, kw_only=True):
 
 
 class Keys(Keyring):
-    """A change holds in this process on return, and in the others within a second."""
+    """`mail.keys`. A change applies in this process at once, and in others within a second."""
 
     async def create(
         self,

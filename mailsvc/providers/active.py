@@ -1,4 +1,7 @@
-"""One provider at work in this process: its connections, breaker and pace."""
+"""A provider's state in this process: connections in use, circuit breaker and rate limiter.
+
+An attempt needs a `Permit` from here before it may send.
+"""
 
 import asyncio
 from collections.abc import Callable
@@ -31,7 +34,7 @@ _BEFORE_THE_MESSAGE = (Stage.DNS, Stage.CONNECT, Stage.TLS, Stage.AUTH)
 
 @dataclass(frozen=True, slots=True)
 class ProcessContext:
-    """What all stations in a process share."""
+    """What all active providers in a process share."""
 
     clock: Clock
     #: Names this process in the lease on a provider with a rate.
@@ -43,7 +46,7 @@ class ProcessContext:
 
 @dataclass(slots=True)
 class _Instance:
-    """A provider as made from one version of its settings. Sends under way keep theirs."""
+    """The plug-in object for one version of the settings. It is closed when its sends end."""
 
     provider: Provider
     spec: ProviderSpec
@@ -58,7 +61,7 @@ class ActiveProvider:
         self.breaker = Breaker()
         self.pace: Pace | None = None
         self.busy = 0
-        #: Attempts that have failed over to it and are waiting. They go before new claims.
+        #: The number of attempts waiting to fail over to it. They go before newly claimed jobs.
         self.waiters = 0
         self.freed = asyncio.Event()
         self._instance: _Instance | None = None
@@ -89,7 +92,7 @@ class ActiveProvider:
             self.process.dispose(instance.provider, self.name)
 
     def capacity(self, conn: Connection, priority: int, *, is_waiter: bool = False) -> Capacity:
-        """With no slots and not `busy`, mail should go to the next provider instead."""
+        """How many sends may start now. With no slots and not `busy`, try the next provider."""
         ready_at = self.breaker.ready_at()
         if ready_at is None:
             return Capacity(0)
@@ -116,7 +119,7 @@ class ActiveProvider:
         return Capacity(slots) if capacity.slots > slots else capacity
 
     def take(self, conn: Connection, priority: int, count: int) -> list["Permit"]:
-        """Takes slots that `room` has offered in this transaction."""
+        """Takes slots that `capacity` reported in this transaction. A rollback releases them."""
         permits = [Permit(self, priority == Priority.BULK, monotonic(conn)) for _ in range(count)]
         for permit in permits:
             on_rollback(conn, permit.release)
@@ -126,14 +129,14 @@ class ActiveProvider:
         return permits
 
     def give_up_pace(self, conn: Connection) -> None:
-        """Lets another process serve the provider at once."""
+        """Releases the lease on a rate-limited provider, so that another process can use it."""
         is_done = self.pace and self._holds_pace and not self.busy
         if is_done and queries.lock_pace(conn, self.name).holder == self.process.holder:
             self._save_pace(conn, 0)
             signal(conn, Signal.JOBS)
 
     def publish_health(self, conn: Connection) -> None:
-        """Writes only when the state or the complaint has changed."""
+        """Saves the provider's health for other processes to show, if it has changed."""
         last_failure = self.breaker.last_failure
         state = "down" if self.breaker.is_open else "failing" if last_failure else "ok"
         if last_failure and last_failure.fault in (Fault.QUOTA, Fault.THROTTLED):
@@ -153,7 +156,7 @@ class ActiveProvider:
     def _correct_future_times(
         self, conn: Connection, holder: str, lease_left: int, spent: str
     ) -> tuple[int, str]:
-        """What was saved before the clock was set back would hold mail until it had caught up."""
+        """Corrects times saved before the clock was set back, which would otherwise stall mail."""
         if (corrected := backdated(spent, now(conn))) != spent:
             lease_left = min(lease_left, self.process.lease)
             queries.save_pace(conn, self.name, holder, lease_left, corrected)
@@ -161,7 +164,7 @@ class ActiveProvider:
 
 
 class Permit:
-    """One connection, and one place in the rate, for one offer of one message."""
+    """The right to send one message once: it holds a connection and a share of the rate."""
 
     def __init__(self, active: ActiveProvider, bulk: bool, started: int) -> None:
         self.active = active

@@ -1,4 +1,4 @@
-"""Listing, saving, deleting and checking providers while the service runs."""
+"""`mail.providers`: lists, saves, deletes and checks providers while the service runs."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -33,7 +33,7 @@ class Providers:
         self._registry = registry
 
     def names(self, *, delivering: bool | None = None) -> set[str]:
-        """Of the usable providers; or only of those that send mail, or that only log it."""
+        """The usable providers' names. `delivering` picks those that send, or that only log."""
         active = self._registry.selector.active_providers.values()
         return {provider.name for provider in active if delivering in (None, provider.delivers)}
 
@@ -162,7 +162,7 @@ class Providers:
             record_change(conn, caller, "provider.saved", name, ", ".join(sorted(fields)))
 
         await self._cache.change(Section.PROVIDERS, save)
-        # What the change has put right should not wait out its back-off.
+        # The change may have fixed what made mail fail, so retry that mail now.
         await self._database.write_heavy(job_control.hasten_retries, self._mail_kind)
         return await self.get(name)
 

@@ -1,6 +1,6 @@
-"""Holds mail back from a provider that is failing, and probes it until it works.
+"""The circuit breaker: holds mail back from a failing provider, and probes until it works.
 
-Its times are on the monotonic clock.
+A probe is one real message that is let through. Times are on the monotonic clock.
 """
 
 from collections.abc import Collection
@@ -13,7 +13,7 @@ _LONGEST_WAIT = MINUTE
 #: Between probes of a provider whose quota is spent, unless it says how long.
 _QUOTA_WAIT = 15 * MINUTE
 _LONGEST_HOLD = 24 * 60 * MINUTE
-#: Worst first.
+#: The faults that count against a provider, worst first.
 _COUNTED_FAULTS = (
     Fault.QUOTA,
     Fault.THROTTLED,
@@ -32,7 +32,7 @@ class Breaker:
         self._probe_at: int | None = None
         self._probing = False
         self._wait = SECOND
-        #: The provider itself asked for the wait.
+        #: Whether it is open because the provider asked for a wait (throttling or a spent quota).
         self._asked = False
 
     @property

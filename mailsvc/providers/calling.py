@@ -1,4 +1,4 @@
-"""Calls a provider so that whatever it does (raise, hang, answer nonsense) harms one attempt."""
+"""Calls a provider's plug-in. An exception, a hang or a bad result fails only that attempt."""
 
 import asyncio
 import dataclasses
@@ -36,7 +36,7 @@ class Handover:
 async def offer(
     provider: Provider, spec: ProviderSpec, mail: Outgoing, handover: Handover
 ) -> dict[str, Result]:
-    """A result for each recipient, whatever happens, unless the handover is refused."""
+    """Sends, and returns a result for each recipient. Only `StopSendingError` is raised."""
     try:
         async with asyncio.timeout(provider.time_limit):
             results = await provider.send(mail)

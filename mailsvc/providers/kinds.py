@@ -35,7 +35,7 @@ def all_kinds() -> dict[str, ProviderKind]:
 
 
 def _installed() -> dict[str, EntryPoint]:
-    # Built-in kinds come last, so that no plug-in takes their names, and with them their secrets.
+    # Built-in kinds sort last and win, so a plug-in cannot take a name and receive its secrets.
     entries = sorted(entry_points(group=GROUP), key=lambda e: e.value.startswith(f"{GROUP}."))
     return dict(sorted({entry.name: entry for entry in entries}.items()))
 

@@ -1,11 +1,11 @@
-"""Keeps to a provider's rate, as the provider would count it.
+"""The rate limiter: keeps to a provider's `rate`, as the provider itself would count it.
 
-A message holds its place from its start until one period after the provider answered, so a slow
-first connection can't bunch arrivals together. A new one may start early by the fastest send
-seen, since it can't arrive sooner than that. Short periods are also spread out evenly, so that
-the next slot is never far away for urgent mail.
+A message counts against the rate from its start until one period after the provider answered, so a
+slow first connection cannot make messages arrive in a bunch. The next may start early by the time
+of the fastest send seen, since it cannot arrive sooner than that. Rates per second or minute are
+also spread evenly, so that urgent mail never waits long for a slot.
 
-Its times are on the monotonic clock. Only what it dumps for other processes holds instants.
+Times are on the monotonic clock, except in `dump`, which is for other processes.
 """
 
 from collections import deque
@@ -29,7 +29,7 @@ _CATCH_UP = 50
 
 @dataclass(slots=True)
 class _Share:
-    """What all mail, or bulk mail, may use."""
+    """One limit and its use. There is one for all mail, and a lower one for bulk mail."""
 
     limit: int
     #: Milliseconds between messages; 0 where they are not spread out.
@@ -51,7 +51,10 @@ class Pace:
         self._timed = 0
 
     def capacity(self, now: int, *, bulk: bool) -> tuple[int, int | None]:
-        """How many may start now; and with none, when to ask again, if not when one ends."""
+        """How many messages may start now and, if none, when to ask again.
+
+        That time is None if it depends on when a message in flight ends.
+        """
         while self._answered and self._free_at(self._answered[0]) <= now:
             self._use(*(-number for number in self._answered.popleft()[1:]))
         slots = self.rate.count
@@ -73,7 +76,7 @@ class Pace:
                 share.next_at = max(share.next_at, now - share.catch_up) + share.interval
 
     def withdraw(self, *, bulk: bool) -> None:
-        """The provider never saw the message."""
+        """Gives back the share of a message that never reached the provider."""
         self._count_in_flight(-1, bulk)
 
     def finish(self, started: int, now: int, *, bulk: bool, accepted: bool) -> None:
@@ -84,7 +87,7 @@ class Pace:
             self._timed += 1
 
     def dump(self, now: int, wall_offset: int = 0) -> str:
-        """What another process needs to carry on from here."""
+        """The recent sends as JSON, in wall-clock time, for another process to `load`."""
         return _encode([*self._answered, [now, *self._in_flight]], wall_offset)
 
     def load(self, spent: str, wall_offset: int = 0) -> None:
@@ -121,7 +124,7 @@ class Pace:
 
 
 def backdated(spent: str, instant: int) -> str:
-    """A dump from the future, as if made at `instant`: the clock has been set back since."""
+    """Shifts a dump back to `instant` if it lies in the future, as after a clock change."""
     groups = msgspec.json.decode(spent)
     ahead = groups[-1][0] - instant if groups else 0
     return _encode(groups, -ahead) if ahead > SECOND else spent

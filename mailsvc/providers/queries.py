@@ -55,7 +55,7 @@ def save_health(
 
 
 def lock_pace(conn: Connection, name: str) -> AnyRow:
-    """Its `holder`, the milliseconds of `lease_left`, and what is `spent`."""
+    """Locks the rate lease: its `holder`, `lease_left` in milliseconds, and `spent` (a dump)."""
     terms = {"name": name, "lease_now": lease_now(conn)}
     if row := conn.execute(_LOCK_PACE, terms).first():
         return row

@@ -1,11 +1,11 @@
-"""Makes another party's words fit to store and show: one short line, with no secret in it."""
+"""Makes a server's reply safe to store and show: one short line, with secrets hidden."""
 
 import re
 from collections.abc import Collection
 
 HIDDEN = "[hidden]"
 _LONGEST = 1000
-#: A secret shorter than this is hidden only as a whole word, or it would eat ordinary ones.
+#: A secret shorter than this is hidden only as a whole word, since it may be part of others.
 _SHORT = 6
 _TOKEN = re.compile(r"[A-Za-z0-9+/_-]{16,}")
 

@@ -1,4 +1,7 @@
-"""Keeps the active providers equal to those declared and saved, dropping nothing in flight."""
+"""Builds the active providers from the boot configuration and the database.
+
+It updates them when an operator saves one. Sends in flight finish with the old settings.
+"""
 
 import asyncio
 import dataclasses
@@ -136,7 +139,7 @@ class ProviderRegistry:
     def _active_for(self, spec: ProviderSpec, version: tuple[int, int]) -> ActiveProvider:
         active = self.selector.active_providers.get(spec.name)
         if active and self._versions[spec.name] == version:
-            # At most a secret was rotated. Making the provider anew would rotate it again.
+            # Only a rotated secret can have changed. A new instance would rotate it again.
             if isinstance(active.spec.settings, dict):
                 active.spec.settings.update(spec.settings)
             return active
@@ -154,7 +157,8 @@ class ProviderRegistry:
         def save(conn: Connection) -> None:
             row = queries.read_provider(conn, used.name)
             given, in_force = self._as_given(used.name, row), self.spec_of(used.name, row)
-            # A test with unsaved values, or a send that outlived an edit, rotated another secret.
+            # Save it only if it replaces the current secret. A test mail with unsaved settings, or
+            # a send that began before an edit, has rotated a different one.
             if not (isinstance(given, ProviderSpec) and isinstance(in_force, ProviderSpec)):
                 return
             if in_force.settings.get(secret) == replaced:

@@ -1,4 +1,4 @@
-"""Which provider takes a message: routing by sender and by choice, in failover order."""
+"""Picks the provider for a message, by sender domain, the caller's choice and failover order."""
 
 import zlib
 from collections.abc import Sequence
@@ -24,9 +24,10 @@ NO_PROVIDER = (
 class Route(NamedTuple):
     """All that decides which providers may carry a message. Each route is a lane of the queue."""
 
-    #: The sender's; or, starting with `*`, any that no provider's `from_domains` names.
+    #: The sender's domain. Domains that are in no `from_domains` share a value that starts with
+    #: `*`.
     domain: str
-    #: The providers that the caller chose, parted by commas; empty for any.
+    #: The providers that the caller chose, comma-separated; empty for any.
     chosen: str = ""
 
     @property
@@ -50,14 +51,14 @@ class ProviderSelector:
         self.active_providers = {provider.name: provider for provider in providers}
         self._some_broken = some_broken
         self._named = {domain for provider in providers for domain in provider.spec.from_domains}
-        # It changes with the named domains, which shows the jobs whose lane must be chosen again.
+        # The checksum changes with `from_domains`, which tells `is_outdated` to route a job again.
         self._others = f"*{zlib.crc32(' '.join(sorted(self._named)).encode()):x}"
 
     def resolve(self, route: Route) -> Route:
         """The route to queue a message under. Domains that are treated alike share one."""
         chosen, matching = route.chosen, self._matching(route)
-        # One that sends nothing gets only the mail that is accepted for it, so it never catches
-        # what a real provider would have carried.
+        # A log-only provider is pinned to the route at accept. It gets no other mail, so it never
+        # swallows mail that a real provider would have sent.
         if matching and not matching[0].delivers and (chosen or not self._some_broken):
             chosen = matching[0].name if matching[0].spec.enabled else chosen
         is_shared = matching and route.domain not in self._named
@@ -124,7 +125,7 @@ class ProviderSelector:
         return provider.take(conn, priority, min(most, capacity.slots)) if provider else []
 
     async def wait_for(self, provider: ActiveProvider, priority: int) -> Permit | None:
-        """A ticket for an attempt that is failing over; None if the provider can't take it soon."""
+        """A permit for an attempt that is failing over; None if the provider has none soon."""
         clock = self._database.clock
         give_up_at = clock.monotonic() + _FAILOVER_WAIT
         provider.waiters += 1

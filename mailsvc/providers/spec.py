@@ -1,4 +1,4 @@
-"""A provider as an operator declares it: checked, changed, shown without secrets, and made."""
+"""A provider's configuration: parsing it, merging changes, and showing it without secrets."""
 
 import dataclasses
 import re
@@ -32,7 +32,7 @@ __all__ = [
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 _COMMON = ("kind", "connections", "rate", "order", "from_domains", "enabled")
-#: What a read adds. It is ignored, so that what was read can be written back.
+#: Fields that `GET` adds. They are ignored on input, so that its answer can be sent back.
 _READ_ONLY = ("secrets_set", "object", "id", "name", "title", "source", "delivers", "health")
 _NO_RATE = "off"
 _MOST_CONNECTIONS = 256
@@ -106,7 +106,8 @@ def parse_boot_spec(
 def merge_fields(old: ProviderSpec, changes: Mapping[str, Any], *, replace: bool) -> dict[str, Any]:
     """The fields after a PUT (`replace`) or a PATCH, for `parse_spec`.
 
-    A secret that is left out is kept, but never for another destination than it was given for.
+    A secret that is left out is kept. If the host or another `directs_secrets` setting changes, the
+    secret must be given again.
     """
     kind_name = _kind_name(changes, "smtp" if replace else old.kind)
     kind, old_kind = find_kind(kind_name), find_kind(old.kind)
@@ -260,7 +261,7 @@ def _shown(setting: Setting, value: Any) -> Any:
 
 @contextmanager
 def _as_invalid_request(kind: ProviderKind, settings: Mapping[str, Any]) -> Iterator[None]:
-    """Turns whatever a kind's own code raises into a refusal that shows no secret."""
+    """Turns any exception from a plug-in into an `InvalidRequestError`, with secrets hidden."""
     try:
         yield
     except Exception as error:

@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 class DatabaseBackend(ABC):
-    """`read` and `write` raise `StoreError` for trouble that is not the work's own fault."""
+    """`read` and `write` raise `StoreError` when the database fails, as opposed to the query."""
 
     #: False for an in-memory database.
     durable = True
@@ -22,7 +22,7 @@ class DatabaseBackend(ABC):
     @property
     @abstractmethod
     def engines(self) -> list[Engine]:
-        """The engines that statements run on, for those who would count them."""
+        """The engines that statements run on, so that tests can observe the statements."""
 
     @abstractmethod
     async def open(self, on_signal: Callable[[Signal], None]) -> None:
@@ -40,7 +40,7 @@ class DatabaseBackend(ABC):
         """
 
     async def find_damage(self) -> str | None:
-        """The first fault in the database's files, where it has a way to look for one."""
+        """The first corruption in the database's files. None if there is none, or no check."""
         return None
 
     @abstractmethod
@@ -48,4 +48,4 @@ class DatabaseBackend(ABC):
 
 
 class CollisionError(Exception):
-    """The transaction was rolled back through no fault of its own, and may simply run again."""
+    """The transaction was rolled back by a deadlock or a lost connection, and can be retried."""

@@ -98,8 +98,9 @@ class Database:
     async def check_writable(self) -> None:
         """Raises `UnavailableError` while writes fail.
 
-        It tries a write of its own, since no other may come while a load balancer keeps requests
-        away. Callers share one, and a good answer stands for a few seconds unless a write fails.
+        It makes a test write, because a load balancer may be keeping all real writes away.
+        Concurrent callers share one, and a success is cached for a few seconds or until a write
+        fails.
         """
         if (
             self.writer.failures == self._failures_probed

@@ -1,4 +1,4 @@
-"""Whether there is a mailsvc database at a place, found out without making one."""
+"""Finds out whether a mailsvc database exists, without creating or migrating one."""
 
 import sqlite3
 from contextlib import closing
@@ -11,7 +11,7 @@ from mailsvc.store.sqlite.backend import Sqlite
 
 
 async def is_set_up(database: Database) -> bool:
-    """Takes one that has not been opened, and that is not used afterwards."""
+    """`database` must not have been opened, and cannot be used afterwards."""
     backend = database.backend
     try:
         if isinstance(backend, Sqlite):
@@ -25,7 +25,7 @@ async def is_set_up(database: Database) -> bool:
 
 
 def _is_ours(file: Path) -> bool:
-    """Not through the backend, which would put another program's file into WAL mode."""
+    """Reads the file directly: the backend would switch another program's file to WAL mode."""
     try:
         if not file.exists():
             return False

@@ -65,7 +65,7 @@ def _postgres_any_of(element: AnyOf, compiler: SQLCompiler, **options: Any) -> s
 
 
 class Utf8(FunctionElement[bytes]):
-    """A text column's bytes. SQLite stores whatever it is given, and its driver would choke."""
+    """A text column as bytes. SQLite may hold invalid UTF-8, which its driver cannot decode."""
 
     type = LargeBinary()
     inherit_cache = True

@@ -1,4 +1,4 @@
-"""Pages by key, newest first, so that the last page costs what the first does."""
+"""Keyset pagination, newest first. The last page costs the same as the first."""
 
 from typing import Any
 

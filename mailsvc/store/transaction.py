@@ -57,7 +57,7 @@ def wall_offset(conn: Connection) -> int:
 
 
 def lease_now(conn: Connection) -> int | None:
-    """None where machines share the database, so that its clock alone judges their leases."""
+    """The time to measure leases by. None on PostgreSQL, whose own clock all machines share."""
     transaction = current(conn)
     return None if transaction.clock.is_real and is_postgres(conn) else transaction.now
 
@@ -77,9 +77,9 @@ def on_rollback(conn: Connection, action: Callable[[], object]) -> None:
 
 
 class DamagedError(MailError):
-    """Unlike a `StoreError`, it concerns one email, and waiting will not help.
+    """An email's content is on a damaged page. Unlike with a `StoreError`, a retry cannot help.
 
-    The transaction cannot go on: SQLite refuses to write after it, and PostgreSQL to do anything.
+    The transaction cannot go on: after it, SQLite refuses writes and PostgreSQL every statement.
     """
 
     def __init__(self) -> None:

@@ -17,7 +17,7 @@ from mailsvc.store.transaction import Signal, Transaction
 
 _MOST_WRITES = 128
 _COLLISIONS = 5
-#: Turns of the event loop, with no waiting, between commits. Under load it halves their number.
+#: Event loop iterations between commits, in which writes gather. Under load this halves commits.
 _GATHERING_TURNS = 5
 
 #: Runs last in a transaction that adds jobs or frees slots, so a claim needs no commit of its own.
@@ -46,7 +46,7 @@ class Writer:
         self._on_signal = on_signal
         self._waiting: deque[Write] = deque()
         self._draining: asyncio.Task[None] | None = None
-        #: How many commits the database has refused through no fault of their writes.
+        #: How many commits have failed with a `StoreError`.
         self.failures = 0
         self._before_commit = before_commit
 
@@ -109,7 +109,8 @@ class Writer:
         elif run.claimed:
             await self._commit(batch, with_claim=False)
         else:
-            # Halving finds the bad write in a few commits, and it fails alone.
+            # Split the batch until the write that raised is alone, so that the others are
+            # committed.
             middle = len(batch) // 2
             await self._commit(batch[:middle], with_claim=False)
             await self._commit(batch[middle:], with_claim=False)

@@ -21,7 +21,8 @@ _DEFAULT_LOCALE = "en"
 class CatalogEntry(Struct, frozen=True):
     origin: Origin
     source: TemplateSource
-    #: Why its files can't be read. It still hides later origins: the wrong mail is worse than none.
+    #: Why its files can't be read. It still overrides a built-in template, so that the send fails
+    #: instead of using the wrong one.
     problem: str | None = None
 
     def usable(self) -> TemplateSource:
@@ -52,7 +53,7 @@ class Catalog:
         return [entry for locale, entry in winners if entry.source.locale == locale]
 
     def choose(self, name: str, locale: str, draft: TemplateSource | None = None) -> TemplateSource:
-        """The variant to send, with what it leaves unset taken from those that it hides."""
+        """The variant to send. Options that it leaves unset come from the variants it overrides."""
         if draft is not None:
             replaced = self._by_name.get(name, {}).get(("api", draft.locale))
             matches = [each for each in self._matches(name, draft.locale) if each is not replaced]
@@ -88,7 +89,8 @@ class Catalog:
         return None
 
     def _matches(self, name: str, locale: str) -> Iterator[CatalogEntry]:
-        # Origin comes before locale: whoever rewrites a mail doesn't want the old one in Spanish.
+        # Origin comes before locale: a user's own template must also override built-in
+        # translations.
         variants = self._by_name.get(name, {})
         for origin in _ORDER:
             for candidate in fallbacks(locale):

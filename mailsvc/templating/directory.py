@@ -28,7 +28,7 @@ _ENDINGS = {
     ".txt": "text",
     ".toml": "options",
 }
-#: Looking for changes takes at most a twentieth of the time, yet happens at least once a second.
+#: Scanning the folder takes at most a twentieth of the time, and is never put off for over 1 s.
 _PAUSE_FACTOR = 20
 _LONGEST_PAUSE = 1.0
 
@@ -68,7 +68,7 @@ class Directory:
             return False
         listing = list(self._list(""))
         ended = time.monotonic()
-        # Rest taken earlier counts, so that only a stream of renders ever sees an edit late.
+        # Idle time counts towards the pause, so only a burst of renders can see an edit late.
         rested = max(self._next_scan, ended - _LONGEST_PAUSE)
         self._next_scan = min(rested + (ended - started) * _PAUSE_FACTOR, ended + _LONGEST_PAUSE)
         if listing == self._listing:

@@ -10,7 +10,7 @@ from mailsvc.templating.catalog import Catalog
 from mailsvc.templating.render.sandbox import PROVIDED, Sandbox
 from mailsvc.templating.source import PARTS, TemplateSource
 
-#: Keys from the top down; `None` stands for the items of a list.
+#: The keys that lead to a value, such as `("order", "lines", None)`. None is a list's item.
 _Path = tuple[str | None, ...]
 
 _MOMENT = "2027-01-04T09:00:00Z"

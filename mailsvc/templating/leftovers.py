@@ -1,7 +1,8 @@
-"""Finds what HTML editors and other template languages leave in a template, and says the mend.
+"""Finds leftovers in a template, and suggests a fix for each.
 
-Some leftovers are valid Jinja that would be sent as it stands; `find_leftovers` lists those.
-The rest are syntax errors, which `explain_syntax` puts in the author's terms.
+A leftover is syntax from another template language, or a tag that an HTML editor has mangled. Some
+are valid Jinja that would be sent unchanged; `find_leftovers` lists those. The rest are syntax
+errors, which `explain_syntax` explains.
 """
 
 import html
@@ -70,7 +71,7 @@ _SAMPLE_OR_COMMENT = re.compile(
     r"<(code|pre)\b.*?(?:</\1|\Z)|<!--(?!\[if|>|<!).*?(?:-->|\Z)", re.DOTALL | re.IGNORECASE
 )
 
-# Tags of other languages, with their strings emptied. `\1` in a mend is the pattern's group.
+# Tags of other languages, with their strings emptied. `\1` in a fix is the pattern's group.
 
 _PATH = r"([\w.]+)"
 _HANDLEBARS = "Handlebars or Mustache"
@@ -213,7 +214,7 @@ def _split(sandbox: Environment, text: str) -> tuple[str, list[tuple[int, str]]]
 
 
 def _in_text(literal: str) -> Iterator[Leftover]:
-    """The first of each kind, which is enough to mend the rest by."""
+    """Leftovers in the text outside tags. Only the first of each kind is reported."""
 
     def at(match: re.Match[str], message: str) -> Leftover:
         line = literal.count("\n", 0, match.start()) + 1

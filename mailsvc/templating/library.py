@@ -64,7 +64,7 @@ class Library:
         return await self._pool.run(work, catalog)
 
     async def check(self, source: TemplateSource, *, leftovers: bool = True) -> None:
-        """Refuses a template that can't render as it was meant. What it includes may come later."""
+        """Refuses a template with errors or leftovers. Its includes need not exist yet."""
         _check_fields(source)
         if all(getattr(source, part) is None for part in PARTS):
             raise InvalidRequestError(
@@ -102,7 +102,7 @@ class Library:
         return problems
 
     async def leftovers(self) -> list[str]:
-        """What is amiss in saved templates and files that still render, a sentence each."""
+        """A warning for each saved template or file that renders, but probably not as intended."""
         self._current(fresh=True)
         found = []
         for entry in [*self._stored, *(self._directory.entries if self._directory else ())]:
@@ -115,7 +115,7 @@ class Library:
         return found
 
     def _sends_blank(self, source: TemplateSource) -> bool:
-        """An empty file with no subject is more likely an include that is switched off."""
+        """Whether it would send an empty email. With no subject, it is probably an include."""
         is_blank = not ((source.html or "").strip() or (source.text or "").strip())
         return is_blank and (source.subject is not None or bool(builtin_example(source.name)))
 

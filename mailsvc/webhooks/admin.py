@@ -1,4 +1,4 @@
-"""Managing the endpoints that are told what happens to mail."""
+"""`mail.webhooks`: creates, changes and deletes webhook endpoints, and reports their health."""
 
 from collections.abc import Collection, Sequence
 from datetime import datetime
@@ -184,7 +184,7 @@ class Webhooks:
             row = _find(conn, id)
             columns: dict[str, Any] = {}
             changes = []
-            # What a read showed may be written back without losing the password that it hid.
+            # A client may send back the URL as `get` shows it, with `***` for the password.
             if change.endpoint is not None and change.endpoint != self._record(row).endpoint:
                 url = self._checked(change.endpoint)
                 columns["sealed_url"] = self._vault.seal(url.encode())
@@ -291,5 +291,5 @@ def _joined(events: Collection[str]) -> str:
 
 
 def _host(url: str) -> str:
-    """All of a URL that the audit trail may hold: its path can be a secret."""
+    """The only part of a URL that the audit log may hold, since its path can be a secret."""
     return parse_url(url, "endpoint").host_header

@@ -1,4 +1,4 @@
-"""Turns what happens to emails into webhook jobs, and writes their JSON in Resend's shape."""
+"""Queues a webhook job for each email event and each endpoint that subscribes to it."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -32,7 +32,10 @@ _TYPES = {
 
 
 class EventPayload(Struct, frozen=True, omit_defaults=True):
-    """A job's payload: a stored format. The rest of the body is read from the email when sent."""
+    """The payload of a webhook job. This is stored: rename no field.
+
+    The rest of the request's body is read from the email at each attempt.
+    """
 
     #: The `webhook-id` header, the same on every attempt.
     id: str
@@ -84,11 +87,11 @@ def _webhook_events(conn: Connection, events: Sequence[EmailEvent]) -> Iterator[
 
 
 def _recipient_events(recipient: EnvelopeRecipient, *, others_got_it: bool) -> Iterator[_Event]:
-    """What the email's own ending does not say about one of its recipients."""
+    """The extra events for a recipient who did not get an email that has ended."""
     about, reply = (recipient.email_id, recipient.address, recipient.reply), recipient.reply or ""
     failed = recipient.status == RecipientStatus.FAILED
     if others_got_it and (failed or recipient.status == RecipientStatus.SUPPRESSED):
         yield _Event(_TYPES[recipient.status], *about)
-    # To an application, a dead mailbox is a bounce, whether it is told at once or later.
+    # Report a nonexistent mailbox as a bounce even if the server refused it during the send.
     if failed and any(is_dead(status, reply) for status in statuses_in(reply)):
         yield _Event("email.bounced", *about, permanent=True)

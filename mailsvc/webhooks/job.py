@@ -1,4 +1,7 @@
-"""Posts one event to one endpoint. Each endpoint is a lane, with slots that no other can take."""
+"""The job that posts one event to one endpoint.
+
+Each endpoint is a lane of the queue with its own slots, so a slow one delays no other.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -29,14 +32,14 @@ from mailsvc.webhooks.endpoints import MOST_ENDPOINTS, Endpoint, Endpoints
 from mailsvc.webhooks.events import LIFETIME, EventPayload
 
 SLOTS_PER_ENDPOINT = 4
-#: After this many failures in a row an endpoint is tried with one event at a time, and seldom,
-#: so that retrying a long backlog takes no time from the mail.
+#: After this many failures in a row, an endpoint gets one event at a time, with growing waits.
+#: Otherwise retries of a long backlog would take time from sending mail.
 _FAILURES_BEFORE_BACKOFF = 5
 
 
 @dataclass(frozen=True, slots=True)
 class _FailureStreak:
-    #: As it was when it failed. Changing it ends the streak.
+    #: The endpoint's settings when it failed. Editing them resets the count.
     endpoint: Endpoint
     failures: int
     #: On the monotonic clock.
@@ -106,7 +109,7 @@ def _done(job: Job, event: EventPayload) -> Outcome | Commit:
         return Done()
 
     def forget_the_recipient(conn: Connection) -> Done:
-        # A finished job is kept for a while, and must not outlast an address that is erased.
+        # A finished job is kept for days, so remove the address now rather than at an erasure.
         bare = msgspec.structs.replace(event, address=None, detail=None)
         editing.save_payload(conn, job.id, bare)
         return Done()

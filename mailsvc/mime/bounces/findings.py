@@ -1,4 +1,4 @@
-"""What a report says of one recipient, and how a server's words are judged."""
+"""What a bounce or complaint says about one recipient, and whether it means a dead mailbox."""
 
 import re
 from dataclasses import dataclass

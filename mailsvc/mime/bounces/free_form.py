@@ -1,6 +1,6 @@
-"""Reads the bounces that are written for people, with no machine-readable part.
+"""Reads bounces that are plain prose, with no machine-readable part.
 
-flufl.bounce finds who failed. Why is judged here, from the words beside each address.
+flufl.bounce finds the failed addresses. The cause is read here, from the text beside each one.
 """
 
 import email.message
@@ -31,7 +31,7 @@ _REPLY_SUBJECT = re.compile(
     r"(?:re|aw|fwd?|wg|auto):|auto(?:matic|mated)?[ -]?(?:reply|response)|out of (?:the )?office",
     re.I,
 )
-#: Where the notice ends and the returned message starts, whose words are no evidence.
+#: Where the bounce's own text ends. The returned message after it must not be searched.
 _COPY = re.compile(
     r"^(?:[ \t]{0,9}-{2,}+[^\n]{0,60}(?:copy of|original message|message follows|headers? follow)"
     r"|original message (?:follows|headers)|(?:return-path|received|dkim-signature|message-id):)",

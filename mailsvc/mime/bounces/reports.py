@@ -35,7 +35,7 @@ _ESCAPED = re.compile(r"\\x\{([0-9A-Fa-f]{2,5}|10[0-9A-Fa-f]{4})\}")
 
 @dataclass(frozen=True, slots=True)
 class BounceReport:
-    #: The original message's, in angle brackets, the likeliest first. There may be none.
+    #: Candidates for the original's Message-ID, in angle brackets, likeliest first. May be empty.
     message_ids: tuple[str, ...]
     findings: tuple[Finding, ...]
 
@@ -93,7 +93,7 @@ def _blocks(part: Part) -> Iterator[Part]:
 
 
 def _delivery(block: Part) -> Finding | None:
-    """RFC 3464 §2.3. `relayed` and `expanded` tell nothing of the mail's end."""
+    """RFC 3464 §2.3. The actions `relayed` and `expanded` are not final, and are ignored."""
     action = block.get(b"action").lower()
     # The original recipient is the one that we know; the final one may be where it forwards to.
     address = _recipient(block, b"original-recipient") or _recipient(block, b"final-recipient")

@@ -1,4 +1,4 @@
-"""Reads a `Message` out of mail that another program wrote. Nothing here refuses anything."""
+"""Parses mail that another program wrote into a `Message`. Malformed input never raises."""
 
 import re
 from collections.abc import Iterable
@@ -24,7 +24,7 @@ _ADDRESS_CHARACTERS = 200 * limits.RECIPIENTS
 _BRACKETED = re.compile(r"<\s*+([^<>\s][^<>]*+)>")
 _GROUP_NAME = re.compile(r'(?:"[^"]*+"|[^"<>@:(]++)\s*+:')
 _LOOSE_MAILBOX = re.compile(r"""(?<![^\s<>(),;:"'])[^\s<>(),;:"'@]++@[^\s<>(),;"']++""")
-#: What `Message` has a field for, and what belongs to one journey or one encoding of it.
+#: Headers that are not custom: `Message`'s own fields, and trace, signature and MIME headers.
 _NOT_CUSTOM = frozenset(
     b"arc-authentication-results arc-message-signature arc-seal authentication-results bcc cc "
     b"content-disposition content-id content-length content-transfer-encoding content-type date "

@@ -34,7 +34,7 @@ _BARE_CR = re.compile(rb"\r(?!\n)")
 
 @dataclass(frozen=True, slots=True)
 class Relayed:
-    #: What to send on.
+    #: The message to relay.
     data: bytes
     #: Its main headers, with no content.
     message: Message
@@ -135,7 +135,7 @@ def _check_header(data: bytes, fields: list[Field], body_start: int) -> None:
     if fields and end >= HEADER_BYTES - 4:
         raise _malformed(f"its header section is over {HEADER_BYTES // 1024} KiB")
     if _PRIVATE_LINE.search(data, body_start, end):
-        # Taken for the start of the body, the rest would show a Bcc to everyone.
+        # If this line were taken as the start of the body, a Bcc below it would be shown to all.
         line = data.count(b"\n", 0, body_start) + 1
         raise _malformed(f"line {line} stands among the headers, but is not one")
 

@@ -1,4 +1,4 @@
-"""Checks a subject and custom headers at accept, so that composing cannot fail later."""
+"""Validates a subject and custom headers when mail is accepted, so composing cannot fail later."""
 
 import re
 from collections.abc import Mapping

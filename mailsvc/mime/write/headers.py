@@ -1,6 +1,6 @@
 """Writes header fields: folded, encoded where they must be, each ending in CRLF.
 
-Whatever a value holds, it stays inside its own field.
+No value can inject another header.
 """
 
 import re
@@ -148,8 +148,9 @@ def phrase(name: str) -> Sequence[str]:
         return (quoted,)
     if len(name.encode()) <= _WORD_OCTETS:
         return encode_words(name, _WORD_OCTETS)
-    # Readers disagree on whether a space stands between two encoded words of a name (Python's
-    # adds one). So plain words part them, and a longer run stays whole, past RFC 2047's 75.
+    # Readers disagree on whether a space stands between two encoded words of a name (Python's adds
+    # one). So encoded words are separated only by plain words, and a long run stays one encoded
+    # word, even past RFC 2047's 75 characters.
     written: list[str] = []
     for plain, run in groupby(words, lambda word: bool(_ATOM.fullmatch(word))):
         text = " ".join(run)

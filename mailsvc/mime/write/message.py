@@ -84,7 +84,7 @@ def _content(message: Message) -> _Part:
 
 
 def _is_among(references: str, attachment: Attachment) -> bool:
-    """Clients hide a related part that the HTML doesn't use, so that one goes as a file."""
+    """Whether the HTML refers to the attachment. If not it goes as a file, or clients hide it."""
     content_id = attachment.content_id
     if not references or not content_id:
         return False
@@ -138,13 +138,13 @@ def _multipart(subtype: str, parts: list[_Part], seed: str) -> _Part:
 
 
 def _boundary(seed: str, parts: list[_Part]) -> bytes:
-    """One that is nowhere in `parts`. A chunk ends at a line's end, so none can straddle two."""
+    """A boundary that occurs in no part. Chunks end at line ends, so it cannot span two."""
     digest = hashlib.blake2s(seed.encode(), digest_size=12)
     while True:
         boundary = b"=_" + digest.hexdigest().encode()
         if not any(boundary in chunk for part in parts for chunk in part):
             return boundary
-        # Content cannot hold its own hash, so the next round is the last.
+        # Hash the content in. It cannot contain its own hash, so the next boundary will do.
         for part in parts:
             for chunk in part:
                 digest.update(chunk)

@@ -1,4 +1,7 @@
-"""Backups. One is a folder laid out like a data folder: the database, paused, and the keys."""
+"""Makes a backup: a folder with the database (its queue paused) and the keys.
+
+The folder has the layout of a data folder, so a service can be started on it.
+"""
 
 import asyncio
 import os
@@ -40,7 +43,7 @@ class Backups:
 
 
 def back_up(config: Config, folder: Path, *, keys: bool = True) -> Backup:
-    """It needs no running service, and changes nothing in the database, not even its schema."""
+    """Writes a backup. It needs no running service, and does not change or migrate the database."""
     source = database_of(config)
     with as_mail_errors(f"cannot back up to {folder}"):
         if isinstance(source, Path) and not source.is_file():
@@ -60,7 +63,7 @@ def back_up(config: Config, folder: Path, *, keys: bool = True) -> Backup:
                 sqlite.copy_paused(source, draft)
             else:
                 postgres.dump_paused(source, draft)
-            # It gets its name last, so that a backup cut short is never taken for a whole one.
+            # Rename last, so that an interrupted backup is never mistaken for a complete one.
             rename_durably(draft, folder / name)
         except BaseException:
             for file in (draft.name, *secrets):
@@ -91,7 +94,7 @@ def write_key(file: Path, key: str) -> None:
 
 
 def rename_durably(draft: Path, final: Path) -> None:
-    """Renames a file once it is on disk."""
+    """Flushes the file to disk, renames it, and flushes the folder."""
     with draft.open("rb+") as file:
         os.fsync(file.fileno())
     draft.replace(final)

@@ -1,4 +1,4 @@
-"""Puts a backup back. It checks everything first, and sets aside the files that it replaces."""
+"""Restores a backup. It checks everything first, and keeps the files that it replaces."""
 
 import shutil
 import tempfile
@@ -32,7 +32,7 @@ class Restored:
 
 
 def restore(config: Config, folder: Path, *, force: bool = False) -> Restored:
-    """Into the configured database and data folder. `force` allows replacing a database."""
+    """Restores into the configured database and data folder. `force` may replace a database."""
     target = database_of(config)
     with as_mail_errors(f"cannot restore from {folder}"):
         copy = _database_in(folder, is_sqlite=isinstance(target, Path))
@@ -69,7 +69,7 @@ def _database_in(folder: Path, *, is_sqlite: bool) -> Path:
 
 
 def _secret_key(config: Config, folder: Path) -> str:
-    """The one that the service will start with."""
+    """The secret key that the service will start with after the restore."""
     saved = read_key(folder / SECRET_KEY_FILE)
     if saved and config.secret_key and saved != config.secret_key:
         raise ConflictError(
@@ -81,7 +81,7 @@ def _secret_key(config: Config, folder: Path) -> str:
 
 
 def _keys_to_write(config: Config, folder: Path) -> dict[Path, str]:
-    """Those that the configuration doesn't give, and the data folder doesn't have already."""
+    """The backup's keys that are neither configured nor already in the data folder, by path."""
     given = {SECRET_KEY_FILE: config.secret_key, ADMIN_KEY_FILE: config.admin_key}
     saved = {config.data_dir / n: read_key(folder / n) for n, own in given.items() if not own}
     return {file: key for file, key in saved.items() if key and key != read_key(file)}
@@ -103,7 +103,7 @@ def _copy_beside(copy: Path, target: Path) -> Path:
     draft = Path(f"{target}.partial")
     draft.unlink(missing_ok=True)
     try:
-        # Pausing again covers a backup that has been run from, and resumed, since it was made.
+        # Pause the copy again: someone may have run a service on the backup and resumed it.
         sqlite.copy_paused(copy, draft)
     except BaseException:
         draft.unlink(missing_ok=True)

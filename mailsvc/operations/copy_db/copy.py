@@ -1,6 +1,7 @@
-"""Moves a service from SQLite to PostgreSQL. At no moment can both databases send its mail.
+"""`mailsvc copy-db`: moves a service's data from SQLite to PostgreSQL.
 
-The source is paused, then sealed; the target is filled and checked in one transaction.
+The source is paused and then made read-only (see `sealing`), so the two databases can never both
+send the same mail. The target is filled and checked in one transaction.
 """
 
 import asyncio
@@ -47,10 +48,10 @@ class Copied:
 async def copy_database(
     source_url: str | URL, target_url: str, clock: Clock, progress: Progress, wait: float
 ) -> Copied:
-    """`wait` is the real seconds that mail in flight gets to finish."""
+    """`wait` is how many seconds running jobs get to finish, whatever `clock` says."""
     source, file = _source(source_url, clock)
     target = Database(_postgres_url(target_url), clock)
-    # Imported once the line above has found the driver.
+    # Imported late: it needs asyncpg, and `Database` gives a clear error if that is missing.
     from mailsvc.operations.copy_db import table_copy
 
     rows: dict[str, int] = {}
@@ -143,7 +144,7 @@ async def _require_copyable(source: Database) -> None:
 
 
 async def _restore_source(source: Database, paused: frozenset[int], sealed: asyncio.Event) -> None:
-    # A seal may still be on its way to disk; and one that another copy made must stay.
+    # Wait for a seal that is still being committed. Remove only our own, not another copy's.
     await source.writer.flush()
     if sealed.is_set():
         await source.write_heavy(sealing.unseal)
@@ -162,7 +163,7 @@ async def _seal(source: Database, wait: float, sealed: asyncio.Event) -> None:
 
 
 async def _write_once(target: Database, work: Callable[[Connection], Collection[Signal]]) -> None:
-    """Goes round the writer, which would rerun the work, and finish it though cancelled."""
+    """Bypasses the writer, which would retry the work and would finish it even if cancelled."""
     try:
         await target.backend.write(work, heavy=True)
     except CollisionError as error:

@@ -1,4 +1,4 @@
-"""The SQLite side of a copy: holding its queue, and sealing it so that only the copy sends."""
+"""Pauses the SQLite source of a copy, and seals it: triggers then refuse every write."""
 
 from collections.abc import Callable
 
@@ -39,11 +39,11 @@ def seal_if_idle(conn: Connection, on_sealed: Callable[[], object]) -> int:
     """
     if in_flight := count_live_leases(conn):
         return in_flight
-    # Someone may have resumed it since, and a sealed queue must not even try to claim.
+    # Pause again in case someone has resumed it. A worker's claims would fail on a sealed file.
     set_paused(conn)
     for table in schema.metadata().tables:
         for change in ("INSERT", "UPDATE", "DELETE"):
-            # AFTER, so that a process may still start on it and read.
+            # An AFTER trigger fires only if a row changes, so a process can still start and read.
             conn.exec_driver_sql(
                 f"CREATE TRIGGER {_SEAL}{table}_{change.lower()} AFTER {change} ON {table} "
                 f"BEGIN SELECT RAISE(ABORT, '{_REFUSAL}'); END"

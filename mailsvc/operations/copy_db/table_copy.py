@@ -25,7 +25,7 @@ from mailsvc.store import schema
 from mailsvc.store.dialect import Utf8, is_postgres
 from mailsvc.store.postgres.errors import describe
 
-#: Told how many more rows are done.
+#: A progress callback, called with the number of rows done since the last call.
 Advance: TypeAlias = Callable[[int], object]
 
 _BATCH_ROWS = 1000
@@ -35,12 +35,12 @@ _BATCH_BYTES = 4 * 1024 * 1024
 @dataclass(frozen=True, slots=True)
 class Digest:
     rows: int
-    #: The sum of the rows' hashes, which no difference in sorting can upset.
+    #: The sum of the rows' hashes, so that the order of the rows does not matter.
     total: int
 
 
 def tables() -> list[Table]:
-    """Each comes after those that it refers to."""
+    """Every table, each after the tables that its foreign keys refer to."""
     return schema.metadata().sorted_tables
 
 
@@ -49,7 +49,7 @@ def count_rows(conn: Connection) -> int:
 
 
 def require_empty(target: Connection) -> None:
-    """Nobody else can write to it until the transaction ends."""
+    """Refuses a target that has rows, and locks its tables until the transaction ends."""
     target.execute(text(f"LOCK TABLE {', '.join(t.name for t in tables())} IN EXCLUSIVE MODE"))
     for table in tables():
         if target.execute(select(*table.primary_key).limit(1)).first():
@@ -71,7 +71,7 @@ def copy_table(source: Connection, target: Connection, table: Table, advance: Ad
 
 
 def check_table(source: Connection, target: Connection, table: Table, advance: Advance) -> int:
-    """Reads both afresh, and returns the number of rows."""
+    """Compares the table in both databases, and returns its number of rows."""
     ours, theirs = digest(source, table, advance), digest(target, table, advance)
     if ours != theirs:
         found = (

@@ -1,1 +1,1 @@
-"""Erasure: deleting all that is held on one person."""
+"""Erasure: deleting all data on one address or recipient. Start at `erase`."""

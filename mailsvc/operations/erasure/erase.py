@@ -1,7 +1,8 @@
-"""Erases all that is held on one address or recipient, and nothing of anyone else's.
+"""`mail.erasures`: erases all data on one address or recipient, and nobody else's.
 
-Most of it is done before the answer. A job sees to the rest: mail that had not ended, or all of
-it if the process dies part way. The job holds who it is encrypted, and only until it is done.
+Most of the work is done before `erase` returns. An `erasure.finish` job does the rest: emails that
+were unfinished or damaged, or everything if the process died part way. The job's payload holds the
+addresses and ids encrypted, and is cleared when the job is done.
 """
 
 import logging
@@ -56,37 +57,37 @@ class ErasureRequest(Shape, frozen=True):
 class Erasure(Struct, frozen=True, kw_only=True):
     object: Literal["erasure"] = "erasure"
     id: str
-    #: They were for this person alone.
+    #: Emails that were addressed to this person only.
     emails_deleted: int
-    #: They were shared with others, whose records stay.
+    #: Emails that had other recipients too. Those recipients' records stay.
     emails_redacted: int
-    #: Under way, or still owed to others. They are erased when they end.
+    #: Emails that are being sent, or are still queued for others. They are erased when they end.
     emails_unfinished: int
     #: None if the address was not suppressed.
     suppression: Literal["kept", "removed"] | None
-    #: More than one if they shared the address that was erased.
+    #: More than one if several recipients had the erased address.
     recipients_deleted: int = 0
     #: Addresses that are or may be someone else's too. Other people's mail to them stays.
     addresses_kept: list[str] = []
 
 
 class _Recipients(Struct, frozen=True):
-    """Sealed in a job's payload: a stored format."""
+    """The erased recipients. This is stored, encrypted, in a job's payload: rename no field."""
 
     ids: Sequence[str] = ()
-    #: All that they are known to have had.
+    #: Their current and former addresses.
     addresses: Sequence[str] = ()
     by_id: bool = False
 
 
 class _ErasurePayload(Struct, frozen=True):
-    """A job's payload: a stored format."""
+    """The payload of an `erasure.finish` job. This is stored: rename no field."""
 
     sealed_addresses: bytes
     remove_suppression: bool
     #: Mail accepted after this is left alone.
     asked_at: int
-    #: The emails to wait for. With none, the whole erasure is still to do.
+    #: The emails that are left to erase. Empty means that the whole erasure is still to do.
     email_ids: Sequence[str] = ()
     sealed_recipients: bytes | None = None
 
@@ -176,7 +177,7 @@ class Erasures(Handler[None]):
         )
         if unfinished := [id for result in results for id in result.unfinished]:
             return Wait(await self._database.read(_next_check, unfinished))
-        # The last attempts may have left the address in replies and webhook events.
+        # The emails' last attempts may have put the address in new replies and webhook events.
         await self._erase_in_jobs(scope)
         await self._database.write_heavy(_erase_elsewhere, scope.own, payload.remove_suppression)
         if damaged:
@@ -189,7 +190,10 @@ class Erasures(Handler[None]):
         return Commit(partial(_clear_payload, job))
 
     async def _with_former_addresses(self, payload: _ErasurePayload) -> _ErasurePayload:
-        """Read apart from the first transaction, since it goes through every email."""
+        """Adds every address that the recipients were mailed at.
+
+        This scans the emails, so it is kept out of the erasure's first write transaction.
+        """
         targets = self._recipients(payload)
         if not targets.ids:
             return payload
@@ -206,7 +210,8 @@ class Erasures(Handler[None]):
         own = scope.own
         if not scope.mailed_at.keys:
             return counts, damaged
-        # Jobs first, or a bare send request could become an email that has been passed over.
+        # Jobs first. Otherwise a send request inserted by SQL could become an email after the scan
+        # of the emails has passed it.
         await self._erase_in_jobs(scope)
         while found := await self._database.read(
             queries.candidate_emails, own.keys, own.search_terms, scope.recipient_ids, after, _BATCH
@@ -283,7 +288,7 @@ def _incomplete(counts: Counter[str], damaged: Sequence[str]) -> MailError:
 
 
 def _erase_elsewhere(conn: Connection, mentions: Mentions, remove_suppression: bool) -> int:
-    """Counts their suppressions."""
+    """Erases from suppressions, audit entries and errors. Returns the number of suppressions."""
     change = queries.delete_suppressions if remove_suppression else queries.strip_suppressions
     count = change(conn, mentions.keys)
     queries.blank_elsewhere(conn, mentions.search_terms, mentions.blank)
@@ -296,7 +301,7 @@ def _next_check(conn: Connection, email_ids: Sequence[str]) -> int:
     if soonest <= now(conn) and due:
         # Overdue mail is waiting for a provider, perhaps for days.
         return now(conn) + MINUTE
-    # Within the hour in any case, since scheduled mail may be canceled.
+    # Check at least hourly, since scheduled mail may be canceled before it is due.
     return min(max(soonest, now(conn)) + _CHECK_AGAIN_AFTER, now(conn) + HOUR)
 
 

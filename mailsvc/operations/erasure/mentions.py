@@ -14,7 +14,7 @@ class Mentions:
     def __init__(self, mailboxes: Collection[str]) -> None:
         self.keys = frozenset(address_key(mailbox) for mailbox in mailboxes)
         spellings = {s for mailbox in {*mailboxes, *self.keys} for s in _spellings(mailbox)}
-        #: Text that holds none of these, whatever the case, mentions none of the addresses.
+        #: Every spelling of the addresses. SQL searches for these to find candidate rows.
         self.search_terms = sorted(spellings)
         self._lowered = {term.lower() for term in self.search_terms}
         either = (
@@ -38,12 +38,12 @@ class Mentions:
         return self._pattern.sub(lambda m: ERASED if self._is_mention(m) else m[0], text)
 
     def _is_mention(self, match: re.Match[str]) -> bool:
-        # IGNORECASE alone takes a dotless i for an i.
+        # IGNORECASE matches the Turkish dotless i to an i, which would be another address.
         return (match["address"] or "").lower() in self._lowered
 
 
 def _spellings(mailbox: str) -> set[str]:
-    """With the domain in ASCII or not, and as JSON may escape either."""
+    """The address with its domain in ASCII and in Unicode, and the JSON escapes of both."""
     import idna
 
     local, _, domain = mailbox.rpartition("@")

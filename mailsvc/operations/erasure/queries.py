@@ -1,4 +1,4 @@
-"""Finding and removing what the tables hold on an address."""
+"""The SQL of an erasure, apart from that on jobs and the router's tables."""
 
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -24,7 +24,7 @@ from mailsvc.store.tables.notifications import deliveries
 from mailsvc.store.tables.sending import provider_health, suppressions
 from mailsvc.store.tables.settings import audit
 
-#: The free text on an email's record, by table.
+#: The columns of an email's child tables that may quote an address.
 _EMAIL_TEXT_COLUMNS = {
     email_recipients: ("reply",),
     attempts: ("reply", "failed_over"),
@@ -47,9 +47,10 @@ def candidate_emails(
     after: str,
     most: int,
 ) -> Sequence[AnyRow]:
-    """The `id` and `addresses` of each that may, and whether it `is_routed` to the recipients.
+    """Emails that may be the person's: their `id`, `addresses`, and `is_routed`.
 
-    Reply-To has no index, so it reads every row.
+    `is_routed` means that the router made the email for one of `recipient_ids`. Reply-To has no
+    index, so this scans the table.
     """
     sent_to = select(email_recipients.c.email_id).where(email_recipients.c.address_key.in_(keys))
     routed = _routed_to(recipient_ids)
@@ -129,7 +130,8 @@ def _routed_to(recipient_ids: Collection[str]) -> ColumnElement[bool]:
     starts = (f"[{msgspec.json.encode(id).decode()}," for id in recipient_ids)
     # Not LIKE, which on SQLite would take `Ada` for `ada`.
     named = or_(false(), *(func.substr(emails.c.gate, 1, len(s)) == s for s in starts))
-    # Their own deliveries are gone by now, so one that remains is a later holder's of the id.
+    # The erased recipients' deliveries are deleted by now. An email that still has one belongs to a
+    # new recipient with the same id.
     delivery = select(deliveries.c.id).where(deliveries.c.email_id == emails.c.id)
     return and_(named, ~delivery.exists())
 

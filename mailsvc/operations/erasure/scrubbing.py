@@ -30,11 +30,11 @@ _FIELDS = ("to", "cc", "bcc", "reply_to")
 
 @dataclass(frozen=True, slots=True)
 class Scope:
-    """What is the person's, and so what may be taken."""
+    """Which addresses and recipients an erasure covers."""
 
     #: The addresses that are theirs alone.
     own: Mentions
-    #: Those, and the ones that they share or once had. Only their notifications go from these.
+    #: `own`, plus shared and former addresses. At those, only their notifications are erased.
     mailed_at: Mentions
     recipient_ids: Collection[str]
     #: True when a recipient is erased rather than an address: others' notifications then stay.
@@ -47,7 +47,7 @@ class Scrubbed:
     redacted: Sequence[str]
     #: They no longer name the address, and must be scrubbed again once they have ended.
     unfinished: Sequence[str]
-    #: How many went to their address as another recipient's notifications.
+    #: How many were left alone because they are another recipient's notifications.
     spared: int
 
 
@@ -58,7 +58,10 @@ def is_addressed_to(stored: str, mentions: Mentions) -> bool:
 
 
 def scrub_emails(conn: Connection, ids: Collection[str], scope: Scope) -> Scrubbed:
-    """Deletes mail that was for them alone. Shared mail loses them, and its content once ended."""
+    """Deletes the emails that were for the person only, and removes the person from the others.
+
+    A shared email also loses its content, once it has ended.
+    """
     mentions, recipients = scope.own, load_recipients(conn, ids)
     routing = queries.routing_of(conn, ids, scope.recipient_ids)
     routed = {id for id in ids if routing.get(id)}
@@ -138,7 +141,7 @@ def _without(addresses: StoredAddresses, mentions: Mentions) -> StoredAddresses:
 
 
 def _redacted_request(payload: str, mentions: Mentions) -> str | None:
-    """The request without them. None if it was for them alone."""
+    """A send request inserted by SQL, without the person. None if it was for them only."""
     try:
         written = decode_json(payload)
         request = convert(written, SendRequest)
@@ -157,7 +160,7 @@ def _redacted_request(payload: str, mentions: Mentions) -> str | None:
 
 
 def _is_for_others(payload: str, mentions: Mentions) -> bool:
-    """Of an invalid request, which its sender may yet mend: whether its `to` leaves them out."""
+    """Whether an invalid request is addressed to others only. Its sender may still correct it."""
     try:
         written = decode_json(payload)
     except InvalidRequestError:
@@ -179,7 +182,7 @@ def _email_of(job: AnyRow) -> str | None:
 
 
 def _redacted_payload(job: AnyRow, payload: str, mentions: Mentions) -> str | None:
-    """Blanked, or None for a webhook event that is about them alone."""
+    """The payload with the addresses erased. None for a webhook event about the person."""
     if job.kind != KIND:
         return mentions.blank(payload)
     event = _webhook_event(job)

@@ -1,1 +1,1 @@
-"""Retention: deleting what is past its time."""
+"""Retention: `prune` deletes expired rows, and `schedule` decides when."""

@@ -1,4 +1,4 @@
-"""Deletes what is past its time, in batches so small that mail flows between them."""
+"""One run of retention: deletes expired rows, in small batches so that mail is not held up."""
 
 import asyncio
 import logging
@@ -26,14 +26,14 @@ Args = TypeVarTuple("Args")
 PruneRouter: TypeAlias = Callable[[Connection, int, int], int]
 
 _BATCH = 200
-#: Where commits are slow, batches grow to keep up: by this many rows for each second that the
-#: last one waited, which adds about half as much again to a wait that mail has anyway.
+#: Where commits are slow, batches grow to keep up: by this many rows for each second that the last
+#: batch waited for its commit. That adds about half to the wait that mail already has.
 _ROWS_A_SECOND_WAITED = 8000
 _MOST_GROWTH = 8
-#: Freeing a large body takes time in step with its size.
+#: Deleting a body takes time in proportion to its size, so batches are limited by bytes too.
 _BATCH_BYTES = 4 * 1024 * 1024
 _KEEP_AUDIT = 365 * DAY
-#: The overview's longest span, and the day under way.
+#: The overview shows up to 30 days, plus today.
 _KEEP_HOURLY_COUNTS = 31 * DAY
 _LONGEST_PAUSE = 0.02
 
@@ -63,9 +63,9 @@ class Retention:
         self._waited = 0.0
 
     async def run(self) -> Pruned:
-        """Does it all now, whoever's turn it is. Runs that overlap do no harm."""
+        """Runs retention now, whatever the schedule says. Runs may safely overlap."""
         keep, now, pruned = self._core.settings.current, self._core.clock.now(), Pruned()
-        # Ages count from when a thing ended, and no part outlives its email.
+        # Ages count from when a job or an email ended. Nothing is kept longer than its email.
         rows_before = now - keep.keep_emails
         content_before = max(now - keep.keep_content, rows_before)
         jobs_before = max(now - keep.keep_jobs, rows_before)
@@ -110,7 +110,7 @@ class Retention:
         return damaged
 
     async def _dead_letters(self, before: int, pruned: Pruned) -> None:
-        """Those with no email's content to go with: other kinds of job, and sensitive mail."""
+        """Deletes dead letters that have no stored content: other job kinds, and sensitive mail."""
         after = 0
         while found := await self._database.read(pruning.dead_letters_after, after, self._batch):
             if not (old := [row.id for row in found if row.created_at < before]):
@@ -133,7 +133,7 @@ class Retention:
         return damaged
 
     async def _sessions(self, pruned: Pruned) -> None:
-        """Those that had no email. They are numbered by age, so a batch all in use ends it."""
+        """Deletes unused sessions, oldest first. It stops at a batch in which all are in use."""
         after = 0
         while found := await self._database.read(queries.sessions_after, after, self._batch):
             if not (unused := await self._database.read(queries.unused_sessions, found)):

@@ -1,4 +1,4 @@
-"""Deleting what is past its time. Each query walks an index from its old end, and stops."""
+"""Retention's SQL. Each query reads an index from its oldest end, and stops at a limit."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -52,7 +52,7 @@ def ended_emails(conn: Connection, before: int, after: str, most: int) -> Sequen
 
 
 def erase_contents_if_ended(conn: Connection, ids: Collection[str], before: int) -> tuple[int, int]:
-    """Counts the emails, and their dead letters, which can't be replayed without content."""
+    """Deletes content, and the dead letters that need it to be replayed. Returns both counts."""
     dead = pruning.delete_dead_letters_of_emails(conn, ids, before)
     ended = [row.id for row in _lock_if_ended(conn, ids, before)]
     with detecting_damage():
@@ -61,14 +61,14 @@ def erase_contents_if_ended(conn: Connection, ids: Collection[str], before: int)
 
 
 def delete_emails_if_ended(conn: Connection, ids: Collection[str], before: int) -> tuple[int, int]:
-    """Counts the emails, and the sessions that went with them."""
+    """Deletes emails, and the sessions that this leaves unused. Returns both counts."""
     ended = _lock_if_ended(conn, ids, before)
     delete_emails(conn, [row.id for row in ended])
     return len(ended), delete_unused_sessions(conn, {row.session_db_id for row in ended} - {None})
 
 
 def delete_emails(conn: Connection, ids: Collection[str]) -> None:
-    """With their recipients, tags, attempts, events, and attachments that no other carries."""
+    """Also deletes their recipients, tags, attempts, events and unshared attachments."""
     if ids:
         remember_unsent(conn, ids)
         with detecting_damage():
@@ -82,7 +82,7 @@ def sessions_after(conn: Connection, after: int, most: int) -> Sequence[int]:
 
 
 def unused_sessions(conn: Connection, ids: Collection[int]) -> list[int]:
-    """Those that no row names, but for finished jobs."""
+    """The sessions among `ids` that no email, notification or unfinished job refers to."""
     query = select(sessions.c.id).where(sessions.c.id.in_(ids))
     query = query.where(~lookup.session_has_unfinished_job(sessions.c.id))
     for table in (emails, notifications):
@@ -94,7 +94,7 @@ def unused_sessions(conn: Connection, ids: Collection[int]) -> list[int]:
 def delete_unused_sessions(conn: Connection, ids: Collection[int]) -> int:
     if not (ids and (unused := unused_sessions(conn, ids))):
         return 0
-    # Asked again under the lock, since a send may have taken one up meanwhile.
+    # Check again under the lock, since a send may have started to use one meanwhile.
     locking = select(sessions.c.id).where(sessions.c.id.in_(unused))
     unused = unused_sessions(conn, conn.scalars(locking.with_for_update(skip_locked=True)).all())
     return conn.execute(delete(sessions).where(sessions.c.id.in_(unused))).rowcount
@@ -109,7 +109,7 @@ def _oldest(
 
 
 def _lock_if_ended(conn: Connection, ids: Collection[str], before: int) -> Sequence[AnyRow]:
-    """One that was replayed since it was chosen has no `finished_at`, and is left out."""
+    """Locks the emails that are still ended. One may have been replayed since it was chosen."""
     query = select(emails.c.id, emails.c.session_db_id).where(
         emails.c.id.in_(ids), emails.c.finished_at < before
     )

@@ -17,7 +17,7 @@ from mailsvc.operations.retention.prune import Retention
 from mailsvc.store.tables.settings import cluster
 from mailsvc.store.transaction import now
 
-#: A timer that fires a little early, or a clock a little off, must not skip a whole turn.
+#: A run may start this fraction of the interval early, so that timer or clock drift skips none.
 _SLACK = 0.1
 
 
@@ -63,7 +63,7 @@ class RetentionSchedule:
             await asyncio.wait([self._running])
 
     async def maintain_if_due(self) -> bool:
-        """Whether it was this process's turn."""
+        """Runs retention unless another process has lately. Returns whether this one did."""
         database, gap = self._core.database, round(self._interval * (1 - _SLACK))
         try:
             if not await database.write(claim_run, gap):
@@ -86,7 +86,7 @@ class RetentionSchedule:
             raise
 
     def _arm_watchdog(self) -> None:
-        """APScheduler goes by the wall clock, and would wait out any step back."""
+        """Starts a run if the next is late. APScheduler would stall when the clock is set back."""
 
         def run_now() -> None:
             for job in self._scheduler.get_jobs():
@@ -110,7 +110,10 @@ def last_run(conn: Connection) -> int:
 
 
 def claim_run(conn: Connection, gap: int) -> bool:
-    """False if any process took one within `gap`. One far in the future is a clock's mistake."""
+    """Records that a run starts now. False if any process started one within `gap`.
+
+    A recorded time far in the future came from a wrong clock, and is ignored.
+    """
     recent = cluster.c.maintained_at.between(now(conn) - gap + 1, now(conn) + gap)
     return bool(
         conn.execute(update(cluster).where(~recent).values(maintained_at=now(conn))).rowcount

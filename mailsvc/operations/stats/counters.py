@@ -1,4 +1,4 @@
-"""Hourly tallies of mail, so that figures cost the same however many emails are stored."""
+"""Counts email events by the hour, so that reading statistics never scans the emails."""
 
 import secrets
 from bisect import bisect_left
@@ -55,7 +55,7 @@ class EventCounter:
                 counts["took"] += took
                 if (place := bisect_left(_BOUNDS, took)) < len(_BOUNDS):
                     counts[_COLUMNS[place]] += 1
-        # SQLite has one writer at a time, so more rows would gain it nothing.
+        # Shards keep PostgreSQL's writers off each other's rows. SQLite has one writer at a time.
         add(conn, instant, self._shard if is_postgres(conn) else 0, counts)
 
 
@@ -68,14 +68,14 @@ def read_all_time(conn: Connection) -> Counter[str]:
 
 
 def read_series(conn: Connection, since: int, width: int) -> dict[int, Counter[str]]:
-    """Sums by the instant at which each stretch of `width` begins. Empty ones are left out."""
+    """The counts for each period of `width`, keyed by its start. Empty periods are left out."""
     start = tallies.c.hour - tallies.c.hour % literal_column(str(width))
     rows = conn.execute(_SUMS.add_columns(start).where(tallies.c.hour >= since).group_by(start))
     return {row[-1]: Counter(dict(zip(_COUNTS, row, strict=False))) for row in rows}
 
 
 def fold_hours(conn: Connection, before: int, most: int) -> int:
-    """Moves about `most` old rows into hour 0, so that totals never fall. Counts them."""
+    """Adds about `most` old rows into hour 0, so that totals never fall. Returns how many."""
     old = select(tallies.c.hour).where(tallies.c.hour > 0, tallies.c.hour < before)
     if not (hours := set(conn.scalars(old.order_by(tallies.c.hour).limit(most)))):
         return 0

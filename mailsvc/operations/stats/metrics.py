@@ -1,4 +1,4 @@
-"""Counts what happens to mail, in the database, so that any process can report for them all."""
+"""`mail.metrics`: the console's overview and the Prometheus metrics, read from the database."""
 
 from mailsvc.config.core import Core
 from mailsvc.model import values

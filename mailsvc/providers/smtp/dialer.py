@@ -45,7 +45,7 @@ class Dialer:
         self._has_greeted = False
 
     async def open(self) -> tuple[Connection | None, Result]:
-        """A connection and the server's last words, or None and why there is none."""
+        """Returns a connection and the server's last reply, or None and the failure."""
         if self._tokens is None:
             return await self._open(None)
         try:

@@ -1,4 +1,7 @@
-"""Whose fault a failure is: one table, read from the top, where the first row that fits decides."""
+"""Maps an SMTP reply or a connection error to a `Fault` and a hint.
+
+`TABLE` is read from the top, and the first row that matches decides.
+"""
 
 import re
 import socket
@@ -28,7 +31,7 @@ _QUOTED = re.compile(r"<[^<>]*>|(?<!\S)\S*(?:@|://)\S*")
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    """It fits when every condition that it has holds. The strings are regular expressions."""
+    """A row matches when all of its conditions hold. The strings are regular expressions."""
 
     fault: Fault
     hint: str
@@ -191,7 +194,7 @@ _SPENT_CONNECTION = re.compile(
 
 
 def judge_reply(stage: Stage, code: int, text: str, secrets: Collection[str] = ()) -> Result:
-    """The result of a reply other than the one hoped for. `text` is what follows the code."""
+    """Classifies an unexpected reply. `text` is what follows the code."""
     row = _find_row(stage, str(code), text, None)
     return Result(f"{code} {redact(text, secrets)}".rstrip(), row.fault, stage, row.hint)
 

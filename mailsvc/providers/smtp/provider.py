@@ -10,7 +10,7 @@ from mailsvc.providers.smtp.connection import FINAL_REPLY_SECONDS, Connection
 from mailsvc.providers.smtp.dialer import Dialer
 from mailsvc.providers.smtp.transaction import MailTransaction, SpentConnectionError
 
-#: Each step has its own timeout. This many of them leave room for a slow sign-in and upload.
+#: Each step has its own timeout. A whole send may take this many, for a slow sign-in and upload.
 _STEPS = 15
 _CLOSING_SECONDS = 5
 
@@ -34,7 +34,7 @@ class SmtpProvider(Provider):
         server = settings.read_server(preset, setup.settings)
         self.time_limit = FINAL_REPLY_SECONDS + _STEPS * server.timeout
         self._dialer = Dialer(server, setup)
-        #: The last used is taken first, so that those not needed reach their idle limit.
+        #: A stack: the last used is reused first, so that spare connections time out and close.
         self._idle: list[Connection] = []
         self._closing: set[asyncio.Future[None]] = set()
 
@@ -48,7 +48,8 @@ class SmtpProvider(Provider):
         return await self._send_on(connection, mail, pooled=False)
 
     async def check(self) -> Result:
-        # A new connection proves the settings. It takes an idle one's place under the limit.
+        # Only a new connection tests the settings. Close an idle one first, to stay within the
+        # limit.
         if idle := self._take_idle():
             await asyncio.wait([self._retire(idle)], timeout=_CLOSING_SECONDS)
         connection, result = await self._dialer.open()
@@ -73,7 +74,7 @@ class SmtpProvider(Provider):
             connection.abort()
             self._retire(connection)
             raise
-        # After the provider's own fault, the next try deserves a new session and sign-in.
+        # After a provider fault, close the connection so that the next try signs in afresh.
         if connection.failure or any(r.fault is Fault.PROVIDER for r in results.values()):
             self._retire(connection)
         else:

@@ -18,7 +18,7 @@ _DATA = b"DATA\r\n"
 
 
 class SpentConnectionError(Exception):
-    """A pooled connection is of no more use, and the server has not taken the message."""
+    """A pooled connection is dead and the message was not sent, so a new one may be tried."""
 
 
 class MailTransaction:
@@ -38,20 +38,22 @@ class MailTransaction:
         try:
             result = await self._offer()
         except ConversationError as error:
-            # Silence after a first reply is a slow server, and another wait would only double it.
+            # A timeout on the first command suggests a dead pooled connection. A later one means a
+            # slow server, where reconnecting would only double the wait.
             unheard = isinstance(error, SilenceError) and self._stage is Stage.SENDER
             if self._pooled and (unheard or isinstance(error, LostError)):
                 raise SpentConnectionError from error
             result = judge_error(self._stage, error, self._connection.secrets)
         if self._ahead and any(reply.code in (354, 421) for reply in self._ahead):
-            # It waits for a message that nobody is to get. A lone dot might deliver an empty one.
+            # The server accepted the pipelined DATA, but there is nothing to send. Hang up, since a
+            # lone dot might deliver an empty message.
             self._connection.abort()
         if result is None:
             return self._results
         return self._mail.for_all(result) | self._results
 
     async def _offer(self) -> Result | None:
-        """The result for those who have none of their own, or None if all have."""
+        """The result for the recipients who have none yet, or None if all have one."""
         connection, mail = self._connection, self._mail
         recipients, data, mail_from = self._fit_to_server()
         if not recipients:
@@ -97,7 +99,7 @@ class MailTransaction:
         return self._refusal(reply)
 
     def _fit_to_server(self) -> tuple[tuple[str, ...], bytes, bytes]:
-        """Whom this server can take, the form of the message for it, and the MAIL command."""
+        """The recipients, message bytes and MAIL command that suit this server's extensions."""
         mail, extensions = self._mail, self._connection.extensions
         recipients, data, options = mail.recipients, mail.data, ""
         has_utf8_headers = mail.ascii_data is not None or mail.message.smtputf8

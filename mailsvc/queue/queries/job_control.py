@@ -47,7 +47,7 @@ def reschedule_if_pending(conn: Connection, email_id: str, due_at: int, expires_
 
 
 def rewrite(conn: Connection, id: int, job: NewJob) -> None:
-    """Makes a job that the caller has locked into another, keeping its id."""
+    """Replaces every field of a job that the caller has locked, keeping its id."""
     conn.execute(update(jobs).where(jobs.c.id == id).values(job_row(job, now(conn))))
 
 
@@ -61,10 +61,10 @@ def hasten_retries(conn: Connection, kind: str | None = None) -> int:
 
 
 def correct_future_times(conn: Connection, step: int, lease: int) -> None:
-    """Frees what the clock's being set back would hold up. Scheduled jobs keep their times.
+    """Corrects job times after the clock was set back. Scheduled jobs keep their times.
 
-    A job that was made or started in the future gives the step away, so `step` may be 0 where its
-    size is not known. Every worker does this, and doing it again changes nothing.
+    `step` is how far it moved, or 0 if that is unknown: jobs that were made or started in the
+    future are corrected anyway. Every worker does this, and doing it again changes nothing.
     """
     instant, due_at, started_at = now(conn), jobs.c.due_at, jobs.c.started_at
     waiting = update(jobs).where(text(PENDING), due_at > instant)
@@ -92,7 +92,7 @@ def dead_letters() -> Query:
 
 
 def emails_of_open_jobs(conn: Connection, most: int) -> list[str]:
-    """Those of the newest dead letters and of the oldest waiting jobs: up to `most` of each."""
+    """The email ids of the newest dead letters and the oldest waiting jobs, `most` of each."""
     query = select(jobs.c.email_id).where(jobs.c.email_id.is_not(None)).limit(most)
     dead = query.where(text(FAILED)).order_by(jobs.c.id.desc())
     waiting = query.where(text(OPEN), text(PENDING)).order_by(jobs.c.id)

@@ -129,9 +129,9 @@ def publish_one(conn: Connection, new: NewJob) -> int:
 
 
 def publish_leased(conn: Connection, new: NewJob, lease: int) -> Job:
-    """Publishes a job that is already the caller's."""
+    """Publishes a job that is already leased to the caller, for inline delivery."""
     row = job_row(new, now(conn)) | {"started_at": now(conn)}
-    # Workers must learn of the lease, to be there if it runs out.
+    # Wake the workers, so that one is ready to take over if the lease runs out.
     signal(conn, Signal.JOBS)
     return _lease(conn, _INSERT_LEASED, lease, row)[0]
 

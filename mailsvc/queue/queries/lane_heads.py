@@ -1,4 +1,7 @@
-"""All that a worker needs to know, in one SELECT whose cost is the number of lanes."""
+"""Reads the first waiting job of each lane, and all else a worker needs, in one SELECT.
+
+Its cost grows with the number of lanes, not with the number of jobs.
+"""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -52,7 +55,7 @@ class LaneHead(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class LaneHeads:
-    #: Of settings, keys, providers and pause.
+    #: The version of the cached settings, keys, providers and pause.
     version: int
     heads: list[LaneHead]
     #: Milliseconds until the first lease runs out.

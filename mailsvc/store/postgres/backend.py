@@ -20,7 +20,7 @@ from mailsvc.store.transaction import Signal
 
 T = TypeVar("T")
 
-#: Multiples of the URL's `timeout`: for heavy work, and for a node that stalls in a transaction.
+#: Multiples of the URL's `timeout`: the limit for heavy work, and for an idle transaction.
 _HEAVY, _STALLED = 6, 0.5
 #: The server gets this much longer, to give up on a slow statement by itself.
 _GRACE = 1.1
@@ -38,8 +38,8 @@ WHERE datname = current_database() AND usename = current_user
   AND application_name = '{APPLICATION}' AND state = 'active' AND wait_event_type = 'Client'
   AND backend_xid IS NOT NULL AND state_change < now() - make_interval(secs => :seconds)
 """)
-# A plan made while a table was empty outlives a burst that fills it, so only scans that can stop
-# early are allowed. JIT only costs time here.
+# A cached plan made while a table was empty is still used after a burst has filled it. So allow
+# only index scans, which can stop early. JIT only costs time here.
 _PLANS = {"enable_seqscan": "off", "enable_bitmapscan": "off", "jit": "off"}
 
 
@@ -101,7 +101,8 @@ class Postgres(DatabaseBackend):
                     await conn.run_sync(transact, allow)
         except errors.FAILURES as error:
             state = errors.sqlstate(error)
-            # A kept connection may have died unnoticed. Once COMMIT is sent, nobody can tell.
+            # A pooled connection may have died unnoticed. Retrying is safe only before COMMIT is
+            # sent.
             if state in errors.COLLISIONS or (errors.is_disconnect(error) and not committing):
                 raise CollisionError(errors.describe(error)) from None
             if state == errors.READ_ONLY:
@@ -142,10 +143,10 @@ class Postgres(DatabaseBackend):
 
     @contextmanager
     def _within(self, seconds: float) -> Iterator[Callable[[float], None]]:
-        """Gives a function that sets the time anew.
+        """A time limit for the block. It yields a function that restarts the limit.
 
-        Cancelling a statement needs the server's help, so this hangs up instead: on every
-        connection, since the others, the listener's too, lead the same way.
+        Cancelling a statement needs a responsive server, so at the limit this drops every
+        connection instead, the listener's too: they all lead to the same server.
         """
         call_later, expired = asyncio.get_running_loop().call_later, False
 
@@ -173,7 +174,10 @@ class Postgres(DatabaseBackend):
             timer.cancel()
 
     def _evict_stalled(self, conn: Connection) -> None:
-        """Only a node that writes can be in a stalled one's way, so an idle node never asks."""
+        """Ends other nodes' frozen sessions, to free their locks.
+
+        It runs before a write, since only writes wait for those locks. An idle node never runs it.
+        """
         patience = self._timeout * _STALLED
         if time.monotonic() - self._evicted_at > patience:
             self._evicted_at = time.monotonic()

@@ -13,7 +13,7 @@ from mailsvc.model.errors import ConfigError
 from mailsvc.store.postgres.url import PostgresUrl
 
 APPLICATION = "mailsvc"
-#: The first that knows all the settings that a session is given.
+#: The first PostgreSQL version that has every setting that we apply.
 _OLDEST = 11
 _CLOSE_SECONDS = 1
 #: A peer that has vanished is noticed in about half a minute, with no statement sent.
@@ -34,7 +34,7 @@ _DURABLE = "coalesce(nullif(current_setting('synchronous_commit'), 'off'), 'on')
 
 
 class PostgresConnection(asyncpg.Connection):  # type: ignore[misc]
-    #: Sent along with each BEGIN, where the server's session is ours for one transaction only.
+    #: SQL appended to each BEGIN. Behind a pooler, settings last for one transaction only.
     preamble = ""
 
     def __init__(self, protocol: Any, transport: Any, *args: Any, **kwargs: Any) -> None:
@@ -111,7 +111,7 @@ class PostgresConnections:
 
 
 async def _is_pooled(session: PostgresConnection) -> bool:
-    """A pooler makes up the process id that it greets a client with."""
+    """A pooler announces a made-up process id, which differs from the server's real one."""
     found = await session.execute(f"SELECT WHERE pg_backend_pid() = {session.get_server_pid():d}")
     return bool(found != "SELECT 1")
 

@@ -1,4 +1,4 @@
-"""Sorts PostgreSQL's errors by whose fault they are."""
+"""Tells errors of the server or the connection from errors of a statement."""
 
 import asyncpg
 from sqlalchemy import exc
@@ -17,7 +17,7 @@ SILENCE = "it did not answer in time"
 READ_ONLY = "25006"
 #: Deadlock, serialization failure, and a foreign key whose row went in a concurrent transaction.
 COLLISIONS = ("40P01", "40001", "23503")
-#: SQLSTATE classes that blame the server or the way to it, and a read-only standby.
+#: SQLSTATE classes for a failing server or connection, or a read-only standby.
 _UNAVAILABLE = ("08", "25", "26", "28", "3D", "3F", "40", "42501", "53", "55", "57", "58", "XX")
 
 

@@ -1,4 +1,4 @@
-"""LISTEN/NOTIFY, the signal between processes, on a connection that replaces itself."""
+"""Signals between processes by LISTEN/NOTIFY. The listener reconnects when it is cut off."""
 
 import asyncio
 import logging
@@ -75,7 +75,7 @@ class SignalListener:
                 await asyncio.sleep(_RETRY_SECONDS)
                 with suppress(Exception):
                     session = await self._listen(on_signal)
-            # Whatever was signalled meanwhile went unheard.
+            # Signals sent while disconnected are lost, so act as if each had come.
             for what in Signal:
                 on_signal(what)
 

@@ -63,7 +63,7 @@ class PostgresUrl:
     #: With no password.
     location: str
     dsn: str = field(repr=False)
-    #: Where to LISTEN, if the URL names a way round a pooler.
+    #: Where to LISTEN, if the URL names a direct connection that bypasses the pooler.
     listen_dsn: str | None = field(repr=False)
     #: Seconds.
     timeout: float
@@ -73,7 +73,7 @@ class PostgresUrl:
     tls: ssl.SSLContext | None
     #: The server's certificate is checked in place of the channel binding that the URL asks for.
     wants_binding: bool
-    #: To set once connected, which a pooler allows where it refuses a start-up parameter.
+    #: Settings to apply after connecting. A pooler would refuse them as start-up parameters.
     settings: dict[str, str]
 
 
@@ -88,7 +88,7 @@ def read_url(url: URL) -> PostgresUrl:
             "the database URL: the driver has no GSSAPI encryption; write sslmode=verify-full in "
             "place of gssencmode=require"
         )
-    # The driver has no channel binding. Checking the certificate also keeps out a go-between.
+    # The driver has no channel binding. Verifying the certificate also stops a man in the middle.
     if wants_binding := options.pop("channel_binding", None) == "require":
         if options.get("sslmode") == "disable":
             raise ConfigError(

@@ -25,7 +25,7 @@ from mailsvc.store.transaction import Signal
 
 T = TypeVar("T")
 
-#: The first with RETURNING.
+#: The first SQLite version that has RETURNING.
 _OLDEST = (3, 35)
 _LOCK_SECONDS = 10
 _WRITER_PRAGMAS = (
@@ -88,7 +88,7 @@ class Sqlite(DatabaseBackend):
                 raise
             _add_functions(self._driver)
             self._conn = self._writes.connect()
-            # SQLAlchemy believes this one lasts for ever; the real ones are begun on the driver.
+            # SQLAlchemy sees one endless transaction. `write` begins and commits on the driver.
             self._conn.begin()
         if self._pipes:
             self._pipes.open(on_signal)
@@ -107,7 +107,8 @@ class Sqlite(DatabaseBackend):
         off_loop = asyncio.get_running_loop().run_in_executor
         async with self._lock:
             with _as_store_errors():
-                # A deferred transaction that turns to writing would fail rather than wait.
+                # IMMEDIATE, because a deferred transaction fails at its first write if the file is
+                # locked.
                 await self._when_unlocked("BEGIN IMMEDIATE")
                 try:
                     conn = self._conn
@@ -145,7 +146,7 @@ class Sqlite(DatabaseBackend):
             self._conn = None
 
     async def _when_unlocked(self, statement: str) -> None:
-        """SQLite's own wait would block the loop, and sleeps too long to find a gap."""
+        """Retries while the file is locked. SQLite's own timeout would block the loop."""
         started = time.monotonic()
         while True:
             try:

@@ -20,7 +20,7 @@ def copy_paused(source: Path, target: Path) -> None:
 
 
 def check_copy(file: Path) -> str:
-    """The check of the secret key that it was written with. Raises `sqlite3.Error` if damaged."""
+    """Returns the copy's `key_check`. Raises `sqlite3.Error` if the file is damaged."""
     with closing(sqlite3.connect(f"{file.resolve().as_uri()}?mode=ro", uri=True)) as copy:
         [verdict] = copy.execute("PRAGMA quick_check(1)").fetchone()
         row = verdict == "ok" and copy.execute("SELECT key_check FROM mailsvc_cluster").fetchone()
@@ -30,7 +30,7 @@ def check_copy(file: Path) -> str:
 
 
 def is_in_use(file: Path) -> bool:
-    """Leaving WAL mode takes a lock that any other open connection denies."""
+    """Tries to leave WAL mode, which fails while any other connection is open."""
     try:
         with closing(_open(file, 0)) as database:
             database.execute("PRAGMA journal_mode = DELETE").close()

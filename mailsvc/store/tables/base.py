@@ -13,7 +13,7 @@ Query: TypeAlias = Select[*tuple[Any, ...]]
 KEY = Text().with_variant(Text(collation="C"), "postgresql")
 #: SQLite numbers a primary key by itself only when it is spelled INTEGER.
 SERIAL = BigInteger().with_variant(Integer(), "sqlite")
-#: For small rows that are found by their primary key: one tree instead of two.
+#: WITHOUT ROWID on SQLite, for small rows that are read by primary key. It saves an index.
 CLUSTERED = {"sqlite_with_rowid": False}
 
 

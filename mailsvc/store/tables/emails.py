@@ -28,7 +28,7 @@ class EmailRow(Model, table=True):
     status: str = column()
     last_event: str = column()
     attempt_count: int = column(Integer)
-    #: Attempts with no answer since it was accepted or replayed.
+    #: How many attempts got no final reply, since the email was accepted or replayed.
     unconfirmed: int = column(Integer)
     provider: str | None = column()
     error: str | None = column()
@@ -38,12 +38,12 @@ class EmailRow(Model, table=True):
     expires_in: int = column(BigInteger)
     priority: int = column(Integer)
     session_db_id: int | None = column(BigInteger)
-    #: The providers that it is limited to, parted by commas.
+    #: The providers that it is limited to, comma-separated.
     providers: str | None = column()
     sensitive: bool = column(Boolean)
     #: Sent by the test button: one attempt, and never a job.
     is_test: bool = column(Boolean)
-    #: What the router's gate is asked about before each attempt.
+    #: JSON, set on a notification's email: what the router checks again before each attempt.
     gate: str | None = column()
     template: str | None = column()
     locale: str | None = column()
@@ -59,7 +59,7 @@ class EmailRow(Model, table=True):
 
 
 class ContentRow(Model, table=True):
-    """Bodies live apart from the row that attempts rewrite. Erasing them deletes this one."""
+    """An email's body, kept out of the email's row because every attempt rewrites that row."""
 
     __tablename__ = "mailsvc_contents"
 
@@ -137,7 +137,7 @@ class AttemptRow(Model, table=True):
     reply: str | None = column()
     #: JSON: the providers tried before `provider`, with their replies.
     failed_over: str | None = column()
-    #: The DKIM header that went with it, so that the source stays exact when the key changes.
+    #: The DKIM header that was sent, so that the message can be rebuilt after the key changes.
     signature: bytes | None = column(LargeBinary)
 
 

@@ -34,7 +34,7 @@ class NotificationRow(Model, table=True):
     #: The API key that sent it.
     owner: str | None = column(KEY)
     status: str = column()
-    #: The audience is routed in order of id, and this is the last that has been.
+    #: The id of the last recipient routed so far. Recipients are routed in order of id.
     routed_to: str = column(KEY)
     error: str | None = column()
     created_at: int = column(BigInteger)
@@ -75,7 +75,7 @@ class DeliveryRow(Model, table=True):
         index("deliveries_waiting", "recipient_id", "id", where=UNFINISHED),
         index("deliveries_by_bundle", "bundle_id", where="bundle_id IS NOT NULL"),
         index("deliveries_by_email", "email_id", where="email_id IS NOT NULL"),
-        # A closing window tells the items that raced with it by their higher ids.
+        # Ids must only grow: a closing digest window recognises late items by their higher ids.
         {"sqlite_autoincrement": True},
     )
 
@@ -84,7 +84,7 @@ class DeliveryRow(Model, table=True):
     #: Not a foreign key: an unknown recipient has deliveries too, which say so.
     recipient_id: str = column(KEY)
     channel: str = column(KEY)
-    #: The notification's, repeated so that waiting work is judged without reading it.
+    #: Topic and severity are copied from the notification, so that replanning need not read it.
     topic: str = column(KEY)
     severity: str = column()
     decision: str = column()
@@ -92,13 +92,13 @@ class DeliveryRow(Model, table=True):
     deliver_at: int | None = column(BigInteger)
     status: str = column()
     error: str | None = column()
-    #: While a job has it: the name that the job knows it by, with any that go with it.
+    #: Set while it waits. Deliveries with the same bundle id are sent together, by one job.
     bundle_id: str | None = column(KEY)
     email_id: str | None = column(KEY)
 
 
 class WindowRow(Model, table=True):
-    """A bundle that still takes items. Closing it deletes this row."""
+    """An open digest window: a bundle that still takes deliveries. Closing it deletes this row."""
 
     __tablename__ = "mailsvc_digest_windows"
     __table_args__ = (
@@ -128,7 +128,7 @@ class InboxRow(Model, table=True):
 
 
 class DedupRow(Model, table=True):
-    """That a `dedup_key` reached a recipient, and with what severity."""
+    """Records that a `dedup_key` was sent to a recipient, and with what severity."""
 
     __tablename__ = "mailsvc_dedup_keys"
     __table_args__ = (index("dedup_keys_expiring", "expires_at"), CLUSTERED)

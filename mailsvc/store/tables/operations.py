@@ -1,4 +1,4 @@
-"""API keys, and the hourly tallies that metrics are read from."""
+"""API keys, and the hourly counts of email events that metrics are read from."""
 
 from sqlalchemy import BigInteger, Integer
 
@@ -17,9 +17,9 @@ class ApiKeyRow(Model, table=True):
     rate: str | None = column()
     #: The token's SHA-256.
     digest: str = column()
-    #: The token's first characters, to tell it by.
+    #: The token's first characters, shown so that people can recognise it.
     prefix: str = column()
-    #: Of the token that a rotation replaced, which works until `grace_until`.
+    #: The SHA-256 of the token before the last rotation, which works until `grace_until`.
     former_digest: str | None = column()
     grace_until: int | None = column(BigInteger)
     created_at: int = column(BigInteger)
@@ -32,7 +32,7 @@ class TallyRow(Model, table=True):
     __tablename__ = "mailsvc_tallies"
     __table_args__ = (CLUSTERED,)
 
-    #: The instant at which it began.
+    #: The start of the hour.
     hour: int = column(BigInteger, primary_key=True)
     #: Processes write to different rows, so that they don't wait for each other.
     shard: int = column(Integer, primary_key=True)

@@ -10,13 +10,13 @@ PROCESSING = "status = 'processing'"
 PROCESSED = "status = 'processed'"
 FAILED = "status = 'failed'"
 UNFINISHED = "completed_at IS NULL"
-# With the `|| ''`, PostgreSQL can't see that these overlap the states above. Having last found the
-# queue empty, it would think their indexes as good as any other, and sort a whole backlog.
+# The `|| ''` hides from PostgreSQL that these conditions overlap the ones above. Otherwise, with
+# statistics from an empty queue, it may use these indexes for a claim and sort the whole backlog.
 EXPIRING = "status || '' = 'pending' AND expires_at IS NOT NULL"
 OPEN = "status || '' <> 'processed'"
 #: A query by `email_id` must include this condition, or it cannot use the partial index.
 NOT_PROCESSED = "mailsvc_jobs.status <> 'processed'"
-#: Their payloads are short, and one that carries a bundle is found by it.
+#: The router's unfinished jobs. Their short payloads are indexed, to find a job by bundle id.
 OF_ROUTER = "substr(kind, 1, 13) = 'notification.' AND completed_at IS NULL"
 
 

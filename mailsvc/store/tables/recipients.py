@@ -6,7 +6,7 @@ from mailsvc.store.tables.base import CLUSTERED, KEY, Model, column, index, tabl
 
 
 class RecipientRow(Model, table=True):
-    """Its row lock orders all work on the recipient's dedup keys and digest windows."""
+    """Locking this row serialises all work on the recipient's dedup keys and digest windows."""
 
     __tablename__ = "mailsvc_recipients"
     __table_args__ = (index("recipients_by_email", "email_key"),)
@@ -21,8 +21,8 @@ class RecipientRow(Model, table=True):
     addresses: bytes | None = column(LargeBinary)
     created_at: int = column(BigInteger)
     updated_at: int = column(BigInteger)
-    #: Random, and signed into their links, which are then no use to a later holder of the id.
-    #: Null for those added before links had one.
+    #: A random value in the signature of their links, so that old links fail if the id is reused.
+    #: Null for recipients added before links had one.
     link_salt: str | None = column()
 
 
@@ -37,7 +37,7 @@ class MembershipRow(Model, table=True):
 
 
 class PreferenceRow(Model, table=True):
-    """Outlives its recipient, so that deleting and adding someone again subscribes nobody."""
+    """Kept when the recipient is deleted, so that adding them again does not undo opt-outs."""
 
     __tablename__ = "mailsvc_preferences"
 

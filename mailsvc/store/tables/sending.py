@@ -1,4 +1,4 @@
-"""What is consulted before a message goes: repeats, suppressed addresses, providers' pace."""
+"""Idempotency keys, suppressed addresses, and providers' rate leases and health."""
 
 from sqlalchemy import BigInteger
 
@@ -49,7 +49,7 @@ class PaceRow(Model, table=True):
 
 
 class HealthRow(Model, table=True):
-    """What a process last found a provider to be, so that the others can show it."""
+    """A provider's health as one process last saw it, so that every process can show it."""
 
     __tablename__ = "mailsvc_provider_health"
 

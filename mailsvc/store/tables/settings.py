@@ -15,7 +15,7 @@ class ClusterRow(Model, table=True):
     version: int = column(BigInteger)
     #: Tells whether a process has the secret key that the database was written with.
     key_check: str = column()
-    #: The paused priorities, parted by commas.
+    #: The paused priorities, comma-separated.
     paused: str = column()
     maintained_at: int = column(BigInteger)
     #: JSON: how often each section of the cache has changed. Null until one has.
@@ -38,7 +38,7 @@ class ProviderRow(Model, table=True):
     name: str = column(KEY, primary_key=True)
     #: Encrypted JSON. Null for a provider declared at boot.
     sealed_fields: bytes | None = column(LargeBinary)
-    #: Of a boot provider: its live switch.
+    #: For a provider declared at boot: whether it was switched on or off live.
     enabled: bool | None = column(Boolean)
     #: Encrypted JSON: secrets that the provider itself replaced, such as a refresh token.
     sealed_rotations: bytes | None = column(LargeBinary)

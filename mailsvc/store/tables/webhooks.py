@@ -12,7 +12,7 @@ class WebhookRow(Model, table=True):
     id: str = column(KEY, primary_key=True)
     created_at: int = column(BigInteger)
     status: str = column()
-    #: The event types, parted by commas.
+    #: The event types, comma-separated.
     events: str = column()
     #: Encrypted, since a URL may hold a password or a token.
     sealed_url: bytes = column(LargeBinary)

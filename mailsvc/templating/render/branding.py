@@ -1,4 +1,4 @@
-"""The brand that the built-in layout shows: the settings', with the caller's `brand` over it."""
+"""The brand that the built-in layout shows: the settings, overridden by a `brand` variable."""
 
 import re
 from typing import Any

@@ -15,9 +15,9 @@ _ISO_DATE = re.compile(r"[0-9]{4}-?(?:[0-9]{2}-?[0-9]{2}|W[0-9]{2}(?:-?[0-9])?)(
 _DAY_OR_MONTH = "(?:0[1-9]|[12][0-9]|3[01])"
 _YEAR_FIRST = re.compile(rf"(?:19|20)[0-9]{{2}}{_DAY_OR_MONTH}{{2}}")
 _YEAR_LAST = re.compile(rf"{_DAY_OR_MONTH}{{2}}(?:19|20)[0-9]{{2}}")
-#: Less is a year or a spreadsheet's day number rather than a moment in the first days of 1970.
+#: A smaller number is probably a year or a spreadsheet's day number, not Unix seconds.
 _FEWEST_SECONDS = 10**6
-#: More is milliseconds rather than a moment after the year 2286.
+#: A larger number is probably milliseconds. As seconds it would be after the year 2286.
 _MOST_SECONDS = 10**10
 _WANTED = "needs a value like 2027-01-04, 2027-01-04T09:00:00Z or Unix seconds"
 
@@ -37,7 +37,7 @@ _FOREIGN_FIELDS = (
 
 
 class UnclearDateError(Exception):
-    """Its message goes on from "the date filter", and never holds the value."""
+    """Its message completes "the date filter ...", and never holds the value."""
 
 
 def read_moment(value: Any, zone: tzinfo) -> date | time:

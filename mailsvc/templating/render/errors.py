@@ -1,4 +1,4 @@
-"""Words a failed render for the caller: where and why, but never with a variable's value."""
+"""Builds the error message of a failed render: where and why, but never a variable's value."""
 
 import re
 from traceback import walk_tb
@@ -132,7 +132,7 @@ def _is_written(name: object, written: str) -> bool:
 
 
 def _without_values(message: str, written: str) -> str:
-    """Python's own words, if all that they quote are types, operators and the template's text."""
+    """Python's message, with quoted text removed unless it is a type or is in the template."""
 
     def drop_if_harmless(word: re.Match[str]) -> str:
         return "" if word[1] in _TYPE_NAMES or word[1] in written else word[0]

@@ -29,7 +29,7 @@ _MOST_PROCESSES = 6
 _MOST_PER_TEMPLATE = 3
 _FOR_A_BACKLOG = min(os.cpu_count() or 1, 2)
 _BATCH = 64
-#: A batch that takes this long is stuck on one render, and the work behind that goes elsewhere.
+#: A batch that takes this long is stuck on one render. The rest of it goes to another process.
 _SLOW_SECONDS = 0.2
 #: A new process also has to compile its first template and load locale data.
 _WARM_UP_SECONDS = 0.4
@@ -67,7 +67,7 @@ class _Worker:
     #: Sent and not yet answered; the first is being rendered.
     jobs: deque[_Job] = field(default_factory=deque)
     slow: bool = False
-    #: Shrinks when renders are heavy, since what a turn leaves undone has to be sent again.
+    #: Shrinks when renders are slow, since the unfinished part of a batch must be sent again.
     batch_size: int = _BATCH
     watch: asyncio.TimerHandle | None = None
 
@@ -120,7 +120,7 @@ class Pool:
         return None
 
     async def _run_process(self, worker: _Worker) -> None:
-        """One process's life."""
+        """Starts one render process, feeds it work, and cleans up when it stops or dies."""
         process = None
         try:
             try:
@@ -195,7 +195,7 @@ class Pool:
             while lane and len(worker.jobs) < worker.batch_size:
                 if not (job := lane.popleft()).result.done():
                     worker.jobs.append(job)
-                    if job.retried:  # the fault may have lain with the work behind it
+                    if job.retried:  # a retry ends its batch, in case later work was the cause
                         break
             if lane:
                 self._lanes[name] = lane  # now last in line
@@ -204,7 +204,7 @@ class Pool:
         return True
 
     def _check_slow(self, worker: _Worker) -> None:
-        # If it was this event loop that stalled, the answers are there to be read first.
+        # Wait a moment more: if it was our event loop that stalled, the answers are ready to read.
         worker.watch = asyncio.get_running_loop().call_later(0.01, self._mark_slow, worker)
 
     def _mark_slow(self, worker: _Worker) -> None:
@@ -218,7 +218,10 @@ class Pool:
             self._lanes.setdefault(job.work.name, deque()).appendleft(job)
 
     def _recover_jobs(self, worker: _Worker, cause: str | None) -> None:
-        """The process is lost. Unless its render was the cause, that gets one more try."""
+        """Requeues a dead process's jobs. The one it was rendering fails if it was the `cause`.
+
+        Otherwise that job gets one more try.
+        """
         if worker.jobs:
             job = worker.jobs[0]
             if cause is not None:

@@ -1,7 +1,7 @@
-"""What the service and a render process say to each other, in frames with a length in front.
+"""The messages between the service and a render process, in length-prefixed frames.
 
-Work goes down pickled, which keeps dates and decimals. Answers come back as MessagePack, so that
-nothing a render process writes can run in the service.
+Requests are pickled, which keeps dates and decimals. Answers are MessagePack, so that nothing a
+render process writes can run in the service.
 """
 
 import struct
@@ -35,7 +35,7 @@ class Render(NamedTuple):
 class Check(NamedTuple):
     name: str
     source: TemplateSource
-    #: Also refuse what would render, but not as it was meant.
+    #: Also refuse leftovers of editors and other template languages (see `leftovers`).
     leftovers: bool = True
 
 

@@ -53,7 +53,7 @@ class Renderer:
             raise InvalidRequestError(f"{label(source)}: required {words} missing")
         self._locale = work.locale or source.locale
         given = work.variables.get("brand")
-        # In a template of the caller's own, a plain `brand` may be a shoe's or a card's.
+        # Text in `brand` is the sender's name only in built-in templates. In others it may be data.
         is_name = isinstance(given, str) and given and work.draft is None
         if is_name and self.catalog.is_built_in(work.name, work.locale):
             given = {"name": given}
@@ -153,7 +153,7 @@ class Renderer:
 
 
 def _is_absent(source: TemplateSource, part: Part) -> bool:
-    """A blank body beside a real one is an unused file or form field, and would show as blank."""
+    """Whether to leave the part out. A blank body counts as absent if the other body has text."""
     text: str | None = getattr(source, part)
     if text is None or part == "subject":
         return text is None

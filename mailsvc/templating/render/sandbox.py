@@ -50,7 +50,7 @@ class MissingError(UndefinedError):
 
 
 class _Missing(StrictUndefined):
-    """Raises an error that keeps the name apart, since a computed name may be a secret."""
+    """Keeps the missing name out of the error's text, since a computed name may be a secret."""
 
     __slots__ = ()
 
@@ -141,7 +141,7 @@ def _is_repeated_number(text: str, times: int) -> bool:
 
 
 def _keep_conditions_lenient(tree: nodes.Template) -> None:
-    """`{% if value | int %}` and `value | int or 5` count on 0 for what is no number."""
+    """Lets `| int` and `| float` give 0 for a non-number in conditions, as in plain Jinja."""
     tested: list[nodes.Node | None] = []
     for node in tree.find_all((nodes.If, nodes.CondExpr, nodes.Or, nodes.Filter)):
         if isinstance(node, nodes.If | nodes.CondExpr):
