@@ -14,7 +14,7 @@ from mailsvc.web.public import preferences
 
 
 def create_app(mail: MailService) -> Litestar:
-    """The caller starts and stops `mail`."""
+    """The application for one service. The caller starts and stops `mail`."""
     return Litestar(
         route_handlers=[
             *CONTROLLERS,

@@ -14,13 +14,15 @@ from mailsvc.web.app import create_app
 
 
 class _Server(uvicorn.Server):
+    """Installs no signal handlers, because the command line has its own."""
+
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield
 
 
 def bind(host: str, port: int) -> socket.socket:
-    """Done before anything else starts, so that a port in use stops the start cleanly."""
+    """Opens the listening socket. Call it first, so that a port in use stops the start cleanly."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family, backlog=2048)
@@ -38,7 +40,7 @@ def url_of(listener: socket.socket) -> str:
 
 @asynccontextmanager
 async def serving(mail: MailService, listener: socket.socket) -> AsyncIterator[None]:
-    """On leaving, requests under way get `shutdown_seconds` to finish."""
+    """Serves inside the block. On leaving, running requests get `shutdown_seconds` to finish."""
     proxies = [str(network) for network in mail.config.trusted_proxies]
     config = uvicorn.Config(
         create_app(mail),

@@ -108,3 +108,26 @@ def test_a_plug_ins_words_stay_text():
     page = render_reference(document)
     assert "<code>&lt;script&gt;</code>" in page
     assert "<i>" not in page
+
+
+def test_a_filter_s_fields_are_its_route_s_query_parameters(document):
+    found = {p["name"]: p for p in operations(document)["GET /suppressions"]["parameters"]}
+    assert list(found) == ["origin", "q", "limit", "after", "before"]
+    assert {(p["in"], p["required"]) for p in found.values()} == {("query", False)}
+    assert found["origin"]["schema"]["enum"] == ["bounce", "complaint", "manual"]
+    limit = {"type": "integer", "minimum": 1, "maximum": 100, "default": 20}
+    assert found["limit"]["schema"] == limit
+    assert found["after"]["description"].endswith("gives older items.")
+
+
+def test_a_request_s_schema_takes_and_refuses_what_the_route_does(document):
+    schema = {"$ref": "#/components/schemas/SendRequest", "components": document["components"]}
+    assert jsonschema_rs.is_valid(schema, {"from": "a@example.com", "headers": {"X-Order": 7}})
+    for wrong in ({"colour": 1}, {"priority": "urgent"}, {"tags": [{"name": "a"}] * 101}):
+        assert not jsonschema_rs.is_valid(schema, wrong), wrong
+
+
+def test_the_page_shows_a_field_s_description_and_bounds(document):
+    page = render_reference(document)
+    for words in ("In the envelope, and in no header.", "up to 100 items", "from 1, up to 100,"):
+        assert words in page

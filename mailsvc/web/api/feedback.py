@@ -28,7 +28,11 @@ class FeedbackController(ApiController):
 
     @post("/bounces", status_code=200, dto=BodyDTO)
     async def read_bounce(
-        self, mail: Mail, data: Annotated[bytes, Body(media_type="message/rfc822")]
+        self,
+        mail: Mail,
+        data: Annotated[
+            bytes, Body(media_type="message/rfc822", schema_extra={"format": "binary"})
+        ],
     ) -> BounceResult:
         """Record a whole bounce or complaint message, sent as `message/rfc822`."""
         return await mail.feedback.read_bounce(data)

@@ -34,9 +34,7 @@ class NotificationController(ApiController):
         idempotency_key: IdempotencyKey = None,
     ) -> Accepted:
         """Say what happened and to whom. The answer comes once it is safely stored."""
-        return await mail.notifications.notify(
-            keywords(data), caller=caller, idempotency_key=idempotency_key
-        )
+        return await mail.notifications.accept(data, caller=caller, idempotency_key=idempotency_key)
 
     @post("/preview", status_code=200, access=Access.SEND, example=_EXAMPLE)
     async def preview(self, mail: Mail, data: JSONBody[PreviewRequest]) -> Preview:

@@ -8,7 +8,7 @@ import inspect
 import re
 from collections.abc import Sequence
 from importlib.metadata import version
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import msgspec
 from litestar import Litestar
@@ -81,13 +81,16 @@ class _QueryPlugin(DIPlugin):
     def get_typed_init(self, type_: Any) -> tuple[inspect.Signature, dict[str, Any]]:
         descriptions, parameters, hints = _descriptions_of(type_.shape), [], {}
         for field in msgspec.structs.fields(type_.shape):
-            schema = msgspec.json.schema(field.type)
+            # A query has no null: the parameter is left out instead.
+            is_optional = FieldDefinition.from_annotation(field.type).is_optional
+            kind = get_args(field.type)[0] if is_optional else field.type
+            schema = msgspec.json.schema(kind)
             marker = QueryParameter(
                 description=descriptions.get(field.encode_name),
                 ge=schema.get("minimum"),
                 le=schema.get("maximum"),
             )
-            hints[field.encode_name] = Annotated[field.type, marker]
+            hints[field.encode_name] = Annotated[kind, marker]
             keyword = inspect.Parameter.KEYWORD_ONLY
             parameters.append(inspect.Parameter(field.encode_name, keyword, default=field.default))
         return inspect.Signature(parameters), hints

@@ -21,7 +21,7 @@ _GAPS = (
 
 
 def explain_gap(path: str) -> str | None:
-    """For a request that no route answers. None if the path is not one of Resend's."""
+    """Explains a path that no route answers, or gives None if it is not one of Resend's."""
     for start, part, instead in _GAPS:
         if re.match(f"/(?:{start})(?:/|$)", path):
             return f"mailsvc does not have Resend's API for {part}; {instead}"
