@@ -3,7 +3,7 @@
 Preview, routing, work that comes due and the gate before each attempt all call `decide`.
 """
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 from zoneinfo import ZoneInfo
 
@@ -12,11 +12,11 @@ from msgspec import Struct
 from mailsvc.router.digests.schedule import DigestSchedule
 from mailsvc.router.recipients.preferences import (
     Preference,
-    Rule,
-    Unsubscribe,
     is_unsubscribed,
     resolve,
 )
+from mailsvc.router.recipients.recipient import EMAIL, Recipient
+from mailsvc.templating.locales import time_zone
 
 Severity = Literal["info", "warning", "critical"]
 Action = Literal["send", "digest", "defer", "skip"]
@@ -37,17 +37,6 @@ class NotificationFacts(Struct, frozen=True, kw_only=True):
     digest: DigestSchedule | None = None
 
 
-class RecipientFacts(Struct, frozen=True, kw_only=True):
-    """What matters of a recipient."""
-
-    #: The recipient's own, or else the service's.
-    zone: ZoneInfo
-    #: The channels on which the recipient has an address. The inbox needs none.
-    reachable_on: Container[str]
-    rules: Sequence[Rule] = ()
-    unsubscribes: Sequence[Unsubscribe] = ()
-
-
 class Decision(Struct, frozen=True):
     #: The API's `decision`.
     action: Action
@@ -65,10 +54,11 @@ class Decision(Struct, frozen=True):
 
 def decide(
     notification: NotificationFacts,
-    listener: RecipientFacts | None,
+    recipient: Recipient | None,
     channel: str,
     now: int,
     *,
+    default_timezone: str = "UTC",
     not_set_up: str | None = None,
     bad_address: str | None = None,
     blocked: str | None = None,
@@ -78,60 +68,58 @@ def decide(
 ) -> Decision:
     """Send, fold into a digest, defer or skip, for one recipient on one channel at `now`.
 
-    `listener` is None for a recipient who is unknown or has been deleted.
+    `recipient` is None for a recipient who is unknown or has been deleted.
+
+    `default_timezone` is the service's, for a recipient who has none.
 
     `not_set_up` is why the channel can't be used, such as "no email provider is configured".
 
     `bad_address` is why the address that the notification gave for this channel was refused.
 
-    `barred` is why the service may not contact the recipient on this channel, whatever the topic.
+    `blocked` is why the service may not contact the recipient on this channel, whatever the topic.
 
-    `already_heard` is the highest severity with which this `dedup_key` reached the recipient (in
-    another notification, and not as a skip) within `dedup_for`.
+    `already_notified` is the highest severity with which this `dedup_key` reached the recipient
+    (in another notification, and not as a skip) within `dedup_for`.
 
-    `open_windows` maps `Schedule.key` to the close of the recipient's open windows on this channel.
-    An overdue one is joined too, and goes at once.
+    `open_windows` maps `DigestSchedule.key` to the closing time of each of the recipient's open
+    windows on this channel. An overdue one is joined too, and goes at once.
 
     `due` is for work that was routed earlier: a deferred delivery, each item of a closing digest,
-    and every attempt or retry. Pass the listener as they are now. Such work is neither folded nor
+    and every attempt or retry. Pass the recipient as they are now. Such work is neither folded nor
     a duplicate, so the answer is send, defer (ask again at `deliver_at`) or skip.
     """
-    if listener is None:
+    if recipient is None:
         return Decision("skip", NO_RECIPIENT)
     if not_set_up is not None:
         return Decision("skip", f"the {channel} channel is not set up: {not_set_up}")
     if bad_address is not None:
         return Decision("skip", f"the {channel} address given was refused: {bad_address}")
-    if channel != INBOX and channel not in listener.reachable_on:
+    if channel != INBOX and not recipient.has_address_on(channel):
         return Decision("skip", f"the recipient has no {channel} address")
-    if (
-        already_notified
-        and not due
-        and SEVERITY_RANK[notification.severity] <= SEVERITY_RANK[already_notified]
-    ):
+    rank = SEVERITY_RANK[notification.severity]
+    if already_notified and not due and rank <= SEVERITY_RANK[already_notified]:
         return Decision(
             "skip",
             f"a duplicate: this dedup_key already reached the recipient as {already_notified}",
         )
-    preference = resolve(listener.rules, notification.topic, channel, notification.digest)
+    preference = resolve(recipient.rules, notification.topic, channel, notification.digest)
     if not notification.mandatory:
-        if listener.unsubscribes and is_unsubscribed(
-            listener.unsubscribes, notification.topic, channel
-        ):
+        if is_unsubscribed(recipient.unsubscribes, notification.topic, channel):
             return Decision("skip", f"the recipient has unsubscribed from this topic on {channel}")
         if not preference.enabled:
             return Decision("skip", f"the recipient's preferences mute this topic on {channel}")
     if blocked is not None:
-        return Decision("skip", blocked, suppressed=channel == "email")
+        return Decision("skip", blocked, suppressed=channel == EMAIL)
     if notification.mandatory:
         return Decision("send", "the topic is mandatory, so preferences do not apply", now)
     if channel == INBOX:
         return Decision("send", "the inbox gets everything at once", now)
     if notification.severity == "critical":
         return Decision("send", "it is critical, so it passes digests and quiet hours", now)
+    zone = time_zone(recipient.timezone or default_timezone)
     if preference.digest and not due:
-        return _fold(preference.digest, preference, listener.zone, now, open_windows or {})
-    quiet, zone = preference.quiet_hours, listener.zone
+        return _fold(preference.digest, preference, zone, now, open_windows or {})
+    quiet = preference.quiet_hours
     if quiet and (free_at := quiet.next_free(now, zone)) > now:
         return Decision("defer", f"it waits for the end of quiet hours ({quiet}, {zone})", free_at)
     return Decision("send", "no preference holds it back", now)

@@ -77,9 +77,9 @@ class Inbox:
 
         def read(conn: Connection) -> InboxPage:
             id = self._recipient_store.find(conn, recipient_id).id
-            page = page_of_items(conn, id, wanted, only_unread=wanted.status == "unread")
+            page = _page_of_items(conn, id, wanted, only_unread=wanted.status == "unread")
             items = page.map(_inbox_item).data
-            return InboxPage(has_more=page.has_more, data=items, unread=count_unread(conn, id))
+            return InboxPage(has_more=page.has_more, data=items, unread=_count_unread(conn, id))
 
         return await self._database.read(read)
 
@@ -99,14 +99,9 @@ class Inbox:
 
         def mark(conn: Connection) -> MarkedRead:
             id = self._recipient_store.find(conn, recipient_id).id
-            return MarkedRead(mark_read(conn, id, chosen.ids), count_unread(conn, id))
+            return MarkedRead(_mark_read(conn, id, chosen.ids), _count_unread(conn, id))
 
         return await (self._database.write_heavy if chosen.all_ else self._database.write)(mark)
-
-
-def _inbox_item(row: AnyRow) -> InboxItem:
-    read_at = optional_datetime(row.read_at)
-    return InboxItem(**asdict(item_from_row(row)), read=read_at is not None, read_at=read_at)
 
 
 def add_items(conn: Connection, items: Sequence[tuple[str, str]]) -> None:
@@ -114,19 +109,24 @@ def add_items(conn: Connection, items: Sequence[tuple[str, str]]) -> None:
     conn.execute(_INSERT_ITEM, [{"recipient_id": to, "notification_id": id} for to, id in items])
 
 
-def page_of_items(
+def _inbox_item(row: AnyRow) -> InboxItem:
+    read_at = optional_datetime(row.read_at)
+    return InboxItem(**asdict(item_from_row(row)), read=read_at is not None, read_at=read_at)
+
+
+def _page_of_items(
     conn: Connection, recipient_id: str, paging: Paging, *, only_unread: bool
 ) -> Page[AnyRow]:
     query = _ITEMS.where(inbox.c.recipient_id == recipient_id, *([_UNREAD] if only_unread else []))
     return read_page(conn, query, inbox.c.notification_id, paging)
 
 
-def count_unread(conn: Connection, recipient_id: str) -> int:
+def _count_unread(conn: Connection, recipient_id: str) -> int:
     query = select(func.count()).where(inbox.c.recipient_id == recipient_id, _UNREAD)
     return conn.execute(query).scalar_one()
 
 
-def mark_read(conn: Connection, recipient_id: str, ids: Collection[str] | None) -> int:
+def _mark_read(conn: Connection, recipient_id: str, ids: Collection[str] | None) -> int:
     """None marks all. Returns how many had been unread."""
     statement = update(inbox).where(inbox.c.recipient_id == recipient_id, _UNREAD)
     if ids is not None:

@@ -213,7 +213,7 @@ class Notifications:
                 dedup_for=format_duration(found.dedup_for) if found.dedup_key else None,
                 unknown_recipients=found.unknown_recipients,
                 unknown_groups=found.unknown_groups,
-                counts=count_by_status(conn, found.id),
+                counts=_count_by_status(conn, found.id),
                 deliveries=page.data,
                 has_more=page.has_more,
             )
@@ -282,7 +282,7 @@ class Notifications:
         equal = {n: getattr(wanted, n) for n in ("topic", "status", "severity", "session_id")}
         equal["owner"] = caller.limited_to
         page = await self._database.read(
-            lambda conn: search_notifications(
+            lambda conn: _search(
                 conn, wanted, equal, wanted.recipient, wanted.q, in_title=caller.reads_content
             )
         )
@@ -312,7 +312,7 @@ def _summary(found: Notification | AnyRow, caller: Caller) -> NotificationSummar
 def _deliveries(conn: Connection, id: str, wanted: DeliveryFilter) -> Page[DeliveryRecord]:
     equal = {name: getattr(wanted, name) for name in ("channel", "decision", "status")}
     equal["recipient_id"] = wanted.recipient
-    return page_of_deliveries(conn, id, equal, wanted).map(
+    return _delivery_rows(conn, id, equal, wanted).map(
         lambda row: DeliveryRecord(
             id=str(row.id),
             recipient=row.recipient_id,
@@ -327,7 +327,7 @@ def _deliveries(conn: Connection, id: str, wanted: DeliveryFilter) -> Page[Deliv
     )
 
 
-def page_of_deliveries(
+def _delivery_rows(
     conn: Connection, notification_id: str, equal: Mapping[str, str | None], paging: Paging
 ) -> Page[AnyRow]:
     """In the order of routing. `equal` holds the values that columns must have, or None."""
@@ -345,7 +345,7 @@ def page_of_deliveries(
     return Page(has_more=len(found) > paging.limit, data=rows)
 
 
-def count_by_status(conn: Connection, notification_id: str) -> dict[str, int]:
+def _count_by_status(conn: Connection, notification_id: str) -> dict[str, int]:
     statuses = (
         select(_STATUS.label("status"))
         .select_from(_WITH_EMAILS)
@@ -362,7 +362,7 @@ def _cursor(written: str, field: str) -> int:
     return int(written)
 
 
-def search_notifications(
+def _search(
     conn: Connection,
     paging: Paging,
     equal: dict[str, str | None],

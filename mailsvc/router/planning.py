@@ -91,35 +91,36 @@ class Planner:
         problems = {name: self.why_not_set_up(name, topic) for name in notification.channels}
         key = notification.dedup_key
         notified = load_dedup_severities(conn, key, ids, notification.created_at) if key else {}
-        blocked_email_reasons = (
-            self._blocked_email_reasons(conn, recipients) if EMAIL in problems else {}
-        )
-        open_to: dict[tuple[str, str], dict[str, Window]] = {}
+        blocked_emails = self._blocked_emails(conn, recipients) if EMAIL in problems else {}
+        windows_by_owner: dict[tuple[str, str], dict[str, Window]] = {}
         for each in windows:
-            open_to.setdefault((each.recipient_id, each.channel), {})[each.schedule_key] = each
+            windows_by_owner.setdefault((each.recipient_id, each.channel), {})[
+                each.schedule_key
+            ] = each
         plans = []
         for id in ids:
-            listener = self.recipient_store.listener(recipients.get(id))
+            recipient = recipients.get(id)
             refused = notification.bad_addresses.get(id, {})
             for channel, problem in problems.items():
-                theirs = open_to.get((id, channel), {})
+                own_windows = windows_by_owner.get((id, channel), {})
                 blocked = (
-                    blocked_email_reasons.get(id)
+                    blocked_emails.get(id)
                     if channel == EMAIL
-                    else self._not_allowed(recipients.get(id), channel)
+                    else self._not_allowed(recipient, channel)
                 )
                 decision = decide(
                     facts,
-                    listener,
+                    recipient,
                     channel,
                     instant,
+                    default_timezone=self._settings.current.timezone,
                     not_set_up=problem,
                     bad_address=refused.get(channel),
                     blocked=blocked,
                     already_notified=notified.get(id),
-                    open_windows={key: window.closes_at for key, window in theirs.items()},
+                    open_windows={key: window.closes_at for key, window in own_windows.items()},
                 )
-                joined = theirs.get(decision.schedule.key) if decision.schedule else None
+                joined = own_windows.get(decision.schedule.key) if decision.schedule else None
                 plans.append(Plan(id, channel, decision, joined))
         return plans
 
@@ -133,11 +134,10 @@ class Planner:
     ) -> Decision:
         """For work that was routed earlier: send, defer or skip."""
         facts = self.topics.in_effect(topic).notification_facts(severity)
-        listener, blocked = (
-            self.recipient_store.listener(recipient),
-            self._not_allowed(recipient, channel),
+        blocked, zone = self._not_allowed(recipient, channel), self._settings.current.timezone
+        return decide(
+            facts, recipient, channel, instant, default_timezone=zone, blocked=blocked, due=True
         )
-        return decide(facts, listener, channel, instant, blocked=blocked, due=True)
 
     def decide_while_waiting(
         self,
@@ -149,11 +149,16 @@ class Planner:
     ) -> Decision:
         """For work that is not yet due, and so may still be folded."""
         facts = self.topics.in_effect(group.topic).notification_facts(group.severity)
-        listener, blocked = (
-            self.recipient_store.listener(recipient),
-            self._not_allowed(recipient, channel),
+        blocked, zone = self._not_allowed(recipient, channel), self._settings.current.timezone
+        return decide(
+            facts,
+            recipient,
+            channel,
+            instant,
+            default_timezone=zone,
+            blocked=blocked,
+            open_windows=open_windows,
         )
-        return decide(facts, listener, channel, instant, blocked=blocked, open_windows=open_windows)
 
     def why_not_set_up(self, name: str, topic: Topic) -> str | None:
         if name not in self.channels:
@@ -163,7 +168,7 @@ class Planner:
         except Exception as error:  # a faulty plug-in must not hold up the other channels
             return f"its plug-in raised {type(error).__name__}"
 
-    def _blocked_email_reasons(
+    def _blocked_emails(
         self, conn: Connection, recipients: Mapping[str, Recipient]
     ) -> dict[str, str]:
         """Why, by recipient. Email that waits is screened again by delivery, when it is due."""

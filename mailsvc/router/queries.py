@@ -121,16 +121,16 @@ def save_dedup_key(
         conn.execute(statement, [{"recipient_id": id, "key": key, **values} for id in ids])
 
 
-def _stored(columns: dict[str, Any]) -> dict[str, Any]:
-    return {k: msgspec.json.encode(v).decode() if k in _JSON else v for k, v in columns.items()}
-
-
 def item_from_notification(notification: Notification) -> Item:
     return _item(notification, notification.data)
 
 
 def item_from_row(row: AnyRow) -> Item:
     return _item(row, msgspec.json.decode(row.data))
+
+
+def _stored(columns: dict[str, Any]) -> dict[str, Any]:
+    return {k: msgspec.json.encode(v).decode() if k in _JSON else v for k, v in columns.items()}
 
 
 def _item(found: Any, data: dict[str, Any]) -> Item:

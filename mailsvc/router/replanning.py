@@ -31,9 +31,9 @@ from mailsvc.router.digests.closing import next_close
 from mailsvc.router.digests.windows import (
     Window,
     delete_window,
-    move_close,
-    open_window,
-    open_windows,
+    insert_windows,
+    new_window,
+    save_closing_time,
     windows_of,
 )
 from mailsvc.router.dispatch.batch import decide_batch, skip_group
@@ -272,9 +272,9 @@ class _PageReplanner:
         assert decision.schedule
         theirs = self._windows.setdefault((group.recipient_id, channel), {})
         if not (window := theirs.get(decision.schedule.key)):
-            window, job = open_window(group.recipient_id, channel, decision, now(self.conn))
+            window, job = new_window(group.recipient_id, channel, decision, now(self.conn))
             theirs[window.schedule_key] = window
-            open_windows(self.conn, [window])
+            insert_windows(self.conn, [window])
             jobs.publish(self.conn, [job])
         self._record(group, decision, bundle_id=window.bundle_id)
 
@@ -295,7 +295,7 @@ class _PageReplanner:
             if (job := held.get(window.bundle_id)) is None:
                 continue
             if window.bundle_id in filled:
-                move_close(conn, window.bundle_id, window.closes_at)
+                save_closing_time(conn, window.bundle_id, window.closes_at)
                 self._due[job] = max(window.closes_at, _earliest(job, now(conn)))
             else:
                 delete_window(conn, window.bundle_id)

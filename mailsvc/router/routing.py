@@ -30,7 +30,7 @@ from mailsvc.queue.handler import (
 from mailsvc.queue.queries import jobs
 from mailsvc.queue.queries.jobs import Job, NewJob
 from mailsvc.router.channel import Message, Stored, StoredChannel
-from mailsvc.router.digests.windows import open_window, open_windows, windows_of
+from mailsvc.router.digests.windows import insert_windows, new_window, windows_of
 from mailsvc.router.dispatch.jobs import batch_job, priority_of
 from mailsvc.router.planning import AudiencePage, Plan, Planner, audience_page
 from mailsvc.router.queries import (
@@ -45,10 +45,14 @@ from mailsvc.router.queries import (
 )
 from mailsvc.router.recipients.recipient import Recipient
 from mailsvc.router.recipients.store import lock_recipients
-from mailsvc.router.status import DeliveryStatus, cancel_folded_in_session, insert_deliveries
+from mailsvc.router.status import DeliveryStatus, cancel_digest_items_in_session, insert_deliveries
 from mailsvc.store.database import Database
 from mailsvc.store.transaction import now
 
+ROUTE = "notification.route"
+#: The lane of large audiences, which take turns page by page and so delay no small one.
+FAN_OUT = "fan-out"
+_SMALL_AUDIENCE = 5
 #: A page's transaction holds up every other write, `high` mail included, so pages are small.
 PAGE_RECIPIENTS = 32
 _PAGE_CHARACTERS = 200_000
@@ -56,10 +60,22 @@ _PAGE_CHARACTERS = 200_000
 _PAGES_AHEAD = 3
 #: Then the job goes back to the queue, where a pause holds it and other audiences take their turn.
 _PAGES_PER_RUN = 20
-ROUTE = "notification.route"
-#: The lane of large audiences, which take turns page by page and so delay no small one.
-FAN_OUT = "fan-out"
-_SMALL_AUDIENCE = 5
+
+
+class RoutePayload(Struct, frozen=True):
+    notification_id: str
+
+
+def route_job(notification: Notification) -> NewJob:
+    return NewJob(
+        kind=ROUTE,
+        payload=RoutePayload(notification.id),
+        lane=FAN_OUT
+        if notification.groups or len(notification.recipients) > _SMALL_AUDIENCE
+        else "",
+        priority=priority_of(notification.severity),
+        session_db_id=notification.session_db_id,
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,14 +124,18 @@ class RoutingHandler(Handler[None]):
                 task.cancel()
 
     def dead(self, conn: Connection, job: Job, error: str) -> None:
-        _change_status(conn, job, "routing", "failed", error)
+        _change_notification_status(conn, job, "routing", "failed", error)
 
     def canceled(self, conn: Connection, jobs: Sequence[Job]) -> None:
         for job in jobs:
-            _change_status(conn, job, "routing", "canceled")
+            _change_notification_status(conn, job, "routing", "canceled")
 
     def replay(self, conn: Connection, jobs: Sequence[Job]) -> Mapping[int, int | None]:
-        return {job.id: None for job in jobs if _change_status(conn, job, "failed", "routing")}
+        return {
+            job.id: None
+            for job in jobs
+            if _change_notification_status(conn, job, "failed", "routing")
+        }
 
     def cancel_session(self, conn: Connection, session_db_id: int, limit: int) -> int:
         """A fan-out's job is hardly ever waiting, and a digest's job is in no session."""
@@ -123,7 +143,7 @@ class RoutingHandler(Handler[None]):
             change_status_if(conn, id, "routing", "canceled")
             for id in routing_in_session(conn, session_db_id, limit)
         )
-        return stopped + cancel_folded_in_session(conn, session_db_id, limit)
+        return stopped + cancel_digest_items_in_session(conn, session_db_id, limit)
 
     def _first_page(self, conn: Connection, id: str) -> _Page | None:
         notification = load_notification(conn, id)
@@ -185,14 +205,14 @@ class RoutingHandler(Handler[None]):
         recipients = self._planner.recipient_store.load(conn, ids)
         windows, version = windows_of(conn, ids), self._planner.version
         plans = self._planner.plan(conn, notification, ids, recipients, windows, now(conn))
-        _record(conn, notification, plans, self._store(conn, page, recipients, plans))
+        _write_deliveries(conn, notification, plans, self._store(conn, page, recipients, plans))
         held = {plan.recipient_id for plan in plans if plan.decision.action in ("digest", "defer")}
         self._planner.replan_if_outdated(conn, version, held)
         if notification.dedup_key:
             reached = {plan.recipient_id for plan in plans if plan.decision.action != "skip"}
             until = notification.created_at + notification.dedup_for
             save_dedup_key(conn, notification.dedup_key, reached, notification.severity, until)
-        _advance(conn, page, [id for id in ids if id not in recipients])
+        _save_progress(conn, page, [id for id in ids if id not in recipients])
         return Wait(now(conn)) if page.audience.has_more else Done()
 
     def _store(
@@ -218,7 +238,7 @@ class RoutingHandler(Handler[None]):
         return stored
 
 
-def _record(
+def _write_deliveries(
     conn: Connection,
     notification: Notification,
     plans: Sequence[Plan],
@@ -237,7 +257,7 @@ def _record(
         elif window:
             state, bundle_id = Stored(DeliveryStatus.WAITING), window.bundle_id
         elif decision.action == "digest":
-            new, job = open_window(to, channel, decision, now(conn))
+            new, job = new_window(to, channel, decision, now(conn))
             state, bundle_id = Stored(DeliveryStatus.WAITING), new.bundle_id
             opened.append(new)
             published.append(job)
@@ -264,11 +284,11 @@ def _record(
             }
         )
     insert_deliveries(conn, rows)
-    open_windows(conn, opened)
+    insert_windows(conn, opened)
     jobs.publish(conn, published)
 
 
-def _advance(conn: Connection, page: _Page, unknown: list[str]) -> None:
+def _save_progress(conn: Connection, page: _Page, unknown: list[str]) -> None:
     notification, audience = page.notification, page.audience
     changes: dict[str, Any] = {"status": "routed", "routed_to": ""}
     if audience.has_more:
@@ -280,7 +300,7 @@ def _advance(conn: Connection, page: _Page, unknown: list[str]) -> None:
     update_notification(conn, notification.id, **changes)
 
 
-def _change_status(
+def _change_notification_status(
     conn: Connection, job: Job, before: str, after: str, error: str | None = None
 ) -> bool:
     try:
@@ -288,19 +308,3 @@ def _change_status(
     except UndecodableError:
         return False
     return change_status_if(conn, id, before, after, error)
-
-
-class RoutePayload(Struct, frozen=True):
-    notification_id: str
-
-
-def route_job(notification: Notification) -> NewJob:
-    return NewJob(
-        kind=ROUTE,
-        payload=RoutePayload(notification.id),
-        lane=FAN_OUT
-        if notification.groups or len(notification.recipients) > _SMALL_AUDIENCE
-        else "",
-        priority=priority_of(notification.severity),
-        session_db_id=notification.session_db_id,
-    )

@@ -16,24 +16,6 @@ from sqlalchemy import Connection, Update, bindparam, insert, select, text, upda
 from mailsvc.store.tables.notifications import UNFINISHED, deliveries, notifications
 from mailsvc.store.tables.recipients import recipients
 
-_INSERT_DELIVERY = insert(deliveries)
-_OF_EMAIL = update(deliveries).where(deliveries.c.email_id == bindparam("email"))
-_OF_EMAIL_AND_HOLDER = _OF_EMAIL.where(
-    select(recipients.c.id)
-    .where(
-        recipients.c.id == deliveries.c.recipient_id,
-        recipients.c.created_at <= bindparam("made_at"),
-    )
-    .exists()
-)
-_WAITING_IN_DIGEST = (deliveries.c.status == "waiting", deliveries.c.decision == "digest")
-_FOLDED = update(deliveries).where(
-    deliveries.c.id.in_(bindparam("ids", expanding=True)), *_WAITING_IN_DIGEST
-)
-_BATCHED_FOR_RECIPIENT = update(deliveries).where(
-    deliveries.c.recipient_id == bindparam("recipient"), deliveries.c.email_id.is_(None)
-)
-
 
 class DeliveryStatus(StrEnum):
     """As stored. Callers also see `sending`, which is read from the email."""
@@ -57,11 +39,6 @@ MOVES: Mapping[DeliveryStatus, frozenset[DeliveryStatus]] = {
 }
 
 
-def insert_deliveries(conn: Connection, rows: Sequence[Mapping[str, Any]]) -> None:
-    if rows:
-        conn.execute(_INSERT_DELIVERY, rows)
-
-
 def change_status(
     conn: Connection, chosen: Update, status: DeliveryStatus, rows: Sequence[Mapping[str, Any]]
 ) -> int:
@@ -73,11 +50,28 @@ def change_status(
     return conn.execute(_guarded(chosen, status), rows).rowcount if rows else 0
 
 
-@lru_cache(maxsize=128)
-def _guarded(chosen: Update, status: DeliveryStatus) -> Update:
-    sources = (f"status || '' = '{before}'" for before, after in MOVES.items() if status in after)
-    # The `|| ''` keeps the planner on the index that `chosen` was written for.
-    return chosen.where(text(f"({' OR '.join(sources)})")).values(status=status.value)
+def insert_deliveries(conn: Connection, rows: Sequence[Mapping[str, Any]]) -> None:
+    if rows:
+        conn.execute(_INSERT_DELIVERY, rows)
+
+
+_INSERT_DELIVERY = insert(deliveries)
+_OF_EMAIL = update(deliveries).where(deliveries.c.email_id == bindparam("email"))
+_OF_EMAIL_AND_HOLDER = _OF_EMAIL.where(
+    select(recipients.c.id)
+    .where(
+        recipients.c.id == deliveries.c.recipient_id,
+        recipients.c.created_at <= bindparam("made_at"),
+    )
+    .exists()
+)
+_WAITING_IN_DIGEST = (deliveries.c.status == "waiting", deliveries.c.decision == "digest")
+_FOLDED = update(deliveries).where(
+    deliveries.c.id.in_(bindparam("ids", expanding=True)), *_WAITING_IN_DIGEST
+)
+_BATCHED_FOR_RECIPIENT = update(deliveries).where(
+    deliveries.c.recipient_id == bindparam("recipient"), deliveries.c.email_id.is_(None)
+)
 
 
 def update_by_email(
@@ -103,7 +97,7 @@ def cancel_for_erased_emails(conn: Connection, email_ids: Collection[str]) -> No
         conn.execute(_OF_EMAIL, [{"email": id, "error": None} for id in email_ids])
 
 
-def cancel_folded_in_session(conn: Connection, session_db_id: int, limit: int) -> int:
+def cancel_digest_items_in_session(conn: Connection, session_db_id: int, limit: int) -> int:
     """Takes a session's items out of the digests that they are waiting in."""
     in_session = select(notifications.c.id).where(notifications.c.session_db_id == session_db_id)
     query = select(deliveries.c.id).where(
@@ -121,3 +115,10 @@ def skip_unsent(conn: Connection, recipient_id: str, reason: str) -> None:
     cleared = dict.fromkeys(("bundle_id", "deliver_at", "error"))
     row = {"recipient": recipient_id, "decision": "skip", "reason": reason, **cleared}
     change_status(conn, _BATCHED_FOR_RECIPIENT, DeliveryStatus.SKIPPED, [row])
+
+
+@lru_cache(maxsize=128)
+def _guarded(chosen: Update, status: DeliveryStatus) -> Update:
+    sources = (f"status || '' = '{before}'" for before, after in MOVES.items() if status in after)
+    # The `|| ''` keeps the planner on the index that `chosen` was written for.
+    return chosen.where(text(f"({' OR '.join(sources)})")).values(status=status.value)

@@ -66,18 +66,6 @@ class Topic(Struct, frozen=True, kw_only=True):
         )
 
 
-def read_topics(conn: Connection) -> dict[str, str]:
-    return dict(conn.execute(select(topics.c.name, topics.c.definition)).all())
-
-
-def save_topic(conn: Connection, name: str, definition: str) -> None:
-    upsert(conn, topics, {"name": name, "definition": definition})
-
-
-def delete_topic(conn: Connection, name: str) -> bool:
-    return bool(conn.execute(delete(topics).where(topics.c.name == name)).rowcount)
-
-
 class Topics:
     def __init__(
         self,
@@ -91,7 +79,7 @@ class Topics:
         self._selector = selector
         self._channels = channels
         self._declared: dict[str, Topic] = {}
-        cache.keep(Section.TOPICS, read_topics, self._use)
+        cache.keep(Section.TOPICS, _read_topics, self._use)
 
     def in_effect(self, name: str) -> Topic:
         """The topic as declared, or else the defaults."""
@@ -134,7 +122,7 @@ class Topics:
         topic = self._checked(name, request)
 
         def save(conn: Connection) -> None:
-            save_topic(conn, name, msgspec.json.encode(topic).decode())
+            _save_topic(conn, name, msgspec.json.encode(topic).decode())
             record_change(conn, caller, "topic.saved", name)
             replan_later(conn, ReplanPayload(topic=name))
 
@@ -145,7 +133,7 @@ class Topics:
         """Its notifications, those that wait included, then follow the defaults."""
 
         def remove(conn: Connection) -> None:
-            if not delete_topic(conn, clean(name)):
+            if not _delete_topic(conn, clean(name)):
                 raise _unknown(name)
             record_change(conn, caller, "topic.deleted", name)
             replan_later(conn, ReplanPayload(topic=name))
@@ -194,6 +182,18 @@ class Topics:
 
     def _use(self, stored: dict[str, str]) -> None:
         self._declared = {name: msgspec.json.decode(t, type=Topic) for name, t in stored.items()}
+
+
+def _read_topics(conn: Connection) -> dict[str, str]:
+    return dict(conn.execute(select(topics.c.name, topics.c.definition)).all())
+
+
+def _save_topic(conn: Connection, name: str, definition: str) -> None:
+    upsert(conn, topics, {"name": name, "definition": definition})
+
+
+def _delete_topic(conn: Connection, name: str) -> bool:
+    return bool(conn.execute(delete(topics).where(topics.c.name == name)).rowcount)
 
 
 def _unknown(name: str) -> NotFoundError:

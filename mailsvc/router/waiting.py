@@ -18,6 +18,15 @@ from mailsvc.store.tables.settings import cluster
 REPLAN = "router.replan"
 
 
+class ReplanPayload(Struct, frozen=True, omit_defaults=True):
+    """Whose waiting work to plan again. With neither recipients nor a topic, it is everyone's."""
+
+    recipients: tuple[str, ...] = ()
+    topic: str | None = None
+    #: The recipient and the delivery that the last page ended with.
+    after: tuple[str, int] = ("", 0)
+
+
 class WaitingDelivery(NamedTuple):
     """An unfinished delivery. Either a bundle or an email carries it."""
 
@@ -30,6 +39,12 @@ class WaitingDelivery(NamedTuple):
 
 _WAITING = select(*deliveries.c[WaitingDelivery._fields]).where(text(UNFINISHED))
 _VERSION = select(cluster.c.version).with_for_update(read=True)
+
+
+def replan_later(conn: Connection, scope: ReplanPayload, due_at: int | None = None) -> None:
+    """Call it in the transaction that makes the change."""
+    if any_waiting(conn, scope.recipients):
+        publish(conn, [NewJob(kind=REPLAN, payload=scope, priority=Priority.HIGH, due_at=due_at)])
 
 
 def any_waiting(conn: Connection, recipient_ids: Collection[str] = ()) -> bool:
@@ -67,18 +82,3 @@ def _waiting_for(recipient_ids: Collection[str]) -> Query:
     if not recipient_ids:
         return _WAITING
     return _WAITING.where(deliveries.c.recipient_id.in_(recipient_ids))
-
-
-class ReplanPayload(Struct, frozen=True, omit_defaults=True):
-    """Whose waiting work to plan again. With neither recipients nor a topic, it is everyone's."""
-
-    recipients: tuple[str, ...] = ()
-    topic: str | None = None
-    #: The recipient and the delivery that the last page ended with.
-    after: tuple[str, int] = ("", 0)
-
-
-def replan_later(conn: Connection, scope: ReplanPayload, due_at: int | None = None) -> None:
-    """Call it in the transaction that makes the change."""
-    if any_waiting(conn, scope.recipients):
-        publish(conn, [NewJob(kind=REPLAN, payload=scope, priority=Priority.HIGH, due_at=due_at)])

@@ -9,10 +9,11 @@ import pytest
 
 from mailsvc.model.clock import DAY, HOUR, MINUTE
 from mailsvc.model.times import parse_instant
-from mailsvc.router.decision import NotificationFacts, RecipientFacts, decide
+from mailsvc.router.decision import NotificationFacts, decide
 from mailsvc.router.digests.schedule import parse_schedule
 from mailsvc.router.recipients.preferences import Unsubscribe, parse_rules
 from mailsvc.router.recipients.quiet_hours import DAYS
+from mailsvc.router.recipients.recipient import Recipient
 
 NIGHT = {"start": "22:00", "end": "07:00"}
 MIDNIGHT = parse_instant("2027-01-05T00:00-05:00", "at")
@@ -21,10 +22,11 @@ CRITICAL = NotificationFacts(topic="t", severity="critical")
 MANDATORY = NotificationFacts(topic="t", mandatory=True)
 
 
-def listener(zone="America/New_York", unsubscribes=(), **rule):
-    return RecipientFacts(
-        zone=ZoneInfo(zone),
-        reachable_on={"email"},
+def recipient(zone="America/New_York", unsubscribes=(), **rule):
+    return Recipient(
+        "ada",
+        email="ada@example.com",
+        timezone=zone,
         rules=parse_rules({"rules": [rule]}, None),
         unsubscribes=[Unsubscribe(*pair) for pair in unsubscribes],
     )
@@ -35,21 +37,21 @@ GONE = [("t", "email")]
 
 
 @pytest.mark.parametrize(
-    ("notice", "who", "channel", "action", "reason"),
+    ("notification", "who", "channel", "action", "reason"),
     [
-        (INFO, listener(), "email", "send", "no preference"),
-        (INFO, listener(quiet_hours=NIGHT), "email", "defer", "22:00 to 07:00, America/New_York"),
-        (INFO, listener(**HELD), "email", "digest", "digest (daily)"),
-        (INFO, listener(**HELD), "inbox", "send", "inbox"),
-        (INFO, listener(enabled=False), "inbox", "skip", "mute"),
-        (INFO, listener(enabled=True, unsubscribes=GONE), "email", "skip", "unsubscribed"),
-        (INFO, listener(unsubscribes=[("*", "*")]), "email", "skip", "unsubscribed"),
-        (INFO, listener(unsubscribes=[("other", "*"), *GONE]), "inbox", "send", "inbox"),
-        (CRITICAL, listener(**HELD), "email", "send", "critical"),
-        (CRITICAL, listener(enabled=False), "email", "skip", "mute"),
-        (CRITICAL, listener(unsubscribes=GONE), "email", "skip", "unsubscribed"),
-        (MANDATORY, listener(enabled=False, unsubscribes=GONE, **HELD), "email", "send", "mandat"),
-        (MANDATORY, listener(), "chat", "skip", "no chat address"),
+        (INFO, recipient(), "email", "send", "no preference"),
+        (INFO, recipient(quiet_hours=NIGHT), "email", "defer", "22:00 to 07:00, America/New_York"),
+        (INFO, recipient(**HELD), "email", "digest", "digest (daily)"),
+        (INFO, recipient(**HELD), "inbox", "send", "inbox"),
+        (INFO, recipient(enabled=False), "inbox", "skip", "mute"),
+        (INFO, recipient(enabled=True, unsubscribes=GONE), "email", "skip", "unsubscribed"),
+        (INFO, recipient(unsubscribes=[("*", "*")]), "email", "skip", "unsubscribed"),
+        (INFO, recipient(unsubscribes=[("other", "*"), *GONE]), "inbox", "send", "inbox"),
+        (CRITICAL, recipient(**HELD), "email", "send", "critical"),
+        (CRITICAL, recipient(enabled=False), "email", "skip", "mute"),
+        (CRITICAL, recipient(unsubscribes=GONE), "email", "skip", "unsubscribed"),
+        (MANDATORY, recipient(enabled=False, unsubscribes=GONE, **HELD), "email", "send", "mandat"),
+        (MANDATORY, recipient(), "chat", "skip", "no chat address"),
         (MANDATORY, None, "inbox", "skip", "deleted"),
     ],
 )
@@ -62,7 +64,7 @@ def test_each_decision_has_its_reason(notification, who, channel, action, reason
 
 
 def test_a_channel_that_is_not_set_up_is_skipped_with_the_cause():
-    decision = decide(MANDATORY, listener(), "email", MIDNIGHT, not_set_up="no provider")
+    decision = decide(MANDATORY, recipient(), "email", MIDNIGHT, not_set_up="no provider")
     assert decision.action == "skip"
     assert decision.reason == "the email channel is not set up: no provider"
 
@@ -70,7 +72,7 @@ def test_a_channel_that_is_not_set_up_is_skipped_with_the_cause():
 def test_a_repeated_dedup_key_is_skipped_unless_the_severity_has_risen():
     warning = NotificationFacts(topic="t", severity="warning", mandatory=True)
     actions = [
-        decide(warning, listener(), "email", MIDNIGHT, already_notified=heard).action
+        decide(warning, recipient(), "email", MIDNIGHT, already_notified=heard).action
         for heard in (None, "info", "warning", "critical")
     ]
     assert actions == ["send", "send", "skip", "skip"]
@@ -78,14 +80,14 @@ def test_a_repeated_dedup_key_is_skipped_unless_the_severity_has_risen():
 
 def test_a_digest_that_closes_in_quiet_hours_waits_for_their_end():
     notification = NotificationFacts(topic="t", digest=parse_schedule({"every": "2h"}, "digest"))
-    decision = decide(notification, listener(quiet_hours=NIGHT), "email", MIDNIGHT - 3 * HOUR)
+    decision = decide(notification, recipient(quiet_hours=NIGHT), "email", MIDNIGHT - 3 * HOUR)
     assert (decision.closes_at, decision.deliver_at) == (MIDNIGHT - HOUR, MIDNIGHT + 7 * HOUR)
     assert "quiet hours" in decision.reason
 
 
 def test_an_open_window_is_joined_and_an_overdue_one_goes_now():
     def join(key, closes_at):
-        who = listener(digest={"every": "60m"})
+        who = recipient(digest={"every": "60m"})
         decision = decide(INFO, who, "email", MIDNIGHT, open_windows={key: MIDNIGHT + closes_at})
         return decision.closes_at - MIDNIGHT, decision.deliver_at - MIDNIGHT
 
@@ -98,9 +100,9 @@ def test_work_that_comes_due_obeys_current_preferences_but_is_not_folded_again()
     def gate(who, at):
         return decide(INFO, who, "email", at, due=True, already_notified="info").action
 
-    assert gate(listener(**HELD), MIDNIGHT - 2 * HOUR - MINUTE) == "send"
-    assert gate(listener(**HELD), MIDNIGHT - 2 * HOUR) == "defer"
-    assert gate(listener(enabled=False), MIDNIGHT) == "skip"
+    assert gate(recipient(**HELD), MIDNIGHT - 2 * HOUR - MINUTE) == "send"
+    assert gate(recipient(**HELD), MIDNIGHT - 2 * HOUR) == "defer"
+    assert gate(recipient(enabled=False), MIDNIGHT) == "skip"
     assert gate(None, MIDNIGHT) == "skip"
 
 
@@ -135,7 +137,7 @@ def test_nothing_goes_in_quiet_hours_or_waits_longer_than_it_must():
         now = parse_instant(rng.choice(CHANGES[zone]) + "T00:00Z", "at") + rng.randint(-DAY, DAY)
         start, end = rng.sample(TIMES, 2)
         quiet = {"start": start, "end": end, "days": rng.sample(DAYS, rng.randint(3, 7))}
-        who = listener(zone, quiet_hours=quiet, digest=rng.choice(DIGESTS))
+        who = recipient(zone, quiet_hours=quiet, digest=rng.choice(DIGESTS))
         case = (zone, now, who.rules)
 
         decision = decide(INFO, who, "email", now)

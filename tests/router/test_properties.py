@@ -48,8 +48,8 @@ async def test_what_is_previewed_happens_once_and_never_in_quiet_hours(
     await mail.templates.put("notification", subject="x", text="{{ title }}")
     await mail.templates.put("digest", subject="x", text="{{ items | join(' ', 'title') }}")
     await mail.topics.put("legal", mandatory=True)
-    people = {f"r{n}": (rng.choice(ZONES), random_rules(rng)) for n in range(8)}
-    for id, (zone, rules) in people.items():
+    recipients = {f"r{n}": (rng.choice(ZONES), random_rules(rng)) for n in range(8)}
+    for id, (zone, rules) in recipients.items():
         await add(mail, id, *rules, timezone=zone)
     arrived, promised, urgent = Counter(), Counter(), set()
 
@@ -71,7 +71,7 @@ async def test_what_is_previewed_happens_once_and_never_in_quiet_hours(
         await run_until(clock.now() + rng.randint(1, 200 * MINUTE))
         fields = {
             "topic": rng.choices(TOPICS, [4, 4, 1])[0],
-            "to": rng.sample([*people], 5),
+            "to": rng.sample([*recipients], 5),
             "title": title,
             "severity": rng.choices(["info", "warning", "critical"], [4, 3, 1])[0],
             "dedup_key": rng.choice([None, None, "k"]),
@@ -89,7 +89,7 @@ async def test_what_is_previewed_happens_once_and_never_in_quiet_hours(
 
     assert arrived == promised and len(arrived) > 30
     for to, title, instant in arrived:
-        zone, rules = people[to]
+        zone, rules = recipients[to]
         assert title in urgent or not is_quiet(rules[0]["quiet_hours"], zone, instant)
     decisions = {name for (name,) in await sql(mail, "SELECT decision FROM mailsvc_deliveries")}
     assert decisions == {"send", "digest", "defer", "skip"}

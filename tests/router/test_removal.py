@@ -35,7 +35,7 @@ async def test_pruning_goes_in_small_steps_and_spares_what_is_unfinished_or_rece
     assert await counts(mail) == [2, 2, 1, 1]
 
 
-async def test_erasing_takes_all_about_a_person_and_nothing_about_others(mail, smtp, clock):
+async def test_erasing_takes_all_about_a_recipient_and_nothing_about_others(mail, smtp, clock):
     await add(mail, "ada", {"topic": "slow", "digest": "daily"}, email="old@example.com")
     await add(mail, "bo")
     shared = await notify(mail, to=["ada", "bo"], dedup_key="k")

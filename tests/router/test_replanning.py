@@ -122,22 +122,22 @@ async def test_an_unsubscribe_takes_that_topic_out_of_a_waiting_digest(start, sm
     await goes_at(mail, smtp, wanted, at("2027-01-16T09:00"))
 
 
-@pytest.mark.parametrize("is_same_person", [True, False])
+@pytest.mark.parametrize("is_same_holder", [True, False])
 async def test_a_replayed_email_goes_to_a_corrected_address_but_not_to_the_ids_next_holder(
-    mail, smtp, clock, is_same_person
+    mail, smtp, clock, is_same_holder
 ):
     await add(mail)
     smtp.on("dot", "554 5.6.0 no", times=1)
     id = await notify(mail, **EMAIL)
     clock.advance(MINUTE)
-    if not is_same_person:
+    if not is_same_holder:
         await mail.recipients.delete("ada")
     await add(mail, email="new@example.com")
     await mail.emails.retry((await delivery(mail, id)).email_id)
     await settled(mail)
 
-    assert [m.recipients for m in smtp.messages] == [["new@example.com"]] * is_same_person
-    assert (await delivery(mail, id)).status == ("sent" if is_same_person else "canceled")
+    assert [m.recipients for m in smtp.messages] == [["new@example.com"]] * is_same_holder
+    assert (await delivery(mail, id)).status == ("sent" if is_same_holder else "canceled")
 
 
 async def test_a_held_email_gains_no_life_from_the_quiet_hours_that_it_did_not_wait(mail, smtp):
@@ -310,8 +310,8 @@ async def test_through_random_changes_each_goes_once_at_the_time_last_shown(
     rng = random.Random(dialect)
     await mail.templates.put("notification", subject="x", text="{{ title }}")
     await mail.templates.put("digest", subject="x", text="{{ items | join(' ', 'title') }}")
-    people = {f"r{n}": ["UTC", random_rules(rng)] for n in range(4)}
-    for id, (zone, rules) in people.items():
+    recipients = {f"r{n}": ["UTC", random_rules(rng)] for n in range(4)}
+    for id, (zone, rules) in recipients.items():
         await add(mail, id, *rules, timezone=zone)
     arrived, promised = Counter(), {}
 
@@ -320,7 +320,7 @@ async def test_through_random_changes_each_goes_once_at_the_time_last_shown(
         while smtp.messages:
             message = smtp.messages.pop()
             to = message.recipients[0].partition("@")[0]
-            assert not is_quiet(people[to][1][0]["quiet_hours"], people[to][0], clock.now())
+            assert not is_quiet(recipients[to][1][0]["quiet_hours"], recipients[to][0], clock.now())
             arrived.update((to, title, clock.now()) for title in text_of(message).split())
 
     async def run_until(end):
@@ -331,16 +331,16 @@ async def test_through_random_changes_each_goes_once_at_the_time_last_shown(
 
     for title in map(str, range(20)):
         await run_until(clock.now() + rng.randint(1, 2 * HOUR))
-        await notify(mail, topic=rng.choice("ab"), to=[*people], title=title, **EMAIL)
+        await notify(mail, topic=rng.choice("ab"), to=[*recipients], title=title, **EMAIL)
         await take_note()
-        id, change = rng.choice([*people]), rng.randrange(4)
+        id, change = rng.choice([*recipients]), rng.randrange(4)
         if change == 0:
-            people[id][0] = rng.choice(ZONES)
-            await mail.recipients.update(id, timezone=people[id][0])
+            recipients[id][0] = rng.choice(ZONES)
+            await mail.recipients.update(id, timezone=recipients[id][0])
         elif change == 1:
             await mail.topics.put("a", digest=rng.choice(DIGESTS))
         else:
-            rules = people[id][1] = random_rules(rng)
+            rules = recipients[id][1] = random_rules(rng)
             if change == 2:
                 del rules[0]["digest"]
             await mail.recipients.set_preferences(id, rules)

@@ -1,12 +1,18 @@
 """Closes a digest window: deletes it, or keeps it for the deliveries that could not go."""
 
+from typing import Any
+
 import msgspec
 from sqlalchemy import Connection
 
+from mailsvc.model.emails import Priority
+from mailsvc.model.ids import new_id
 from mailsvc.queue.handler import Done, Outcome, Wait
+from mailsvc.queue.queries import jobs
 from mailsvc.router.digests.schedule import DigestSchedule, parse_schedule
-from mailsvc.router.digests.windows import Window, delete_window, move_close
-from mailsvc.router.dispatch.batch import DeliveryBatch, record_held
+from mailsvc.router.digests.windows import Window, delete_window, save_closing_time
+from mailsvc.router.dispatch.batch import DeliveryBatch
+from mailsvc.router.dispatch.jobs import batch_job
 from mailsvc.router.dispatch.queries import load_groups, update_groups
 from mailsvc.router.planning import Planner
 from mailsvc.router.recipients.preferences import ANY
@@ -16,14 +22,14 @@ from mailsvc.store.transaction import now
 from mailsvc.templating.locales import time_zone
 
 
-def settle_rest(conn: Connection, planner: Planner, batch: DeliveryBatch) -> Outcome:
-    """Once what was going has left: ends the bundle, or keeps it for what is still in it.
+def close_window(
+    conn: Connection, planner: Planner, batch: DeliveryBatch, free_at: int | None
+) -> Outcome:
+    """Ends the window's job once its digest has been handed over, unless deliveries are left.
 
-    For a window, the caller has locked the recipient.
+    `free_at` is when the first deferred one may go. The caller has locked the recipient.
     """
-    free_at = record_held(conn, batch)
-    if batch.window is None:
-        return Done() if free_at is None else Wait(free_at)
+    assert batch.window
     late = load_groups(conn, [batch.id], after=batch.last_id)[batch.id]
     if free_at is None and not late:
         delete_window(conn, batch.id)
@@ -31,8 +37,8 @@ def settle_rest(conn: Connection, planner: Planner, batch: DeliveryBatch) -> Out
     # What raced with the close, or must wait for quiet hours, starts the next window.
     closes_at = next_close(planner, batch.recipient, batch.window, now(conn))
     if free_at is not None:
-        closes_at = min(closes_at, free_at) if _quiet_by_topic(batch.recipient) else free_at
-    move_close(conn, batch.id, closes_at)
+        closes_at = min(closes_at, free_at) if _has_topic_quiet_hours(batch.recipient) else free_at
+    save_closing_time(conn, batch.id, closes_at)
     for group in late:
         then = planner.decide_when_due(
             batch.recipient, batch.channel, group.topic, group.severity, closes_at
@@ -44,6 +50,17 @@ def settle_rest(conn: Connection, planner: Planner, batch: DeliveryBatch) -> Out
     return Wait(closes_at)
 
 
+def queue_digest(channel: str, conn: Connection) -> dict[str, Any]:
+    """For a remote channel: queues a job for a closing window's deliveries, as a new batch.
+
+    Nothing can join that batch, so every attempt sends the same digest. Returns the columns that
+    move the deliveries to it.
+    """
+    id = new_id(now(conn))
+    jobs.publish(conn, [batch_job(channel, id, Priority.BULK)])
+    return {"status": DeliveryStatus.QUEUED, "bundle_id": id, "deliver_at": now(conn)}
+
+
 def next_close(planner: Planner, recipient: Recipient | None, window: Window, instant: int) -> int:
     schedule = parse_schedule(msgspec.json.decode(window.schedule), "digest")
     assert isinstance(schedule, DigestSchedule)
@@ -51,7 +68,7 @@ def next_close(planner: Planner, recipient: Recipient | None, window: Window, in
     return schedule.next_close(instant, time_zone(zone))
 
 
-def _quiet_by_topic(recipient: Recipient | None) -> bool:
+def _has_topic_quiet_hours(recipient: Recipient | None) -> bool:
     """Whether an item that joins later might be free to go while these are not."""
     return bool(
         recipient and any(rule.quiet_hours and rule.topic != ANY for rule in recipient.rules)

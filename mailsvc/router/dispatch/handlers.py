@@ -16,9 +16,7 @@ from sqlalchemy import Connection
 from mailsvc import outbound
 from mailsvc.config.core import Core
 from mailsvc.model.clock import SECOND
-from mailsvc.model.emails import Priority
 from mailsvc.model.errors import InvalidRequestError, MailError, NotFoundError
-from mailsvc.model.ids import new_id
 from mailsvc.model.logs import log
 from mailsvc.model.text import one_line
 from mailsvc.queue.handler import (
@@ -32,14 +30,14 @@ from mailsvc.queue.handler import (
     Wait,
     read_payload,
 )
-from mailsvc.queue.queries import editing, jobs
+from mailsvc.queue.queries import editing
 from mailsvc.queue.queries.jobs import Job
 from mailsvc.router.channel import Message, RemoteChannel, Reply, StoredChannel
-from mailsvc.router.digests.closing import settle_rest
+from mailsvc.router.digests.closing import close_window, queue_digest
 from mailsvc.router.digests.windows import Window, delete_window, load_windows
 from mailsvc.router.dispatch import endpoint_limits, queries
 from mailsvc.router.dispatch.batch import DeliveryBatch, decide_batch, record_held
-from mailsvc.router.dispatch.jobs import BatchPayload, batch_job, job_kind
+from mailsvc.router.dispatch.jobs import BatchPayload, job_kind
 from mailsvc.router.dispatch.queries import DeliveryGroup
 from mailsvc.router.planning import Planner
 from mailsvc.router.queries import item_from_row
@@ -119,18 +117,22 @@ class ChannelHandler(Handler[DeliveryBatch]):
     ) -> Commit:
         """Hands over what is going, by the columns that `hand_over` gives, and settles the rest."""
 
-        def close(conn: Connection) -> Outcome:
+        def commit(conn: Connection) -> Outcome:
             version = self._planner.version
             if not self._is_unchanged(conn, batch):
                 return Wait(now(conn))
             if hand_over:
                 queries.update_groups(conn, batch.to_send, **hand_over(conn))
-            outcome = settle_rest(conn, self._planner, batch)
+            free_at = record_held(conn, batch)
+            if batch.window:
+                outcome = close_window(conn, self._planner, batch, free_at)
+            else:
+                outcome = Done() if free_at is None else Wait(free_at)
             if isinstance(outcome, Wait) and batch.recipient:
                 self._planner.replan_if_outdated(conn, version, [batch.recipient.id])
             return outcome
 
-        return Commit(close, heavy=batch.is_large)
+        return Commit(commit, heavy=batch.is_large)
 
     def _is_unchanged(self, conn: Connection, batch: DeliveryBatch) -> bool:
         """Locks the recipient, and says whether judging the same items now gives the same."""
@@ -143,7 +145,7 @@ class ChannelHandler(Handler[DeliveryBatch]):
     async def _message(self, batch: DeliveryBatch) -> Message | Outcome:
         topics = [
             self._planner.topics.in_effect(name)
-            for name in sorted({s.topic for s in batch.to_send})
+            for name in sorted({group.topic for group in batch.to_send})
         ]
         problems = [self._planner.why_not_set_up(self._name, topic) for topic in topics]
         if all(problems):
@@ -200,14 +202,6 @@ class StoredHandler(ChannelHandler):
         return self._hand_over_commit(work, store)
 
 
-def _bundle_id(job: Job) -> str:
-    """Empty for a job that is not ours, which then matches no row."""
-    try:
-        return read_payload(job, BatchPayload).bundle_id
-    except UndecodableError:
-        return ""
-
-
 class RemoteHandler(ChannelHandler):
     slots = 256
 
@@ -243,7 +237,7 @@ class RemoteHandler(ChannelHandler):
         if not work.to_send:
             return self._hand_over_commit(work)
         if work.window:
-            return self._hand_over_commit(work, self._seal)
+            return self._hand_over_commit(work, partial(queue_digest, self._name))
         pending = self._pending(job, work)
         with self._limits.sending_to([*pending.values()]):
             message = await self._message(work)
@@ -253,12 +247,6 @@ class RemoteHandler(ChannelHandler):
         by_address = dict(zip(pending, replies, strict=True))
         return Commit(partial(_record_replies, job, work, by_address), heavy=work.is_large)
 
-    def _seal(self, conn: Connection) -> dict[str, Any]:
-        """Gives a window's items a job of their own, so that every attempt sends the same ones."""
-        id = new_id(now(conn))
-        jobs.publish(conn, [batch_job(self._name, id, Priority.BULK)])
-        return {"status": DeliveryStatus.QUEUED, "bundle_id": id, "deliver_at": now(conn)}
-
     def _pending(self, job: Job, batch: DeliveryBatch) -> dict[str, str]:
         """The addresses that have yet to get it, by fingerprint."""
         if not (batch.to_send and batch.recipient):
@@ -266,7 +254,7 @@ class RemoteHandler(ChannelHandler):
         reached = read_payload(job, BatchPayload).reached
         addresses = batch.recipient.addresses.get(self._name, ())
         signed = {self._vault.sign("address", address.encode()): address for address in addresses}
-        return {mark: address for mark, address in signed.items() if mark not in reached}
+        return {key: address for key, address in signed.items() if key not in reached}
 
     async def _send(self, message: Message, address: str) -> Reply:
         try:
@@ -279,6 +267,14 @@ class RemoteHandler(ChannelHandler):
             cause = type(error).__name__
             log(logging.WARNING, "a channel raised", channel=self._name, error=cause)
             return Reply(outbound.Outcome.RETRY, f"the {self._name} channel raised {cause}")
+
+
+def _bundle_id(job: Job) -> str:
+    """Empty for a job that is not ours, which then matches no row."""
+    try:
+        return read_payload(job, BatchPayload).bundle_id
+    except UndecodableError:
+        return ""
 
 
 def _record_replies(

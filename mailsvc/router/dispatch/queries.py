@@ -104,15 +104,6 @@ def next_delivery_time(conn: Connection, id: str) -> int | None:
     return instant
 
 
-def _group_parameters(groups: Sequence[DeliveryGroup], after: int) -> dict[str, Any]:
-    return {
-        "bundle": groups[0].bundle_id,
-        "topics": sorted({group.topic for group in groups}),
-        "after": after,
-        "up_to": max(group.last_id for group in groups),
-    }
-
-
 def oldest_items(conn: Connection, bundle_ids: Collection[str]) -> dict[str, str]:
     """The id of the first notification in each bundle."""
     columns = deliveries.c
@@ -120,3 +111,12 @@ def oldest_items(conn: Connection, bundle_ids: Collection[str]) -> dict[str, str
         columns.bundle_id.in_(bundle_ids)
     )
     return dict(conn.execute(query.group_by(columns.bundle_id)).all()) if bundle_ids else {}
+
+
+def _group_parameters(groups: Sequence[DeliveryGroup], after: int) -> dict[str, Any]:
+    return {
+        "bundle": groups[0].bundle_id,
+        "topics": sorted({group.topic for group in groups}),
+        "after": after,
+        "up_to": max(group.last_id for group in groups),
+    }

@@ -5,7 +5,6 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Annotated, Any, Literal, Never, TypeAlias
 
-import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
 from sqlalchemy import Connection
 
@@ -22,8 +21,7 @@ from mailsvc.model.values import Reader
 from mailsvc.router.channel import Channel, RemoteChannel
 from mailsvc.router.channels.webhook import signing_secret
 from mailsvc.router.decision import INBOX, NO_RECIPIENT
-from mailsvc.router.digests.windows import DigestRecord, windows_of
-from mailsvc.router.dispatch.queries import load_groups, next_delivery_time
+from mailsvc.router.digests.windows import DigestRecord, waiting_digests
 from mailsvc.router.names import check_name
 from mailsvc.router.recipients.preferences import dump_rules, parse_rules, rules_to_json
 from mailsvc.router.recipients.recipient import EMAIL, RecipientChange
@@ -221,21 +219,7 @@ class Recipients:
         """The digests that are waiting, soonest first."""
 
         def read(conn: Connection) -> Page[DigestRecord]:
-            windows = windows_of(conn, [self._recipient_store.find(conn, id).id])
-            groups = load_groups(conn, [window.bundle_id for window in windows])
-            found = [
-                DigestRecord(
-                    id=window.bundle_id,
-                    channel=window.channel,
-                    schedule=msgspec.json.decode(window.schedule),
-                    items=sum(group.size for group in groups[window.bundle_id]),
-                    topics=sorted({group.topic for group in groups[window.bundle_id]}),
-                    deliver_at=to_datetime(instant),
-                )
-                for window in windows
-                if (instant := next_delivery_time(conn, window.bundle_id))
-            ]
-            return Page(data=sorted(found, key=lambda digest: digest.deliver_at))
+            return Page(data=waiting_digests(conn, self._recipient_store.find(conn, id).id))
 
         return await self._database.read(read)
 

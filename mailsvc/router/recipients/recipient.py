@@ -22,6 +22,9 @@ class Recipient:
     unsubscribes: Sequence[Unsubscribe] = ()
     link_salt: str | None = None
 
+    def has_address_on(self, channel: str) -> bool:
+        return channel in self.addresses or (channel == EMAIL and bool(self.email))
+
 
 @dataclass(frozen=True, slots=True)
 class RecipientChange:

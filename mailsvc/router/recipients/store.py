@@ -13,15 +13,13 @@ from mailsvc.model.errors import NotFoundError, quoted
 from mailsvc.model.paging import Page, Paging
 from mailsvc.model.text import clean
 from mailsvc.router.channel import Contact
-from mailsvc.router.decision import RecipientFacts
 from mailsvc.router.recipients.preferences import Unsubscribe, load_rules
-from mailsvc.router.recipients.recipient import EMAIL, Recipient, RecipientChange
+from mailsvc.router.recipients.recipient import Recipient, RecipientChange
 from mailsvc.store.dialect import contains, insert_or, is_postgres, upsert
 from mailsvc.store.paging import read_page
 from mailsvc.store.tables.base import AnyRow
 from mailsvc.store.tables.recipients import memberships, preferences, recipients
 from mailsvc.store.transaction import now
-from mailsvc.templating.locales import time_zone
 
 _IDS = recipients.c.id.in_(bindparam("ids", expanding=True))
 _WITH_PREFERENCES = (
@@ -83,16 +81,6 @@ class RecipientStore:
             id for id, recipient in loaded.items() if _routing_inputs(recipient) != before.get(id)
         }
 
-    def listener(self, recipient: Recipient | None) -> RecipientFacts | None:
-        if recipient is None:
-            return None
-        return RecipientFacts(
-            zone=time_zone(self._timezone(recipient)),
-            reachable_on=(*recipient.addresses, EMAIL) if recipient.email else recipient.addresses,
-            rules=recipient.rules,
-            unsubscribes=recipient.unsubscribes,
-        )
-
     def contact(self, recipient: Recipient) -> Contact:
         return Contact(
             recipient.id,
@@ -134,15 +122,6 @@ class RecipientStore:
             "timezone": recipient.timezone,
             "addresses": self._vault.seal(msgspec.json.encode(secrets)) if secrets else None,
         }
-
-
-def _routing_inputs(recipient: Recipient) -> tuple[object, ...]:
-    return recipient.email, recipient.timezone, set(recipient.addresses)
-
-
-def _unsubscribes(row: AnyRow) -> list[Unsubscribe]:
-    pairs = msgspec.json.decode(row.unsubscribes) if row.unsubscribes else ()
-    return [Unsubscribe(*pair) for pair in pairs]
 
 
 def unknown_recipient(id: str) -> NotFoundError:
@@ -216,3 +195,12 @@ def members_after(conn: Connection, group: str, after: str, limit: int) -> Seque
 
 def save_preferences(conn: Connection, id: str, **columns: str) -> None:
     upsert(conn, preferences, {"recipient_id": id, **columns})
+
+
+def _routing_inputs(recipient: Recipient) -> tuple[object, ...]:
+    return recipient.email, recipient.timezone, set(recipient.addresses)
+
+
+def _unsubscribes(row: AnyRow) -> list[Unsubscribe]:
+    pairs = msgspec.json.decode(row.unsubscribes) if row.unsubscribes else ()
+    return [Unsubscribe(*pair) for pair in pairs]

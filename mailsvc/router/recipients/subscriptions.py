@@ -110,14 +110,14 @@ class Subscriptions:
         """Whoever the link was made for, and never someone who was given their id later."""
         rows = load_recipients(conn, [link.recipient_id])
         if not rows or rows[0].link_salt != link.salt:
-            raise invalid_link()
+            raise _invalid_link()
         return self._recipient_store.find(conn, link.recipient_id)
 
     def _overview(
         self, conn: Connection, recipient: Recipient, linked: Sequence[str]
     ) -> SubscriptionChoices:
         off = {each.topic for each in recipient.unsubscribes if each.channel == EMAIL}
-        names = {*linked, *off, *recent_topics(conn, recipient.id, EMAIL)} - {ANY}
+        names = {*linked, *off, *_recent_topics(conn, recipient.id, EMAIL)} - {ANY}
         choices = {
             topic.name: Choice(
                 topic.name,
@@ -136,15 +136,6 @@ class Subscriptions:
         )
 
 
-def recent_topics(conn: Connection, recipient_id: str, channel: str) -> set[str]:
-    query = (
-        select(deliveries.c.topic)
-        .where(deliveries.c.recipient_id == recipient_id, deliveries.c.channel == channel)
-        .order_by(deliveries.c.notification_id.desc())
-    )
-    return set(conn.scalars(query.limit(_RECENT)))
-
-
 def make_token(vault: Vault, recipient_id: str, *topics: str, salt: str | None = None) -> str:
     """One click unsubscribes from `topics`, or from `*` if they are too many for a link."""
     names = "/".join((recipient_id, *topics)).encode()
@@ -158,11 +149,20 @@ def make_token(vault: Vault, recipient_id: str, *topics: str, salt: str | None =
 def read_token(vault: Vault, token: str) -> Link:
     signed, _, signature = token.encode(errors="replace").rpartition(b".")
     if not hmac.compare_digest(signature, vault.sign(_PURPOSE, signed).encode()):
-        raise invalid_link()
+        raise _invalid_link()
     named, _, salt = signed.partition(b".")
     recipient_id, *topics = base64.urlsafe_b64decode(named + b"==").decode().split("/")
     return Link(recipient_id, topics, salt.decode() or None)
 
 
-def invalid_link() -> NotFoundError:
+def _recent_topics(conn: Connection, recipient_id: str, channel: str) -> set[str]:
+    query = (
+        select(deliveries.c.topic)
+        .where(deliveries.c.recipient_id == recipient_id, deliveries.c.channel == channel)
+        .order_by(deliveries.c.notification_id.desc())
+    )
+    return set(conn.scalars(query.limit(_RECENT)))
+
+
+def _invalid_link() -> NotFoundError:
     return NotFoundError("this link is not valid")
