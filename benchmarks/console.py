@@ -75,7 +75,7 @@ async def console_over(count: int) -> AsyncIterator[Console]:
             ) as client,
         ):
             form = lxml.html.fromstring((await client.get("/admin/sign-in")).text).forms[0]
-            fields = {"csrf": form.fields["csrf"], "key": service.admin_key}
+            fields = {"_csrf_token": form.fields["_csrf_token"], "key": service.admin_key}
             await client.post("/admin/sign-in", data=fields)
             [newest] = (await service.call("GET", "/emails?limit=1"))["data"]
             yield Console(client, {"email": newest["id"], "address": newest["to"][0]})

@@ -17,7 +17,7 @@ from mailsvc.config.core import DATABASE_FILE
 from mailsvc.ingress.catcher import catching
 from mailsvc.model.errors import MailError
 from mailsvc.service.mail_service import MailService
-from mailsvc.web.console.sessions import Sessions
+from mailsvc.web.console.tokens import sign_in_link
 
 _SENDER = "mailsvc <dev@example.com>"
 
@@ -50,7 +50,7 @@ async def welcome(mail: MailService, url: str) -> None:
     curl += ["-H", "Content-Type: application/json", "-d", msgspec.json.encode(body).decode()]
     click.echo(
         f"\nmailsvc is running in development mode: no mail leaves this machine.\n\n"
-        f"  Console    {url}/admin/enter?token={Sessions(mail).link_token()}\n"
+        f"  Console    {url}{sign_in_link(mail)}\n"
         f"             (this link signs you in for the next hour, and shows the caught mail)\n"
         f"  API docs   {url}/docs\n"
         f"  Admin key  {key}\n\n"

@@ -68,6 +68,7 @@ class MailService:
         self.inbox = parts.inbox
         self.subscriptions = parts.subscriptions
         self.keys = parts.keys
+        self.console_sessions = parts.console_sessions
         self.audit = parts.audit
         self.metrics = parts.metrics
         self.retention = parts.retention

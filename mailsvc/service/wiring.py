@@ -27,6 +27,7 @@ from mailsvc.delivery.test_mail import TestMail
 from mailsvc.model.clock import SECOND, Clock
 from mailsvc.model.errors import MailError
 from mailsvc.operations.backup.create import Backups
+from mailsvc.operations.console_sessions import ConsoleSessions
 from mailsvc.operations.erasure.erase import Erasures
 from mailsvc.operations.keys import Keys
 from mailsvc.operations.retention.prune import Retention
@@ -134,6 +135,7 @@ class Parts:
         self.keys = Keys(core)
         self.audit = Audit(core.database)
         self.retention = Retention(core, prune)
+        self.console_sessions = ConsoleSessions(core.database)
         self.retention_schedule = RetentionSchedule(core, self.retention)
         self.backups = Backups(core.config)
         self.erasures = Erasures(core, erasure.erase)

@@ -1,8 +1,9 @@
-"""Templates as callers manage them: saved live, listed with those from files and built in."""
+"""`mail.templates`: saves, lists and renders templates, including files and built-in ones."""
 
 import asyncio
-from collections.abc import Mapping
-from typing import Any, Literal
+import builtins
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Never
 
 import msgspec
 from msgspec import Struct
@@ -15,7 +16,7 @@ from mailsvc.mime.plain_text import text_from_html
 from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.errors import ConflictError, NotFoundError, quoted
 from mailsvc.model.paging import Deleted, Page
-from mailsvc.model.parsing import Shape, parse
+from mailsvc.model.parsing import Shape, from_keywords, parse
 from mailsvc.model.requests import PriorityName
 from mailsvc.model.text import clean
 from mailsvc.store.dialect import upsert
@@ -45,7 +46,7 @@ class TemplateSummary(Struct, frozen=True, kw_only=True):
     #: `api`, `file` or `built-in`.
     origin: str
     subject: str | None
-    #: Of its variants, beside the default one.
+    #: The languages in which it has a variant, besides the default one.
     locales: list[str]
 
 
@@ -68,7 +69,7 @@ class Templates:
         cache.keep(Section.TEMPLATES, _read_all, library.load)
 
     def get(self, name: str, locale: str | None = None) -> Template:
-        """One variant: that of `locale`, or else the default."""
+        """The variant for `locale`, or the default one if no locale is given."""
         wanted = normalize_locale(locale, "locale") if locale else None
         for origin, source in self.library.variants(name):
             if wanted in (None, source.locale):
@@ -79,9 +80,49 @@ class Templates:
             f"there is no template {quoted(name)}" + (f" in {wanted}" if wanted else "")
         )
 
-    async def put(self, name: str, /, *, caller: Caller = LOCAL, **fields: Any) -> Template:
-        """Saves one variant and keeps the others. Takes the fields of `TemplateRequest`."""
-        source = source_of(name, fields)
+    def exists(self, name: str) -> bool:
+        return bool(self.library.variants(name))
+
+    def example_variables(self, name: str) -> dict[str, Any]:
+        """Variables to preview a template with. Unless it is built in, they are guessed."""
+        return self.library.example_variables(name)
+
+    async def problems(self) -> builtins.list[str]:
+        """One sentence for each template that is broken, or that renders but looks wrong."""
+        return [*await self.library.problems(), *await self.library.leftovers()]
+
+    async def put(
+        self,
+        name: str,
+        /,
+        *,
+        subject: str | None = None,
+        html: str | None = None,
+        text: str | None = None,
+        locale: str | None = None,
+        required: Sequence[str] | None = None,
+        inline_css: bool = False,
+        sensitive: bool | None = None,
+        priority: PriorityName | None = None,
+        expires_in: str | None = None,
+        caller: Caller = LOCAL,
+        **unknown: Never,
+    ) -> Template:
+        """Saves the variant for `locale`, or the default one, and keeps the others."""
+        request = from_keywords(
+            TemplateRequest,
+            unknown,
+            subject=subject,
+            html=html,
+            text=text,
+            locale=locale,
+            required=required,
+            inline_css=inline_css,
+            sensitive=sensitive,
+            priority=priority,
+            expires_in=expires_in,
+        )
+        source = _source_of(name, request)
         await self.library.check(source)
 
         def save(conn: Connection) -> None:
@@ -95,7 +136,7 @@ class Templates:
     async def delete(
         self, name: str, locale: str | None = None, *, caller: Caller = LOCAL
     ) -> Deleted:
-        """Deletes one saved variant, or all. A file or built-in that it hid applies again."""
+        """Deletes one saved variant, or all. A file or built-in of that name applies again."""
         origin = self.get(name, locale).origin
         statement = delete(templates).where(templates.c.name == name)
         if locale:
@@ -118,7 +159,7 @@ class Templates:
         timezone: str | None = None,
         draft: Mapping[str, Any] | None = None,
     ) -> Rendered:
-        """`draft` has the fields of `TemplateRequest`, and is rendered as if it were saved."""
+        """`draft` holds keywords of `put`, and is rendered as if it had been saved."""
         current = self._settings.current
         rendered = await self.library.render(
             clean(name),
@@ -126,15 +167,12 @@ class Templates:
             locale=locale,
             timezone=timezone or current.timezone,
             brand=current.brand,
-            draft=None if draft is None else source_of(name, draft),
+            draft=None if draft is None else _source_of(name, parse(dict(draft), TemplateRequest)),
         )
         if rendered.text is None and rendered.html:
             text = await asyncio.to_thread(text_from_html, rendered.html)
             return msgspec.structs.replace(rendered, text=text)
         return rendered
-
-    def _locales(self, name: str) -> "list[str]":
-        return [source.locale for _, source in self.library.variants(name) if source.locale]
 
     def list(self) -> Page[TemplateSummary]:
         found = (self.get(name) for name in self.library.names())
@@ -147,9 +185,11 @@ class Templates:
             ]
         )
 
+    def _locales(self, name: str) -> builtins.list[str]:
+        return [source.locale for _, source in self.library.variants(name) if source.locale]
 
-def source_of(name: str, fields: Mapping[str, Any]) -> TemplateSource:
-    given = parse(dict(fields), TemplateRequest)
+
+def _source_of(name: str, given: TemplateRequest) -> TemplateSource:
     locale = normalize_locale(given.locale, "locale") if given.locale else ""
     parts: dict[str, Any] = msgspec.structs.asdict(given) | {
         "locale": locale,

@@ -7,10 +7,9 @@ from mailsvc.model.limits import ByteBudget
 from mailsvc.service.mail_service import MailService
 from mailsvc.web.api.controllers import CONTROLLERS
 from mailsvc.web.api.request import BODY_BUDGET_BYTES
-from mailsvc.web.console import routes as admin
 from mailsvc.web.docs import DocsController
 from mailsvc.web.errors import error_reply
-from mailsvc.web.public import preferences
+from mailsvc.web.mounts import page_mounts
 
 
 def create_app(mail: MailService) -> Litestar:
@@ -19,8 +18,7 @@ def create_app(mail: MailService) -> Litestar:
         route_handlers=[
             *CONTROLLERS,
             DocsController,
-            *admin.handlers(mail),
-            *preferences.handlers(mail),
+            *page_mounts(mail),
         ],
         exception_handlers={Exception: error_reply},
         state=State({"mail": mail, "body_budget": ByteBudget(BODY_BUDGET_BYTES)}),

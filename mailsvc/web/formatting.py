@@ -77,3 +77,10 @@ def pretty_json(value: Any) -> str:
 def segment(value: object) -> str:
     """Percent-encodes an id or a name, slashes included, for use in a URL's path."""
     return quote(str(value), safe="@")
+
+
+def digest_schedule(digest: str | dict[str, str] | None) -> str:
+    """As it is typed into a form: `daily`, `every 10m`, `cron 0 9 * * 1`."""
+    if isinstance(digest, dict):
+        return " ".join(f"{form} {text}" for form, text in digest.items())
+    return digest or ""

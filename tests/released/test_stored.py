@@ -118,7 +118,7 @@ async def test_links_in_mail_that_was_sent_still_work(open_sample, held, client_
     assert (stopped["topic"], stopped["channel"]) == ("comments", "email")
 
 
-async def test_a_browser_stays_signed_in_and_its_open_forms_work(open_sample, held, client_for):
+async def test_a_browser_signs_in_again_and_a_printed_link_works(open_sample, held, client_for):
     mail, console = await open_sample(worker=False), held["console"]
 
     def browser_with(name):
@@ -127,14 +127,16 @@ async def test_a_browser_stays_signed_in_and_its_open_forms_work(open_sample, he
         return browser
 
     assert "That link has expired" in (await browser_with("notice").get("/admin/sign-in")).text
-    form = {"csrf": console["visitor"]["csrf"], "key": held["keys"]["read_only"]}
-    assert (await browser_with("visitor").post("/admin/sign-in", data=form)).status_code == 303
     linked = await client_for(mail, None).get(console["link"])
     assert linked.headers["location"] == "/admin/emails"
-    signed_in = browser_with("session")
-    assert (await signed_in.get("/admin/emails")).status_code == 200
-    form = {"csrf": console["session"]["csrf"]}
-    assert (await signed_in.post("/admin/sign-out", data=form)).status_code == 303
+    # The release kept its sessions in the cookie. They are now on the server, so it names none.
+    asked = await browser_with("session").get("/admin/emails")
+    assert asked.headers["location"].startswith("/admin/sign-in")
+    browser = client_for(mail, None)
+    asked = await browser.get(asked.headers["location"])
+    token = re.search(r'name="_csrf_token" value="(.*?)"', asked.text)[1]
+    await browser.post(asked.url, data={"_csrf_token": token, "key": held["keys"]["read_only"]})
+    assert (await browser.get("/admin/emails")).status_code == 200
 
 
 async def test_all_waiting_work_is_done_once(open_sample, held, outside, client_for):

@@ -18,6 +18,7 @@ from mailsvc.router.notifications import DeliveryFilter, NotificationFilter
 from mailsvc.router.notify import NotificationRequest, PreviewRequest
 from mailsvc.router.recipients.admin import RecipientFilter, RecipientRequest
 from mailsvc.router.topics import TopicRequest
+from mailsvc.templating.admin import TemplateRequest
 from mailsvc.webhooks.admin import WebhookChange, WebhookRequest
 
 SHAPES = {
@@ -46,6 +47,7 @@ SHAPES = {
     "emails.list": EmailFilter,
     "feedback.record": FeedbackRequest,
     "suppressions.list": SuppressionFilter,
+    "templates.put": TemplateRequest,
 }
 
 

@@ -12,7 +12,7 @@ from sqlalchemy import inspect
 from mailsvc.ingress.listener import listening
 from mailsvc.operations.erasure.erase import Erasures
 from mailsvc.router.channels.inbox import InboxChannel
-from mailsvc.web.console.sessions import Sessions
+from mailsvc.web.console import tokens
 from tests.support import postgres
 from tests.support.smtp_client import Client
 
@@ -69,7 +69,7 @@ async def relay(mail, data, **envelope):
 
 def sign_in_link(mail):
     """As `mailsvc dev` prints it."""
-    return f"/admin/enter?token={Sessions(mail).link_token()}"
+    return tokens.sign_in_link(mail)
 
 
 def break_inbox(monkeypatch, *, fails_for, hangs_for):

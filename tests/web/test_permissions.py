@@ -5,7 +5,7 @@ import re
 import pytest
 
 from mailsvc.web.app import create_app
-from mailsvc.web.console.table import PAGES
+from tests.support.console import console_pages
 from tests.support.mail import drained, hello
 from tests.support.processes import ADMIN_KEY
 
@@ -108,9 +108,9 @@ async def sign_in(browser, token):
     """The token that the console's forms need, or None if the key is turned away."""
 
     async def form_token(path):
-        return re.search(r'name="csrf" value="(.*?)"', (await browser.get(path)).text)[1]
+        return re.search(r'name="_csrf_token" value="(.*?)"', (await browser.get(path)).text)[1]
 
-    form = {"key": token, "csrf": await form_token("/admin/sign-in")}
+    form = {"key": token, "_csrf_token": await form_token("/admin/sign-in")}
     reply = await browser.post("/admin/sign-in", data=form)
     return await form_token("/admin/queue") if reply.is_redirect else None
 
@@ -124,7 +124,8 @@ async def test_the_tables_name_every_route_and_no_other(mail):
     console = {(m, path) for m in ("GET", "HEAD", "POST") for path in ("/admin", "/admin/*")}
 
     assert routes == allowed(API).keys() | console
-    assert {(page.method, starred(page.path)) for page in PAGES} == allowed(CONSOLE).keys()
+    pages = {(page.method, starred(page.path)) for page in console_pages(mail)}
+    assert pages == allowed(CONSOLE).keys()
 
 
 async def test_each_route_of_the_api_takes_exactly_the_keys_it_should(mail, tokens, client_for):
@@ -154,7 +155,7 @@ async def test_each_page_of_the_console_opens_for_exactly_the_keys_it_should(
         if not (who := pages[method, path]):
             continue
         url = f"/admin{path.replace('*', '0')}"
-        reply = await browser.request(method, url, data={"csrf": csrf or ""})
+        reply = await browser.request(method, url, data={"_csrf_token": csrf or ""})
         sent_away = reply.headers.get("Location", "").startswith("/admin/sign-in")
         if csrf:
             assert (reply.status_code == 403) == (permission not in who), f"{method} {path}"

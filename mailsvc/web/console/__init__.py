@@ -1,1 +1,1 @@
-"""The admin console."""
+"""The admin console at `/admin`. Start with `app.py`."""

@@ -9,8 +9,8 @@ from mailsvc.web.formatting import absolute
 
 _LINES = 4
 _LABELS = 6
-#: One failure among thousands must still be seen.
-_LEAST_HEIGHT = 1.2
+#: The lowest that a bar may be, so that one failure among thousands is still visible.
+_MIN_HEIGHT = 1.2
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,7 +18,7 @@ class Bar:
     left: float
     sent: float
     failed: float
-    #: Under the axis, for a few of the bars.
+    #: The time shown under the axis. Only a few bars have one.
     label: str | None
     summary: str
 
@@ -26,7 +26,7 @@ class Bar:
 @dataclass(frozen=True, slots=True)
 class Chart:
     bars: list[Bar]
-    #: Of the room for each bar.
+    #: The width that each bar and its gap take.
     pitch: float
     #: Each grid line's distance from the top, and its count.
     lines: list[tuple[float, str]]
@@ -39,7 +39,7 @@ def lay_out(overview: Overview, zone: str) -> Chart:
     form = "%H:%M" if overview.span == "24h" else "%d %b"
 
     def height(emails: int) -> float:
-        return emails and round(max(100 * emails / (step * _LINES), _LEAST_HEIGHT), 2)
+        return emails and round(max(100 * emails / (step * _LINES), _MIN_HEIGHT), 2)
 
     bars = [
         Bar(

@@ -1,4 +1,4 @@
-"""A digest's schedule as one line of a form: `daily`, `every 10m`, or a cron expression."""
+"""Reads a digest's schedule from one line of a form: `daily`, `every 10m`, or a cron expression."""
 
 HELP = "daily, weekly, off, every 10m, or cron such as 0 9 * * 1."
 
@@ -10,9 +10,3 @@ def read_digest(typed: str) -> str | dict[str, str] | None:
     if words[0] in ("every", "cron"):
         return {words[0]: " ".join(words[1:])}
     return {"cron": " ".join(words)}
-
-
-def write_digest(digest: str | dict[str, str] | None) -> str:
-    if isinstance(digest, dict):
-        return " ".join(f"{form} {text}" for form, text in digest.items())
-    return digest or ""

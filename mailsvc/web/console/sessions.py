@@ -1,94 +1,123 @@
-"""What a browser holds between requests, signed so that any process can check it."""
+"""Litestar's server-side sessions, kept in our database.
 
-import base64
-import hmac
+A session is written once, at sign-in, and deleted at sign-out. It names the API key that signed
+in, and stops working when that key's token does.
+"""
+
 import secrets
-from dataclasses import dataclass
-from typing import Any
+from datetime import timedelta
+from typing import Any, TypeAlias
 
-import msgspec
+from litestar.connection import ASGIConnection
+from litestar.datastructures import MutableScopeHeaders
+from litestar.middleware import DefineMiddleware
+from litestar.middleware.session import SessionMiddleware
+from litestar.middleware.session.server_side import (
+    ServerSideSessionBackend,
+    ServerSideSessionConfig,
+)
+from litestar.stores.base import Store
+from litestar.types import Empty, Message, ScopeSession
 
-from mailsvc.model.callers import ADMIN, Caller
-from mailsvc.model.clock import HOUR, MINUTE
+from mailsvc.model.callers import Caller
+from mailsvc.model.clock import HOUR, SECOND
+from mailsvc.model.errors import MailError
 from mailsvc.service.mail_service import MailService
+from mailsvc.web.console.tokens import cookie_name, notice_cookie
 
-#: How long each kind of signed value is believed.
-LIFETIMES = {"session": 12 * HOUR, "visitor": 12 * HOUR, "link": HOUR, "notice": MINUTE}
+_Connection: TypeAlias = ASGIConnection[Any, Any, Any, Any]
 
-
-@dataclass(frozen=True, slots=True)
-class Session:
-    #: None before signing in.
-    caller: Caller | None
-    #: Random, and new at each sign-in. The CSRF token is made from it.
-    nonce: str
+LIFETIME = 12 * HOUR
 
 
-class Sessions:
+def middleware(mail: MailService) -> DefineMiddleware:
+    config = ServerSideSessionConfig(
+        key=cookie_name(mail, "session"), path="/admin", max_age=LIFETIME // SECOND
+    )
+    return DefineMiddleware(SessionMiddleware, backend=_WriteOnChangeBackend(config))
+
+
+def new_session(mail: MailService, caller: Caller) -> dict[str, Any]:
+    return {
+        "key_id": caller.key_id,
+        "stamp": mail.keys.session_stamp(caller),
+        # Ties the secrets that `tokens.seal_secret` encrypts to this session.
+        "nonce": secrets.token_urlsafe(16),
+    }
+
+
+def signed_in_caller(mail: MailService, session: dict[str, Any]) -> Caller | None:
+    """None before signing in, and once the key's token has been revoked or replaced."""
+    return mail.keys.caller_for_session(session["key_id"], session["stamp"]) if session else None
+
+
+class DatabaseStore(Store):
+    """Litestar's `Store` interface over `mail.console_sessions`. Every entry expires."""
+
     def __init__(self, mail: MailService) -> None:
         self._mail = mail
-        self._vault = mail.vault
 
-    def cookie_name(self, purpose: str) -> str:
-        # Cookies ignore ports (RFC 6265 §8.5), so two services on one host need different names.
-        return f"mailsvc_{purpose}_{self._vault.sign('console cookie', b'')[:6]}"
+    async def get(self, key: str, renew_for: int | timedelta | None = None) -> bytes | None:
+        stored = await self._mail.console_sessions.get(key)
+        if stored and renew_for:
+            await self.set(key, stored.data, renew_for)
+        return stored.data if stored else None
 
-    def begin(self, caller: Caller) -> str:
-        return self.pack("session", [*self._claim(caller), secrets.token_urlsafe(16)])
+    async def set(
+        self, key: str, value: str | bytes, expires_in: int | timedelta | None = None
+    ) -> None:
+        seconds = expires_in.total_seconds() if isinstance(expires_in, timedelta) else expires_in
+        expires_at = self._mail.clock.now() + (int(seconds * SECOND) if seconds else LIFETIME)
+        data = value.encode() if isinstance(value, str) else value
+        await self._mail.console_sessions.put(key, data, expires_at=expires_at)
 
-    def resume(self, cookie: str) -> Session | None:
-        """None once the cookie has expired, or its key has been revoked."""
-        held = self.unpack("session", cookie)
-        caller = self._mail.keys.caller_for_session(*held[:2]) if held else None
-        return Session(caller, held[2]) if caller else None
+    async def delete(self, key: str) -> None:
+        await self._mail.console_sessions.delete(key)
 
-    def link_token(self) -> str:
-        """Signs in as the admin for a short while, and tells nothing about the key."""
-        return self.pack("link", self._claim(ADMIN))
+    async def delete_all(self) -> None:
+        await self._mail.console_sessions.delete_all()
 
-    def follow_link(self, token: str) -> Caller | None:
-        held = self.unpack("link", token)
-        return self._mail.keys.caller_for_session(*held) if held else None
+    async def exists(self, key: str) -> bool:
+        return await self.get(key) is not None
 
-    def csrf_token(self, session: Session) -> str:
-        return self._vault.sign("console form", session.nonce.encode())
+    async def expires_in(self, key: str) -> int | None:
+        stored = await self._mail.console_sessions.get(key)
+        return (stored.expires_at - self._mail.clock.now()) // SECOND if stored else None
 
-    def seal(self, session: Session, field: str, secret: str) -> str:
-        """Lets a redrawn form keep a typed secret that the page must not hold in the clear."""
-        return _encode(self._vault.seal(msgspec.json.encode([session.nonce, field, secret])))
 
-    def unseal(self, session: Session, field: str, sealed: str) -> str:
-        """Empty unless it was sealed for this field in this session."""
+class _WriteOnChangeBackend(ServerSideSessionBackend):
+    """Writes only after `set_session` or `clear_session`, and always under a new id.
+
+    Litestar's own backend writes on every request, under whatever id the browser sent. Then each
+    poll would be a commit, and a request still under way could undo a sign-out.
+    """
+
+    async def load_from_connection(self, connection: _Connection) -> dict[str, Any]:
+        session = connection.state.loaded_session = await super().load_from_connection(connection)
+        return session
+
+    def get_session_id(self, connection: _Connection) -> str:
+        if connection.scope["session"] is Empty:
+            # Signing out: this is the id that Litestar deletes.
+            return super().get_session_id(connection)
+        return self.generate_session_id()
+
+    async def store_in_message(
+        self, scope_session: ScopeSession, message: Message, connection: _Connection
+    ) -> None:
+        loaded = connection.state.loaded_session
+        if scope_session is loaded:
+            return
         try:
-            plain = self._vault.unseal(_decode(sealed))
-            nonce, name, secret = msgspec.json.decode(plain, type=tuple[str, str, str])
-        except (ValueError, msgspec.DecodeError):
-            return ""
-        return secret if (nonce, name) == (session.nonce, field) else ""
-
-    def pack(self, purpose: str, value: Any) -> str:
-        expires = self._mail.clock.now() + LIFETIMES[purpose]
-        body = _encode(msgspec.json.encode([expires, value]))
-        return f"{body}.{self._vault.sign(f'console {purpose}', body.encode())}"
-
-    def unpack(self, purpose: str, packed: str) -> Any:
-        body, _, signature = packed.partition(".")
-        if not same(signature, self._vault.sign(f"console {purpose}", body.encode())):
-            return None
-        expires, value = msgspec.json.decode(_decode(body))
-        return value if self._mail.clock.now() < expires else None
-
-    def _claim(self, caller: Caller) -> list[str | None]:
-        return [caller.key_id, self._mail.keys.session_stamp(caller)]
-
-
-def same(given: str, expected: str) -> bool:
-    return hmac.compare_digest(given.encode(), expected.encode())
-
-
-def _encode(data: bytes) -> str:
-    return base64.urlsafe_b64encode(data).decode().rstrip("=")
-
-
-def _decode(text: str) -> bytes:
-    return base64.urlsafe_b64decode(text + "==")
+            if loaded and scope_session is not Empty:
+                store = self.config.get_store_from_app(connection.app)
+                await self.delete(connection.cookies[self.config.key], store)
+            await super().store_in_message(scope_session, message, connection)
+        except MailError as error:
+            # It is too late for an error page, so the redirect carries the error as its notice.
+            action = "out" if scope_session is Empty else "in"
+            notice = f"Could not sign you {action}: {error.message}"
+            headers = MutableScopeHeaders.from_message(message)
+            headers["location"] = "/admin"
+            cookie = notice_cookie(connection.app.state.mail, notice)
+            headers["set-cookie"] = cookie.to_header(header="")

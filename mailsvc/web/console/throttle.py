@@ -8,7 +8,7 @@ from mailsvc.model.clock import MINUTE, SECOND, Clock
 from mailsvc.model.errors import RateLimitError
 
 FAILURES_A_MINUTE = 5
-_MOST_ADDRESSES = 1000
+_MAX_ADDRESSES = 1000
 
 
 class Throttle:
@@ -23,7 +23,7 @@ class Throttle:
         until, count = self._failures.pop(address, (now, 0))
         if until <= now:
             until, count = now + MINUTE, 0
-        if len(self._failures) >= _MOST_ADDRESSES:
+        if len(self._failures) >= _MAX_ADDRESSES:
             del self._failures[next(iter(self._failures))]
         self._failures[address] = (until, count + 1)
         if count >= FAILURES_A_MINUTE:

@@ -1,27 +1,32 @@
-"""The pages under /u/, where a recipient unsubscribes. The signed link is the only credential.
+"""The pages under /u/, where a recipient unsubscribes or chooses topics.
 
-A GET changes nothing, since mail scanners follow links.
+The signed token in the URL is the only credential, so there is no session and no CSRF token. A GET
+changes nothing, since mail scanners follow links.
 """
 
 import tomllib
-from collections.abc import Awaitable, Callable
 from functools import cache
 from typing import Any, TypeAlias
-from urllib.parse import parse_qs
 
-from litestar import Request
-from litestar.handlers import HTTPRouteHandler
-from litestar.response.base import ASGIResponse
-from litestar.types import ControllerRouterHandler
+from litestar import Controller, Litestar, Request, get, post
+from litestar.datastructures import State
+from litestar.di import NamedDependency, Provide
+from litestar.params import FromPath, URLEncodedBody
+from litestar.plugins.jinja import JinjaTemplateEngine
+from litestar.response import Template
+from litestar.template import TemplateConfig
 
 from mailsvc.model.brand import palette
-from mailsvc.model.errors import InvalidRequestError, MailError, NotFoundError
+from mailsvc.model.errors import MailError, NotFoundError
 from mailsvc.model.shipped import shipped
 from mailsvc.router.recipients.subscriptions import SubscriptionChoices
 from mailsvc.service.mail_service import MailService
-from mailsvc.web.bodies import header
+from mailsvc.web.errors import error_reply
+from mailsvc.web.forms import Checkboxes, Form, FormRequest, ticked
+from mailsvc.web.pages import environment
 
-_Request: TypeAlias = Request[Any, Any, Any]
+PageRequest: TypeAlias = Request[Any, Any, State]
+Mail: TypeAlias = NamedDependency[MailService]
 
 _FORM_BYTES = 256 * 1024
 _HEADERS = {
@@ -29,7 +34,7 @@ _HEADERS = {
         "default-src 'none'; style-src 'unsafe-inline'; img-src http: https: data:; "
         "form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
     ),
-    # The address is the credential, so it must reach neither the logo's host nor a cache.
+    # The URL is the credential, so it must reach neither the logo's host nor a cache.
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
     "X-Robots-Tag": "noindex",
@@ -37,79 +42,81 @@ _HEADERS = {
 }
 
 
-def handlers(mail: MailService) -> list[ControllerRouterHandler]:
-    subscriptions = mail.subscriptions
+def create_public_pages(mail: MailService) -> Litestar:
+    return Litestar(
+        [PreferencesController],
+        state=State({"mail": mail}),
+        dependencies={"mail": Provide(lambda: mail, sync_to_thread=False)},
+        request_class=FormRequest,
+        request_max_body_size=_FORM_BYTES,
+        template_config=TemplateConfig(instance=JinjaTemplateEngine.from_environment(environment)),
+        exception_handlers={MailError: _problem_page, Exception: error_reply},
+        openapi_config=None,
+        logging_config=None,
+    )
 
-    async def choose(request: _Request, token: str) -> SubscriptionChoices:
-        await subscriptions.read(token)
-        form = await _read_form(request)
-        return await subscriptions.choose(token, form.get("shown", ()), form.get("wanted", ()))
 
-    async def unsubscribe(request: _Request, token: str) -> SubscriptionChoices:
-        # RFC 8058 §3.2: the body comes in either form encoding, and there must be no redirect.
-        return await subscriptions.unsubscribe(token)
+class TopicsForm(Form):
+    verbatim = ("shown", "wanted")
 
-    return [
-        _page(mail, "/u/{token:str}", "preferences.html", choose),
-        _page(mail, "/u/{token:str}/unsubscribe", "unsubscribe.html", unsubscribe),
-    ]
+    #: The topics that the page listed, and those of them that are switched on.
+    shown: Checkboxes = ""
+    wanted: Checkboxes = ""
+
+
+async def _read_form(request: PageRequest) -> None:
+    await request.form()
+
+
+class PreferencesController(Controller):
+    path = "/u/{token:str}"
+
+    @get()
+    async def preferences(self, request: PageRequest, mail: Mail, token: FromPath[str]) -> Template:
+        return _choices_page(request, "preferences", await mail.subscriptions.read(token))
+
+    @post(before_request=_read_form)
+    async def choose(
+        self,
+        request: PageRequest,
+        mail: Mail,
+        token: FromPath[str],
+        data: URLEncodedBody[TopicsForm],
+    ) -> Template:
+        choices = await mail.subscriptions.choose(token, ticked(data.shown), ticked(data.wanted))
+        return _choices_page(request, "preferences", choices)
+
+    @get("/unsubscribe")
+    async def confirm(self, request: PageRequest, mail: Mail, token: FromPath[str]) -> Template:
+        return _choices_page(request, "unsubscribe", await mail.subscriptions.read(token))
+
+    @post("/unsubscribe")
+    async def unsubscribe(self, request: PageRequest, mail: Mail, token: FromPath[str]) -> Template:
+        """One click (RFC 8058 §3.2): the body may have either form encoding, so it is not read."""
+        return _choices_page(request, "unsubscribe", await mail.subscriptions.unsubscribe(token))
+
+
+def _choices_page(request: PageRequest, name: str, choices: SubscriptionChoices) -> Template:
+    token, saved = request.path_params["token"], request.method == "POST"
+    return _page(request, name, choices.locale, 200, overview=choices, token=token, saved=saved)
+
+
+def _problem_page(request: PageRequest, error: MailError) -> Template:
+    return _page(request, "problem", None, error.status, gone=isinstance(error, NotFoundError))
 
 
 def _page(
-    mail: MailService,
-    path: str,
-    template: str,
-    on_post: Callable[[_Request, str], Awaitable[SubscriptionChoices]],
-) -> HTTPRouteHandler:
-    async def handle(request: _Request) -> ASGIResponse:
-        token, posted = request.path_params["token"], request.method == "POST"
-        try:
-            found = await (on_post(request, token) if posted else mail.subscriptions.read(token))
-        except MailError as error:
-            gone = isinstance(error, NotFoundError)
-            return _render(mail, request, "problem.html", None, error.status, gone=gone)
-        shown = {"overview": found, "token": token, "saved": posted}
-        return _render(mail, request, template, found.locale, 200, **shown)
-
-    return HTTPRouteHandler(path, http_method=["GET", "HEAD", "POST"], status_code=200)(handle)
-
-
-async def _read_form(request: _Request) -> dict[str, list[str]]:
-    body = b""
-    while True:
-        event = await request.receive()
-        if event["type"] != "http.request":
-            raise InvalidRequestError("the form was cut short", status=400)
-        body += event.get("body", b"")
-        if len(body) > _FORM_BYTES:
-            raise InvalidRequestError("the form is too large", status=413)
-        if not event.get("more_body"):
-            return parse_qs(body.decode(errors="replace"))
-
-
-def _render(
-    mail: MailService,
-    request: _Request,
-    template: str,
-    locale: str | None,
-    status: int,
-    **values: Any,
-) -> ASGIResponse:
-    from mailsvc.web.pages import environment
-
+    request: PageRequest, name: str, locale: str | None, status: int, **context: Any
+) -> Template:
+    mail: MailService = request.app.state.mail
     brand = mail.settings.current.brand
-    language = _language(locale, header(request, b"accept-language") or "")
-    page = environment.get_template(f"pages/{template}")
-    body = page.render(
-        language=language,
-        words=_words()[language],
-        brand=brand,
-        colors=palette(brand.color),
-        **values,
-    ).encode()
-    return ASGIResponse(
-        body=b"" if request.method == "HEAD" else body,
-        content_length=len(body),
+    language = _language(locale, request.headers.get("accept-language", ""))
+    context.update(
+        language=language, words=_words()[language], brand=brand, colors=palette(brand.color)
+    )
+    return Template(
+        f"pages/{name}.html",
+        context=context,
         status_code=status,
         media_type="text/html",
         headers=_HEADERS,
@@ -117,7 +124,7 @@ def _render(
 
 
 def _language(locale: str | None, accepted: str) -> str:
-    """The recipient's own if the page has it, else the first of their browser's that it has."""
+    """The recipient's language if there is a translation, else their browser's, else English."""
     known = {name[:2]: name for name in _words()}
     wanted = (tag.partition(";")[0].strip().lower() for tag in (locale or "", *accepted.split(",")))
     return next(filter(None, (known.get(tag.partition("-")[0]) for tag in wanted)), "en")
@@ -125,4 +132,5 @@ def _language(locale: str | None, accepted: str) -> str:
 
 @cache
 def _words() -> dict[str, dict[str, str]]:
+    """The pages' text, by language."""
     return tomllib.loads((shipped("templates") / "pages" / "words.toml").read_text("utf-8"))

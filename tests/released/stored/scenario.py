@@ -79,7 +79,7 @@ def stand_ins(monkeypatch):
 
 
 def csrf_of(page):
-    return re.search(r'name="csrf" value="([^"]+)"', page.text)[1]
+    return re.search(r'name="_csrf_token" value="([^"]+)"', page.text)[1]
 
 
 class Scenario:
@@ -241,7 +241,7 @@ class Scenario:
         csrf = csrf_of(await browser.get("/admin/sign-in"))
         console = {"visitor": {"cookies": dict(browser.cookies), "csrf": csrf}}
         await browser.post(
-            "/admin/sign-in", data={"csrf": csrf, "key": self.held["keys"]["rotated"]}
+            "/admin/sign-in", data={"_csrf_token": csrf, "key": self.held["keys"]["rotated"]}
         )
         csrf = csrf_of(await browser.get("/admin/settings"))
         console["session"] = {"cookies": dict(browser.cookies), "csrf": csrf}

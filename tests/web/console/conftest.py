@@ -8,7 +8,7 @@ import lxml.html
 import pytest
 from litestar import Litestar
 
-from mailsvc.web.console.routes import handlers
+from mailsvc.web.mounts import page_mounts
 from tests.support.processes import ADMIN_KEY
 
 
@@ -59,6 +59,7 @@ class Visitor:
         response = await self.client.post(
             button.get("formaction", form.action),
             content=urlencode([*pairs, *typed.items()], doseq=True),
+            headers={"Content-Type": "application/x-www-form-urlencoded"},
             follow_redirects=True,
         )
         return Shown(response)
@@ -75,7 +76,7 @@ async def visitor_of():
 
         def visitor_of(mail, base_url="http://127.0.0.1", **options):
             if mail not in apps:
-                apps[mail] = Litestar(handlers(mail), openapi_config=None, logging_config=None)
+                apps[mail] = Litestar(page_mounts(mail), openapi_config=None, logging_config=None)
             transport = httpx.ASGITransport(apps[mail])
             client = httpx.AsyncClient(transport=transport, base_url=base_url, **options)
             clients.push_async_callback(client.aclose)

@@ -1,5 +1,6 @@
 """The settings page and providers' forms."""
 
+from mailsvc.config.settings import LIVE
 from mailsvc.providers.kinds import all_kinds
 from mailsvc.web.formatting import with_code
 from tests.support.waiting import reaches
@@ -77,8 +78,8 @@ async def test_a_kept_password_is_of_no_use_in_another_session(mail, admin, smtp
     fields = {"host": smtp.host, "port": "x", "username": "shop", "password": "hunter2"}
     page = await admin.press("/new-provider/smtp", "Save provider", fields)
     other = visitor_of(mail)
-    token = (await other.sign_in()).find("//input[@name='csrf']/@value")[0]
-    page = await other.press(page, "Save provider", csrf=token, port=smtp.port)
+    token = (await other.sign_in()).find("//input[@name='_csrf_token']/@value")[0]
+    page = await other.press(page, "Save provider", _csrf_token=token, port=smtp.port)
     assert page.marked == ["password"]
 
 
@@ -125,3 +126,14 @@ async def test_a_log_provider_says_everywhere_that_it_sends_nothing(start, visit
     assert "quiet sends nothing" in tested.text
     tested = await admin.press("/new-template", "Send test", to="ada@example.com")
     assert "its provider sends nothing" in tested.text
+
+
+async def test_the_form_has_a_control_for_each_live_setting(admin):
+    page = await admin.open("/settings")
+    assert set(page.find("//main//@name")) >= set(LIVE)
+
+
+async def test_a_reset_says_what_the_setting_went_back_to(mail, admin):
+    await mail.settings.update(queue_delivery=False)
+    page = await admin.press("/settings", "Reset: Queued delivery")
+    assert page.notice == "Queued delivery is back to its default: on."

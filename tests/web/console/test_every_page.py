@@ -1,17 +1,20 @@
-"""Every page in the table: who may open it, its CSRF check, and how it treats users' text."""
+"""Every page: who may open it, its CSRF check, and how it treats users' text."""
 
 import base64
+import subprocess
+import sys
 
 import lxml.html
 import pytest
+from litestar._parsers import parse_url_encoded_form_data
 
-from mailsvc.web.console.page import url_of
-from mailsvc.web.console.table import PAGES
+from mailsvc.web.formatting import segment
+from tests.support.console import console_pages
 from tests.support.endpoint import Endpoint
 from tests.support.waiting import at_rest, reaches
 
 # Written out, so that opening a page to more people means changing this test.
-PUBLIC = {"GET /static/{name}", "GET /sign-in", "POST /sign-in", "GET /enter"}
+PUBLIC = {"GET /static/{file_path}", "GET /sign-in", "POST /sign-in", "GET /enter"}
 READ_ONLY = {
     "GET /",
     "GET /emails",
@@ -21,11 +24,16 @@ READ_ONLY = {
     "POST /sign-out",
 }
 MARKUP = "\"'><img src=x onerror=alert(1)><script>alert(1)</script></textarea>"
-NOT_PAGES = ("/preview", "/raw", "/{index}", "/static/{name}", "/enter")
+NOT_PAGES = ("/preview", "/raw", "/{index}", "/static/{file_path}", "/enter")
 
 
 def line(page):
     return f"{page.method} {page.path}"
+
+
+@pytest.fixture
+def pages(mail):
+    return console_pages(mail)
 
 
 @pytest.fixture
@@ -61,43 +69,44 @@ async def url(mail, smtp):
 
         def url(page):
             id = ids.get(page.path.split("/")[1], "hello")
-            return url_of(page.path, {"id": id, "name": id, "index": "0", "kind": "smtp"})
+            names = dict.fromkeys(["id", "name", "file_path"], segment(id))
+            return "/admin" + page.path.format(**names, index=0, kind="smtp").rstrip("/")
 
         yield url
 
 
 async def token_of(visitor):
-    return (await visitor.open("/sign-in")).find("//input[@name='csrf']/@value")[0]
+    return (await visitor.open("/sign-in")).find("//input[@name='_csrf_token']/@value")[0]
 
 
-async def test_each_page_admits_only_its_permission(mail, url, visitor_of, reader):
+async def test_each_page_admits_only_its_permission(mail, pages, url, visitor_of, reader):
     stranger = visitor_of(mail)
-    assert {line(page) for page in PAGES} >= PUBLIC | READ_ONLY
+    assert {line(page) for page in pages} >= PUBLIC | READ_ONLY
     tokens = {visitor: await token_of(visitor) for visitor in (stranger, reader)}
-    for page in PAGES:
+    for page in pages:
         if line(page) in PUBLIC:
             continue
-        form = {"csrf": tokens[stranger]}
+        form = {"_csrf_token": tokens[stranger]}
         answer = await stranger.client.request(page.method, url(page), data=form)
         assert answer.status_code == 303, line(page)
         assert answer.headers["location"].startswith("/admin/sign-in"), line(page)
         if page.path != "/sign-out":
-            form = {"csrf": tokens[reader]}
+            form = {"_csrf_token": tokens[reader]}
             answer = await reader.client.request(page.method, url(page), data=form)
             assert answer.status_code == (200 if line(page) in READ_ONLY else 403), line(page)
             assert ("yours is read-only" in answer.text) == (line(page) not in READ_ONLY)
 
 
-async def test_each_form_needs_its_own_sessions_token_and_site(mail, url, admin, reader):
+async def test_each_form_needs_its_own_sessions_token_and_site(mail, pages, url, admin, reader):
     ours, theirs = await token_of(admin), await token_of(reader)
     forgeries = [
         ({}, {}),
-        ({"csrf": theirs}, {}),
-        ({"csrf": ours}, {"Sec-Fetch-Site": "cross-site"}),
-        ({"csrf": ours}, {"Sec-Fetch-Site": "same-site"}),
+        ({"_csrf_token": theirs}, {}),
+        ({"_csrf_token": ours}, {"Sec-Fetch-Site": "cross-site"}),
+        ({"_csrf_token": ours}, {"Sec-Fetch-Site": "same-site"}),
     ]
     changes = await mail.audit.list()
-    for page in (page for page in PAGES if page.method == "POST"):
+    for page in (page for page in pages if page.method == "POST"):
         for form, headers in forgeries:
             answer = await admin.client.post(url(page), data=form, headers=headers)
             assert answer.status_code == 403, line(page)
@@ -105,9 +114,9 @@ async def test_each_form_needs_its_own_sessions_token_and_site(mail, url, admin,
     assert await mail.audit.list() == changes
 
 
-async def test_each_page_shows_text_as_text_and_labels_its_controls(url, admin):
+async def test_each_page_shows_text_as_text_and_labels_its_controls(pages, url, admin):
     showing = 0
-    for page in PAGES:
+    for page in pages:
         if page.method != "GET" or page.path.endswith(NOT_PAGES):
             continue
         shown = await admin.open(url(page).removeprefix("/admin"))
@@ -126,15 +135,17 @@ async def test_each_page_shows_text_as_text_and_labels_its_controls(url, admin):
 
 
 @pytest.mark.parametrize("junk", ["", f"{MARKUP}\0é\n-1"], ids=["empty", "markup"])
-async def test_no_form_fails_on_junk(url, admin, junk):
+async def test_no_form_fails_on_junk(pages, url, admin, junk):
     token = await token_of(admin)
     names = {"is_not_a_field"}
-    for page in PAGES:
+    for page in pages:
         if page.method == "GET" and not page.path.endswith(NOT_PAGES):
             names.update((await admin.open(url(page)[6:])).find("//main//@name"))
-    form = dict.fromkeys((n for n in names if not n.startswith("was.")), junk) | {"csrf": token}
+    form = dict.fromkeys((n for n in names if not n.startswith("was.")), junk) | {
+        "_csrf_token": token
+    }
     query = dict.fromkeys([*names, "after", "view", "locale", "span"], junk)
-    for page in (page for page in PAGES if page.path != "/sign-out"):
+    for page in (page for page in pages if page.path != "/sign-out"):
         if page.method == "GET":
             answer = await admin.client.get(url(page), params=query)
         else:
@@ -161,3 +172,72 @@ async def test_a_new_service_says_what_to_do_next(start, visitor_of):
     assert "No provider is set up" in (await admin.open("")).text
     for path in ("emails", "queue", "queue/failed", "notifications", "recipients", "keys"):
         assert (await admin.open(f"/{path}")).find("//div[@class='empty']/p"), path
+
+
+@pytest.mark.parametrize("id", ["a%2Fb", "a b?#é+"])
+async def test_an_id_with_odd_characters_has_its_own_page(mail, admin, id):
+    page = await admin.press("/recipients", "Add recipient", id=id)
+    assert page.notice == "Added the recipient."
+    await admin.press(page, "Save changes", name="Ada")
+    assert (await mail.recipients.get(id)).name == "Ada"
+
+
+async def test_an_escaped_slash_is_part_of_the_id(mail, admin):
+    await mail.recipients.put("ada")
+    form = {"_csrf_token": await token_of(admin)}
+    answer = await admin.client.post("/admin/recipients/ada%2Fdelete", data=form)
+    assert answer.status_code >= 400
+    assert (await mail.recipients.get("ada")).id == "ada"
+
+
+async def test_every_answer_has_the_security_headers_and_head_is_like_get(admin):
+    for path, status in {
+        "": 200,
+        "/static/base.css": 200,
+        "/enter": 303,
+        "/queue/pause": 405,
+        "/queue/no/such": 404,
+        "/static/%00": 404,
+        f"/static/{'x' * 300}": 404,
+        f"/emails/x/attachments/{'9' * 30}": 404,
+    }.items():
+        got, head = [await admin.client.request(m, f"/admin{path}") for m in ("GET", "HEAD")]
+        assert (got.status_code, head.status_code) == (status, status), path
+        assert got.headers["content-length"] == head.headers["content-length"]
+        assert "frame-ancestors 'none'" in got.headers["content-security-policy"]
+        assert got.headers["x-content-type-options"] == "nosniff"
+        is_asset = path == "/static/base.css"
+        assert ("immutable" if is_asset else "no-store") in got.headers["cache-control"]
+
+
+async def test_paths_that_only_start_like_a_mount_are_the_apis(mail, client_for):
+    for path in ("/administrators", "/users", "/u/a/b"):
+        assert (await client_for(mail).get(path)).json()["name"] == "not_found"
+
+
+async def test_a_csrf_token_that_is_not_ascii_is_refused(admin):
+    answer = await admin.client.post("/admin/queue/pause", data={"_csrf_token": "é" * 128})
+    assert answer.status_code == 403
+
+
+async def test_no_posted_form_is_left_in_litestars_cache(mail, visitor_of):
+    parse_url_encoded_form_data.cache_clear()
+    visitor = visitor_of(mail)
+    assert (await visitor.sign_in()).path == "/admin"
+    assert (await visitor.client.post("/u/x", data={"shown": "news"})).status_code == 404
+    assert parse_url_encoded_form_data.cache_info().currsize == 0
+
+
+async def test_a_form_may_have_only_so_many_fields(admin):
+    answer = await admin.client.post("/admin/queue/pause", content="a=1&" * 10_001)
+    assert (answer.status_code, "at most 10000 fields" in answer.text) == (422, True)
+
+
+def test_the_pages_are_not_imported_before_their_first_request():
+    code = (
+        "import sys; from mailsvc import MailService; from mailsvc.web.app import create_app;"
+        "create_app(MailService(database_url='sqlite://', environ={})); print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "mailsvc.web.mounts" in loaded
+    assert not {"mailsvc.web.console", "mailsvc.web.public", "mailsvc.web.pages"} & set(loaded)

@@ -1,0 +1,140 @@
+"""Searching emails, and one email with its timeline and content."""
+
+import asyncio
+import re
+from typing import Any
+
+from litestar import Controller, Response, get, post
+from litestar.params import FromPath, FromQuery
+from litestar.response import Redirect, Template
+
+from mailsvc.mime.read.message import read_message
+from mailsvc.model.callers import Caller
+from mailsvc.model.emails import EmailRecord, Status
+from mailsvc.model.errors import NotFoundError
+from mailsvc.service.mail_service import MailService
+from mailsvc.web.console import preview
+from mailsvc.web.console.auth import READ
+from mailsvc.web.console.headers import download_headers, preview_headers
+from mailsvc.web.console.requests import ConsoleRequest, Mail, Paging, filled
+from mailsvc.web.console.responses import done, on_error, page, url
+
+_WHOLE_ADDRESS = re.compile(r"[^\s@<>]+@[^\s@<>.]+(\.[^\s@<>.]+)+")
+#: The most characters of a body or a source that the page shows. The download has them all.
+_MAX_SHOWN = 200_000
+
+
+async def _email_page(
+    request: ConsoleRequest, mail: MailService, id: str, view: str | None = None
+) -> Template:
+    email = await mail.emails.get(id, caller=request.user)
+    content: dict[str, Any] = {"tabs": []}
+    if email.headers is not None:
+        content = await _content(mail, request.user, email, view)
+    attempts = [(attempt.started_at, "attempt", attempt) for attempt in email.attempts]
+    events = [(event.created_at, "event", event) for event in email.events]
+    timeline = sorted([*attempts, *events], key=lambda step: step[0])
+    return page(request, "email", url("emails", id), email=email, timeline=timeline, **content)
+
+
+class EmailsController(Controller):
+    path = "/emails"
+
+    @get(opt=READ)
+    async def search(
+        self,
+        request: ConsoleRequest,
+        mail: Mail,
+        paging: Paging,
+        q: FromQuery[str | None] = None,
+        status: FromQuery[str | None] = None,
+        tag: FromQuery[str | None] = None,
+        session_id: FromQuery[str | None] = None,
+        provider: FromQuery[str | None] = None,
+        anywhere: FromQuery[str | None] = None,
+    ) -> Template:
+        """A whole address is looked up as a recipient, by index, unless `anywhere` is set."""
+        filters = filled(q=q, status=status, tag=tag, session_id=session_id, provider=provider)
+        if q and not anywhere and _WHOLE_ADDRESS.fullmatch(q):
+            filters["to"] = filters.pop("q")
+        found = await mail.emails.list(caller=request.user, **filters, **paging)
+        return page(
+            request, "emails", url("emails"), emails=found, filters=filters, statuses=list(Status)
+        )
+
+    @get("/{id:str}", opt=READ)
+    async def show(
+        self,
+        request: ConsoleRequest,
+        mail: Mail,
+        id: FromPath[str],
+        view: FromQuery[str | None] = None,
+    ) -> Template:
+        return await _email_page(request, mail, id, view)
+
+    @get("/{id:str}/preview")
+    async def html(
+        self,
+        request: ConsoleRequest,
+        mail: Mail,
+        id: FromPath[str],
+        images: FromQuery[str | None] = None,
+    ) -> Response[str]:
+        body = (await mail.emails.get(id, caller=request.user)).html
+        if body is None:
+            raise NotFoundError("the email has no HTML that can be shown")
+        has_images = preview.has_inline_images(body)
+        raw = await mail.emails.raw(id, caller=request.user) if has_images else None
+        document = await asyncio.to_thread(
+            lambda: preview.document(body, read_message(raw).attachments if raw else ())
+        )
+        headers = preview_headers(remote_images=bool(images))
+        return Response(document, media_type="text/html", headers=headers)
+
+    @get("/{id:str}/raw")
+    async def raw(self, request: ConsoleRequest, mail: Mail, id: FromPath[str]) -> Response[bytes]:
+        return _download(f"{id.lower()}.eml", await mail.emails.raw(id, caller=request.user))
+
+    @get("/{id:str}/attachments/{index:int}")
+    async def attachment(
+        self, request: ConsoleRequest, mail: Mail, id: FromPath[str], index: FromPath[int]
+    ) -> Response[bytes]:
+        file = await mail.emails.attachment(id, index, caller=request.user)
+        return _download(file.filename, file.content)
+
+    @post("/{id:str}/retry")
+    @on_error(_email_page)
+    async def retry(self, request: ConsoleRequest, mail: Mail, id: FromPath[str]) -> Redirect:
+        await mail.emails.retry(id, caller=request.user)
+        return done(mail, "The email is queued again.", url("emails", id))
+
+    @post("/{id:str}/cancel")
+    @on_error(_email_page)
+    async def cancel(self, request: ConsoleRequest, mail: Mail, id: FromPath[str]) -> Redirect:
+        await mail.emails.cancel(id, caller=request.user)
+        return done(mail, "The email is canceled.", url("emails", id))
+
+
+async def _content(
+    mail: MailService, caller: Caller, email: EmailRecord, view: str | None
+) -> dict[str, Any]:
+    parts = {"preview": email.html, "text": email.text, "html": email.html, "source": True}
+    tabs = [name for name, part in parts.items() if part]
+    tab = view if view in tabs else tabs[0]
+    if tab == "source":
+        data = await mail.emails.raw(email.id, caller=caller)
+        text = data[: 4 * _MAX_SHOWN].decode(errors="replace")
+    else:
+        text = (email.text if tab == "text" else email.html) or ""
+    return {
+        "tabs": tabs,
+        "tab": tab,
+        "text": text[:_MAX_SHOWN],
+        "is_cut": len(text) > _MAX_SHOWN,
+        "has_remote_images": tab == "preview" and preview.has_remote_images(text),
+    }
+
+
+def _download(filename: str, data: bytes) -> Response[bytes]:
+    # Never the sender's own media type, which a browser might display or run in our origin.
+    return Response(data, media_type="application/octet-stream", headers=download_headers(filename))

@@ -1,0 +1,111 @@
+"""API keys, and the audit log of who changed what."""
+
+from typing import Any
+
+from litestar import Controller, get, post
+from litestar.params import FromPath, FromQuery, URLEncodedBody
+from litestar.response import Redirect, Template
+from msgspec.structs import asdict
+
+from mailsvc.operations.keys import IssuedKey
+from mailsvc.service.mail_service import MailService
+from mailsvc.web.console.requests import FIRST_PAGE, ConsoleRequest, Mail, Paging, filled
+from mailsvc.web.console.responses import done, on_error, page, url
+from mailsvc.web.forms import Form
+
+
+class NewKeyForm(Form):
+    name: str = ""
+    permission: str = ""
+    rate: str = ""
+
+
+class KeyForm(Form):
+    name: str = ""
+    rate: str = ""
+
+
+class RotateForm(Form):
+    grace: str = ""
+
+
+async def _keys_page(
+    request: ConsoleRequest,
+    mail: MailService,
+    paging: dict[str, Any] = FIRST_PAGE,
+    issued: IssuedKey | None = None,
+) -> Template:
+    return page(request, "keys", url("keys"), keys=await mail.keys.list(**paging), issued=issued)
+
+
+async def _key_page(
+    request: ConsoleRequest, mail: MailService, id: str, issued: IssuedKey | None = None
+) -> Template:
+    return page(request, "key", url("keys", id), key=await mail.keys.get(id), issued=issued)
+
+
+class KeysController(Controller):
+    """A new token is shown in the answer to its form, since a redirect would have to store it."""
+
+    path = "/keys"
+
+    @get()
+    async def index(self, request: ConsoleRequest, mail: Mail, paging: Paging) -> Template:
+        return await _keys_page(request, mail, paging)
+
+    @post()
+    @on_error(_keys_page)
+    async def create(
+        self, request: ConsoleRequest, mail: Mail, data: URLEncodedBody[NewKeyForm]
+    ) -> Template:
+        issued = await mail.keys.create(caller=request.user, **asdict(data))
+        request.posted.clear()
+        return await _keys_page(request, mail, issued=issued)
+
+    @get("/{id:str}")
+    async def show(self, request: ConsoleRequest, mail: Mail, id: FromPath[str]) -> Template:
+        return await _key_page(request, mail, id)
+
+    @post("/{id:str}")
+    @on_error(_key_page)
+    async def update(
+        self, request: ConsoleRequest, mail: Mail, id: FromPath[str], data: URLEncodedBody[KeyForm]
+    ) -> Redirect:
+        changes = {
+            name: value for name, value in asdict(data).items() if request.posted.changed(name)
+        }
+        await mail.keys.update(id, caller=request.user, **changes)
+        return done(mail, "Saved the key." if changes else "Nothing had changed.", url("keys", id))
+
+    @post("/{id:str}/rotate")
+    @on_error(_key_page)
+    async def rotate(
+        self,
+        request: ConsoleRequest,
+        mail: Mail,
+        id: FromPath[str],
+        data: URLEncodedBody[RotateForm],
+    ) -> Template:
+        issued = await mail.keys.rotate(id, caller=request.user, grace=data.grace)
+        return await _key_page(request, mail, id, issued)
+
+    @post("/{id:str}/revoke")
+    @on_error(lambda request, mail, **_: _keys_page(request, mail))
+    async def revoke(self, request: ConsoleRequest, mail: Mail, id: FromPath[str]) -> Redirect:
+        await mail.keys.revoke(id, caller=request.user)
+        return done(mail, "The key is revoked.", url("keys"))
+
+
+class AuditController(Controller):
+    path = "/audit"
+
+    @get()
+    async def index(
+        self,
+        request: ConsoleRequest,
+        mail: Mail,
+        paging: Paging,
+        action: FromQuery[str | None] = None,
+    ) -> Template:
+        entries = await mail.audit.list(**filled(action=action), **paging)
+        return page(request, "audit", url("audit"), entries=entries)

@@ -1,0 +1,216 @@
+"""Adding and editing providers. The form's fields are the settings that the kind declares."""
+
+import re
+from typing import Any
+
+from litestar import Controller, get, post
+from litestar.params import FromPath, URLEncodedBody
+from litestar.response import Redirect, Template
+
+from mailsvc.model.emails import TestMailResult
+from mailsvc.model.errors import ConflictError, InvalidRequestError, quoted
+from mailsvc.providers.contract import ProviderKind, Setting
+from mailsvc.providers.kinds import find_kind
+from mailsvc.providers.values import flatten, nest
+from mailsvc.service.mail_service import MailService
+from mailsvc.web.console.forms import words
+from mailsvc.web.console.requests import ConsoleRequest, Mail
+from mailsvc.web.console.responses import done, on_error, page, url
+from mailsvc.web.console.tokens import seal_secret, unseal_secret
+from mailsvc.web.forms import Form
+
+#: Settings that few people need, which the form folds away.
+_ADVANCED = ("timeout", "ca_file", "ehlo", "pipelining")
+
+
+class ProviderForm(Form):
+    """The fields that every kind has. The kind's own are read from `request.posted`."""
+
+    name: str = ""
+    #: Where the test mail goes.
+    to: str = ""
+    enabled: str = ""
+
+
+async def _new_provider_page(
+    request: ConsoleRequest, mail: MailService, kind: str, tested: TestMailResult | None = None
+) -> Template:
+    taken = await _names(mail)
+    numbered = (f"{kind}-{number}" for number in range(2, len(taken) + 3))
+    values = {"name": next(name for name in (kind, *numbered) if name not in taken)}
+    fields = _form_fields(request, mail, find_kind(kind))
+    path = url("new-provider", kind)
+    return page(request, "provider", path, saved=None, values=values, tested=tested, **fields)
+
+
+async def _provider_page(
+    request: ConsoleRequest, mail: MailService, name: str, tested: TestMailResult | None = None
+) -> Template:
+    saved, path = await mail.providers.get(name), url("providers", name)
+    if saved["health"]["state"] == "broken":
+        return page(request, "provider_broken", path, saved=saved)
+    kind = find_kind(saved["kind"])
+    values = flatten(kind, saved) | {"from_domains": ", ".join(saved["from_domains"])}
+    fields = _form_fields(request, mail, kind)
+    return page(request, "provider", path, saved=saved, values=values, tested=tested, **fields)
+
+
+class NewProviderController(Controller):
+    path = "/new-provider/{kind:str}"
+
+    @get()
+    async def new(self, request: ConsoleRequest, mail: Mail, kind: FromPath[str]) -> Template:
+        return await _new_provider_page(request, mail, kind)
+
+    @post()
+    @on_error(_new_provider_page)
+    async def create(
+        self,
+        request: ConsoleRequest,
+        mail: Mail,
+        kind: FromPath[str],
+        data: URLEncodedBody[ProviderForm],
+    ) -> Redirect:
+        fields = await _new_fields(request, mail, kind, data.name)
+        await mail.providers.put(data.name, fields, caller=request.user)
+        return done(mail, f"Added the provider {data.name}.", url("settings"))
+
+    @post("/test")
+    @on_error(_new_provider_page)
+    async def send_test(
+        self,
+        request: ConsoleRequest,
+        mail: Mail,
+        kind: FromPath[str],
+        data: URLEncodedBody[ProviderForm],
+    ) -> Template:
+        fields = await _new_fields(request, mail, kind, data.name)
+        tested = await mail.send_test(to=data.to, provider=data.name, overrides=fields)
+        return await _new_provider_page(request, mail, kind, tested)
+
+
+class ProviderController(Controller):
+    path = "/providers/{name:str}"
+
+    @get()
+    async def show(self, request: ConsoleRequest, mail: Mail, name: FromPath[str]) -> Template:
+        return await _provider_page(request, mail, name)
+
+    @post()
+    @on_error(_provider_page)
+    async def update(self, request: ConsoleRequest, mail: Mail, name: FromPath[str]) -> Redirect:
+        if not (changes := await _changes(request, mail, name)):
+            return done(mail, "Nothing had changed.", url("providers", name))
+        await mail.providers.update(name, changes, caller=request.user)
+        return done(mail, f"Saved the provider {name}.", url("providers", name))
+
+    @post("/test")
+    @on_error(_provider_page)
+    async def send_test(
+        self,
+        request: ConsoleRequest,
+        mail: Mail,
+        name: FromPath[str],
+        data: URLEncodedBody[ProviderForm],
+    ) -> Template:
+        changes = await _changes(request, mail, name)
+        tested = await mail.send_test(to=data.to, provider=name, overrides=changes)
+        return await _provider_page(request, mail, name, tested)
+
+    @post("/switch")
+    @on_error(_provider_page)
+    async def switch(
+        self,
+        request: ConsoleRequest,
+        mail: Mail,
+        name: FromPath[str],
+        data: URLEncodedBody[ProviderForm],
+    ) -> Redirect:
+        enabled = data.enabled == "true"
+        await mail.providers.update(name, {"enabled": enabled}, caller=request.user)
+        notice = f"The provider {name} is {'on' if enabled else 'off'}."
+        return done(mail, notice, url("providers", name))
+
+    @post("/delete")
+    @on_error(_provider_page)
+    async def delete(self, request: ConsoleRequest, mail: Mail, name: FromPath[str]) -> Redirect:
+        await mail.providers.delete(name, caller=request.user)
+        return done(mail, f"Deleted the provider {name}.", url("settings"))
+
+
+def _form_fields(request: ConsoleRequest, mail: MailService, kind: ProviderKind) -> dict[str, Any]:
+    """What the template needs to draw a kind's settings, with the secrets typed so far."""
+    groups: dict[str, list[Setting]] = {"main": [], "oauth2": [], "advanced": []}
+    sealed = {}
+    for setting in kind.settings:
+        is_advanced = setting.name in _ADVANCED and not setting.required
+        group = "oauth2" if setting.name.startswith("oauth2.") else "main"
+        groups["advanced" if is_advanced else group].append(setting)
+        if setting.secret and (secret := _typed_secret(request, mail, setting.name)):
+            sealed[setting.name] = seal_secret(mail, request.session, setting.name, secret)
+    return {"kind": kind, "groups": groups, "routing": _routing_settings(kind), "sealed": sealed}
+
+
+def _routing_settings(kind: ProviderKind) -> list[Setting]:
+    """The settings that every provider has, whatever its kind."""
+    return [
+        Setting("order", "Failover order", "integer", default=0, help="The lowest is tried first."),
+        Setting("connections", "Connections", "integer", default=kind.connections),
+        Setting("rate", "Rate limit", default=kind.rate, help="Such as 14/s or 2000/d, or off."),
+        Setting("from_domains", "Sender domains", help="Empty means every domain."),
+    ]
+
+
+async def _names(mail: MailService) -> set[str]:
+    return {provider["name"] for provider in (await mail.providers.list()).data}
+
+
+async def _new_fields(
+    request: ConsoleRequest, mail: MailService, kind: str, name: str
+) -> dict[str, Any]:
+    if name in await _names(mail):
+        raise ConflictError(f"name: there is already a provider {quoted(name)}")
+    return {"kind": kind, **_changed_settings(request, mail, find_kind(kind))}
+
+
+async def _changes(request: ConsoleRequest, mail: MailService, name: str) -> dict[str, Any]:
+    saved = await mail.providers.get(name)
+    return _changed_settings(request, mail, find_kind(saved["kind"]))
+
+
+def _changed_settings(
+    request: ConsoleRequest, mail: MailService, kind: ProviderKind
+) -> dict[str, Any]:
+    form = request.posted
+    flat: dict[str, Any] = {}
+    for setting in (*kind.settings, *_routing_settings(kind)):
+        name = setting.name
+        if setting.secret:
+            if form[f"remove.{name}"]:
+                flat[name] = None
+            elif secret := _typed_secret(request, mail, name):
+                flat[name] = secret
+        elif not form.changed(name):
+            continue
+        elif name == "from_domains":
+            flat[name] = words(form[name])
+        elif setting.type == "integer":
+            flat[name] = _integer(name, form[name])
+        else:
+            flat[name] = bool(form[name]) if setting.type == "boolean" else form[name] or None
+    return nest(flat)
+
+
+def _typed_secret(request: ConsoleRequest, mail: MailService, name: str) -> str:
+    """The secret that was typed just now, or before the form was last shown."""
+    form = request.posted
+    if form[f"remove.{name}"]:
+        return ""
+    sealed = form[f"sealed.{name}"]
+    return form.verbatim(name) or (sealed and unseal_secret(mail, request.session, name, sealed))
+
+
+def _integer(name: str, text: str) -> int | None:
+    if text and not re.fullmatch(r"-?[0-9]{1,18}", text):
+        raise InvalidRequestError(f"{name}: must be a whole number")
+    return int(text) if text else None

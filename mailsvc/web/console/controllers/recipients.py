@@ -1,0 +1,208 @@
+"""Recipients, with their preference rules and waiting digests; and erasing someone's data."""
+
+import re
+from typing import Any
+
+from litestar import Controller, get, post
+from litestar.params import FromPath, FromQuery, URLEncodedBody
+from litestar.response import Redirect, Template
+from msgspec.structs import asdict
+
+from mailsvc.model.errors import ConflictError, InvalidRequestError, NotFoundError, quoted
+from mailsvc.operations.erasure.erase import Erasure
+from mailsvc.router.recipients.quiet_hours import DAYS
+from mailsvc.service.mail_service import MailService
+from mailsvc.web.console import schedules
+from mailsvc.web.console.forms import optional_bool
+from mailsvc.web.console.requests import FIRST_PAGE, ConsoleRequest, Mail, Paging, filled
+from mailsvc.web.console.responses import done, on_error, page, url
+from mailsvc.web.formatting import counted
+from mailsvc.web.forms import Checkboxes, Form, ticked
+
+#: Matched against the whole field: ignoring a trailing "pm" would be twelve hours wrong.
+_PERIOD = re.compile(r"([0-9:]+)\s*(?:to|[-\u2013])\s*([0-9:]+)", re.IGNORECASE)
+
+
+class NewRecipientForm(Form):
+    id: str = ""
+    email: str = ""
+    name: str = ""
+
+
+class RecipientForm(Form):
+    email: str = ""
+    name: str = ""
+    locale: str = ""
+    timezone: str = ""
+    groups: str = ""
+
+
+class RuleForm(Form):
+    topic: str = ""
+    channel: str = ""
+    enabled: str = ""
+    digest: str = ""
+    quiet_hours: str = ""
+    days: Checkboxes = ""
+
+    def rule(self) -> dict[str, Any]:
+        quiet: str | dict[str, Any] | None = self.quiet_hours.lower() or None
+        if times := _PERIOD.fullmatch(self.quiet_hours):
+            quiet = {"start": times[1], "end": times[2], "days": ticked(self.days)}
+        elif quiet not in (None, "off"):
+            raise InvalidRequestError("quiet_hours: write them like 22:00 to 07:00, or off")
+        return {
+            "topic": self.topic or "*",
+            "channel": self.channel or "*",
+            "enabled": optional_bool(self.enabled),
+            "digest": schedules.read_digest(self.digest),
+            "quiet_hours": quiet,
+        }
+
+
+class RemoveRuleForm(Form):
+    verbatim = ("of_topic",)
+
+    of_topic: str = ""
+    of_channel: str = ""
+
+
+class EraseForm(Form):
+    address: str = ""
+
+
+async def _recipients_page(
+    request: ConsoleRequest, mail: MailService, paging: dict[str, Any] = FIRST_PAGE, **filters: Any
+) -> Template:
+    found = await mail.recipients.list(**filters, **paging)
+    return page(request, "recipients", url("recipients"), recipients=found, filters=filters)
+
+
+async def _recipient_page(request: ConsoleRequest, mail: MailService, id: str) -> Template:
+    return page(
+        request,
+        "recipient",
+        url("recipients", id),
+        recipient=await mail.recipients.get(id),
+        rules=(await mail.recipients.preferences(id)).rules,
+        unsubscribes=(await mail.recipients.unsubscribes(id)).data,
+        digests=(await mail.recipients.digests(id)).data,
+        channels=mail.channel_names,
+        days=DAYS,
+        digest_help=schedules.HELP,
+    )
+
+
+class RecipientsController(Controller):
+    @get("/recipients")
+    async def index(
+        self,
+        request: ConsoleRequest,
+        mail: Mail,
+        paging: Paging,
+        q: FromQuery[str | None] = None,
+        group: FromQuery[str | None] = None,
+    ) -> Template:
+        return await _recipients_page(request, mail, paging, **filled(q=q, group=group))
+
+    @post("/recipients")
+    @on_error(_recipients_page)
+    async def add(
+        self, request: ConsoleRequest, mail: Mail, data: URLEncodedBody[NewRecipientForm]
+    ) -> Redirect:
+        try:
+            await mail.recipients.get(data.id)
+        except NotFoundError:
+            await mail.recipients.put(data.id, **filled(email=data.email, name=data.name))
+            return done(mail, "Added the recipient.", url("recipients", data.id))
+        raise ConflictError(f"id: there is already a recipient {quoted(data.id)}")
+
+    @get("/recipients/{id:str}")
+    async def show(self, request: ConsoleRequest, mail: Mail, id: FromPath[str]) -> Template:
+        return await _recipient_page(request, mail, id)
+
+    @post("/recipients/{id:str}")
+    @on_error(_recipient_page)
+    async def update(
+        self,
+        request: ConsoleRequest,
+        mail: Mail,
+        id: FromPath[str],
+        data: URLEncodedBody[RecipientForm],
+    ) -> Redirect:
+        changes: dict[str, Any] = {
+            name: value or None
+            for name, value in asdict(data).items()
+            if request.posted.changed(name)
+        }
+        if "groups" in changes:
+            changes["groups"] = [name.strip() for name in data.groups.split(",") if name.strip()]
+        await mail.recipients.update(id, **changes)
+        notice = "Saved the recipient." if changes else "Nothing had changed."
+        return done(mail, notice, url("recipients", id))
+
+    @post("/recipients/{id:str}/rules")
+    @on_error(_recipient_page)
+    async def save_rule(
+        self, request: ConsoleRequest, mail: Mail, id: FromPath[str], data: URLEncodedBody[RuleForm]
+    ) -> Redirect:
+        rule = data.rule()
+        others = await _other_rules(mail, id, rule["topic"], rule["channel"])
+        try:
+            await mail.recipients.set_preferences(id, [*others, rule])
+        except InvalidRequestError as error:
+            # The form holds one rule, so its fields have no `rules[n].` before their names.
+            raise InvalidRequestError(re.sub(r"^rules\[\d+\]\.", "", error.message)) from None
+        return done(mail, "Saved the rule.", url("recipients", id))
+
+    @post("/recipients/{id:str}/rules/delete")
+    @on_error(_recipient_page)
+    async def remove_rule(
+        self,
+        request: ConsoleRequest,
+        mail: Mail,
+        id: FromPath[str],
+        data: URLEncodedBody[RemoveRuleForm],
+    ) -> Redirect:
+        others = await _other_rules(mail, id, data.of_topic, data.of_channel)
+        await mail.recipients.set_preferences(id, others)
+        return done(mail, "Removed the rule.", url("recipients", id))
+
+    @post("/recipients/{id:str}/delete")
+    @on_error(_recipient_page)
+    async def delete(self, request: ConsoleRequest, mail: Mail, id: FromPath[str]) -> Redirect:
+        await mail.recipients.delete(id)
+        return done(mail, "Deleted the recipient.", url("recipients"))
+
+    @post("/recipients/{id:str}/erase")
+    @on_error(_recipient_page)
+    async def erase(self, request: ConsoleRequest, mail: Mail, id: FromPath[str]) -> Redirect:
+        erased = await mail.erasures.erase(caller=request.user, recipient_id=id)
+        return done(mail, _erasure_notice(erased), url("recipients"))
+
+    @post("/erase")
+    @on_error(_recipients_page)
+    async def erase_address(
+        self, request: ConsoleRequest, mail: Mail, data: URLEncodedBody[EraseForm]
+    ) -> Redirect:
+        erased = await mail.erasures.erase(caller=request.user, address=data.address)
+        return done(mail, _erasure_notice(erased), url("recipients"))
+
+
+async def _other_rules(
+    mail: MailService, id: str, topic: str, channel: str
+) -> list[dict[str, Any]]:
+    rules = (await mail.recipients.preferences(id)).rules
+    return [rule for rule in rules if (rule["topic"], rule["channel"]) != (topic, channel)]
+
+
+def _erasure_notice(erased: Erasure) -> str:
+    notice = f"Erased: {counted(erased.emails_deleted, 'email')} deleted"
+    notice += f", {erased.emails_redacted:,} redacted."
+    if erased.emails_unfinished:
+        notice += f" {erased.emails_unfinished:,} still being sent will be erased afterwards."
+    if erased.recipients_deleted > 1:
+        notice += f" The {erased.recipients_deleted:,} recipients who had the address are deleted."
+    if kept := ", ".join(erased.addresses_kept):
+        notice += f" Any other mail to {kept} stays, since it may be someone else's."
+    return f"{notice} The address stays suppressed." if erased.suppression == "kept" else notice

@@ -1,0 +1,100 @@
+"""The live settings, with the providers and the test mail beside them."""
+
+from litestar import Controller, get, post
+from litestar.params import URLEncodedBody
+from litestar.response import Redirect, Template
+
+from mailsvc.config.settings import LIVE, Group, LiveSetting
+from mailsvc.model.emails import TestMailResult
+from mailsvc.providers.kinds import all_kinds
+from mailsvc.service.mail_service import MailService
+from mailsvc.web.console.requests import ConsoleRequest, Mail, filled
+from mailsvc.web.console.responses import done, on_error, page, url
+from mailsvc.web.formatting import counted
+from mailsvc.web.forms import Form
+
+#: What a setting goes back to when it is reset, by its source.
+_SOURCES = {
+    "default": "its default",
+    "environment": "its value in the environment",
+    "file": "its value in the config file",
+    "argument": "the value that the service was started with",
+}
+
+
+class ResetForm(Form):
+    setting: str = ""
+
+
+class TestMailForm(Form):
+    to: str = ""
+    provider: str = ""
+
+
+async def _settings_page(
+    request: ConsoleRequest, mail: MailService, tested: TestMailResult | None = None
+) -> Template:
+    groups: dict[Group, dict[str, LiveSetting]] = {}
+    for name, entry in LIVE.items():
+        # Queued delivery has a card of its own, which says what the current mode does.
+        if name != "queue_delivery":
+            groups.setdefault(entry.group, {})[name] = entry
+    kinds = all_kinds().items()
+    return page(
+        request,
+        "settings",
+        url("settings"),
+        groups=groups,
+        settings=mail.settings.get(),
+        providers=(await mail.providers.list()).data,
+        kinds=sorted(kinds, key=lambda k: (k[0] != "smtp", not k[1].delivers, k[1].title)),
+        tested=tested,
+    )
+
+
+class SettingsController(Controller):
+    """The form's fields come from the table in `config/settings.py`."""
+
+    path = "/settings"
+
+    @get()
+    async def show(self, request: ConsoleRequest, mail: Mail) -> Template:
+        return await _settings_page(request, mail)
+
+    @post()
+    @on_error(_settings_page)
+    async def save(self, request: ConsoleRequest, mail: Mail) -> Redirect:
+        """A field left alone is not saved, so it keeps its source and anyone else's change."""
+        changes = {name: request.posted[name] for name in LIVE if request.posted.changed(name)}
+        if not changes:
+            return done(mail, "Nothing had changed.", url("settings"))
+        await mail.settings.update(changes, caller=request.user)
+        if "queue_delivery" in changes:
+            mode = "queued" if mail.settings.current.queue_delivery else "delivered inline"
+            return done(mail, f"New mail is {mode}.", url("settings"))
+        return done(mail, f"Saved {counted(len(changes), 'setting')}.", url("settings"))
+
+    @post("/reset")
+    @on_error(_settings_page)
+    async def reset(
+        self, request: ConsoleRequest, mail: Mail, data: URLEncodedBody[ResetForm]
+    ) -> Redirect:
+        await mail.settings.reset(data.setting, caller=request.user)
+        setting = mail.settings.get()[data.setting]
+        source = _SOURCES.get(setting.source, "its saved value")
+        notice = f"{LIVE[data.setting].label} is back to {source}: {_in_words(setting.value)}."
+        return done(mail, notice, url("settings"))
+
+    @post("/test")
+    @on_error(_settings_page)
+    async def send_test(
+        self, request: ConsoleRequest, mail: Mail, data: URLEncodedBody[TestMailForm]
+    ) -> Template:
+        tested = await mail.send_test(to=data.to, **filled(provider=data.provider))
+        return await _settings_page(request, mail, tested)
+
+
+def _in_words(value: object) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return "not set" if value in (None, "") else str(value)

@@ -1,0 +1,53 @@
+"""The suppression list."""
+
+from typing import Any
+
+from litestar import Controller, get, post
+from litestar.params import FromPath, FromQuery, URLEncodedBody
+from litestar.response import Redirect, Template
+
+from mailsvc.service.mail_service import MailService
+from mailsvc.web.console.requests import FIRST_PAGE, ConsoleRequest, Mail, Paging, filled
+from mailsvc.web.console.responses import done, on_error, page, url
+from mailsvc.web.forms import Form
+
+
+class SuppressionForm(Form):
+    email: str = ""
+    reason: str = ""
+
+
+async def _suppressions_page(
+    request: ConsoleRequest, mail: MailService, paging: dict[str, Any] = FIRST_PAGE, **filters: Any
+) -> Template:
+    found = await mail.suppressions.list(**filters, **paging)
+    return page(request, "suppressions", url("suppressions"), suppressions=found, filters=filters)
+
+
+class SuppressionsController(Controller):
+    path = "/suppressions"
+
+    @get()
+    async def index(
+        self,
+        request: ConsoleRequest,
+        mail: Mail,
+        paging: Paging,
+        q: FromQuery[str | None] = None,
+        origin: FromQuery[str | None] = None,
+    ) -> Template:
+        return await _suppressions_page(request, mail, paging, **filled(q=q, origin=origin))
+
+    @post()
+    @on_error(_suppressions_page)
+    async def add(
+        self, request: ConsoleRequest, mail: Mail, data: URLEncodedBody[SuppressionForm]
+    ) -> Redirect:
+        added = await mail.suppressions.add(data.email, data.reason or None)
+        return done(mail, f"{added.email} gets no more mail.", url("suppressions"))
+
+    @post("/{id:str}/delete")
+    @on_error(lambda request, mail, **_: _suppressions_page(request, mail))
+    async def remove(self, request: ConsoleRequest, mail: Mail, id: FromPath[str]) -> Redirect:
+        await mail.suppressions.remove(id)
+        return done(mail, "The address can be mailed again.", url("suppressions"))
