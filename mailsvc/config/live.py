@@ -1,10 +1,12 @@
-"""Settings that change with no restart. A saved value overrides its boot value; no other does."""
+"""Saves and resets the live settings. One that was never saved keeps its boot value."""
 
 import logging
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from datetime import timedelta
+from typing import Any, Never, TypeAlias
 
 import msgspec
+from msgspec import UNSET, UnsetType
 from sqlalchemy import Connection
 
 from mailsvc.config import queries
@@ -16,7 +18,7 @@ from mailsvc.model.errors import ConfigError, InvalidRequestError, NotFoundError
 from mailsvc.model.logs import log
 from mailsvc.model.parsing import as_written
 
-#: Is given the new values, in the transaction that saves or resets them.
+#: Called with the new values, in the transaction that saves or resets them.
 SettingsObserver: TypeAlias = Callable[[Connection, Mapping[str, Any]], None]
 
 NOT_DURABLE = "queued delivery needs a durable database, and this one is in memory"
@@ -58,6 +60,7 @@ class Settings:
 
     @property
     def version(self) -> int:
+        """The version of the whole cache, which any section's change raises."""
         return self._cache.version
 
     @property
@@ -71,13 +74,41 @@ class Settings:
         return dict(self._states)
 
     async def update(
-        self, changes: Mapping[str, Any] | None = None, /, *, caller: Caller = LOCAL, **named: Any
+        self,
+        changes: Mapping[str, Any] | None = None,
+        /,
+        *,
+        queue_delivery: bool | UnsetType = UNSET,
+        from_: str | UnsetType | None = UNSET,
+        retries: int | UnsetType = UNSET,
+        timezone: str | UnsetType = UNSET,
+        brand_name: str | UnsetType | None = UNSET,
+        brand_logo_url: str | UnsetType | None = UNSET,
+        brand_color: str | UnsetType = UNSET,
+        keep_jobs: str | timedelta | UnsetType = UNSET,
+        keep_content: str | timedelta | UnsetType = UNSET,
+        keep_emails: str | timedelta | UnsetType = UNSET,
+        caller: Caller = LOCAL,
+        **unknown: Never,
     ) -> dict[str, SettingState]:
-        """Saves all of the changes or none."""
+        """Saves settings, given as a mapping, as keywords or both. It saves all of them or none."""
+        keywords = {
+            "queue_delivery": queue_delivery,
+            "from_": from_,
+            "retries": retries,
+            "timezone": timezone,
+            "brand_name": brand_name,
+            "brand_logo_url": brand_logo_url,
+            "brand_color": brand_color,
+            "keep_jobs": keep_jobs,
+            "keep_content": keep_content,
+            "keep_emails": keep_emails,
+        }
+        named = {name: value for name, value in keywords.items() if value is not UNSET} | unknown
         checked = {}
         for name, value in {**(changes or {}), **as_written(named)}.items():
             if name not in LIVE:
-                raise InvalidRequestError(_unknown(name))
+                raise InvalidRequestError(_not_a_setting(name))
             checked[name] = LIVE[name].read(value, name)
 
         def save(conn: Connection) -> None:
@@ -93,9 +124,9 @@ class Settings:
         return self.get()
 
     async def reset(self, name: str, *, caller: Caller = LOCAL) -> dict[str, SettingState]:
-        """Goes back to the boot value."""
+        """Deletes the saved value, so that the boot value applies again."""
         if name not in LIVE:
-            raise NotFoundError(_unknown(name))
+            raise NotFoundError(_not_a_setting(name))
 
         def forget(conn: Connection) -> None:
             queries.forget(conn, name)
@@ -129,5 +160,5 @@ def _at_boot(name: str, declared: Declared | None) -> SettingState:
     return SettingState(value, declared.source, value)
 
 
-def _unknown(name: str) -> str:
+def _not_a_setting(name: str) -> str:
     return f"{quoted(name)} is not a live setting; those are {', '.join(LIVE)}"

@@ -6,20 +6,22 @@ import inspect
 import os
 import threading
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from datetime import timedelta
 from functools import partial
-from typing import Any, Self, TypeVar, Unpack, overload
+from typing import Any, Never, Self, TypeVar, Unpack, overload
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from mailsvc.model.emails import BatchResult, SendResult
 from mailsvc.model.errors import UnavailableError
 from mailsvc.model.requests import EmailFields
-from mailsvc.router.notify import Accepted
+from mailsvc.router.decision import Severity
+from mailsvc.router.notify import Accepted, To
 from mailsvc.service.loop_thread import LoopThread
 from mailsvc.service.mail_service import MailService
 
 T = TypeVar("T")
-#: What the methods that aren't async return. Unbounded, it would match a coroutine too.
+#: The result of a method that isn't async. Without the bound, it would also match a coroutine.
 Plain = TypeVar("Plain", bound=Struct | Mapping[str, Any] | Sequence[Any] | None)
 
 _started: set["BlockingMailService"] = set()
@@ -88,9 +90,41 @@ class BlockingMailService:
             )
         )
 
-    def notify(self, *, idempotency_key: str | None = None, **notification: Any) -> Accepted:
+    def notify(
+        self,
+        *,
+        topic: str | UnsetType = UNSET,
+        to: To | UnsetType = UNSET,
+        title: str | UnsetType = UNSET,
+        body: str | None = None,
+        url: str | None = None,
+        data: Mapping[str, Any] | None = None,
+        severity: Severity | None = None,
+        dedup_key: str | None = None,
+        dedup_for: str | timedelta | None = None,
+        channels: Sequence[str] | None = None,
+        session_id: str | None = None,
+        idempotency_key: str | None = None,
+        **unknown: Never,
+    ) -> Accepted:
         """See `MailService.notify`."""
-        return self.call(lambda mail: mail.notify(idempotency_key=idempotency_key, **notification))
+        return self.call(
+            lambda mail: mail.notify(
+                topic=topic,
+                to=to,
+                title=title,
+                body=body,
+                url=url,
+                data=data,
+                severity=severity,
+                dedup_key=dedup_key,
+                dedup_for=dedup_for,
+                channels=channels,
+                session_id=session_id,
+                idempotency_key=idempotency_key,
+                **unknown,
+            )
+        )
 
     @overload
     def call(self, use: Callable[[MailService], Awaitable[T]]) -> T: ...
@@ -103,7 +137,7 @@ class BlockingMailService:
             result = use(mail)
             return await result if inspect.isawaitable(result) else result
 
-        # Before the lock, which a fork may have copied while it was held.
+        # Check this before taking the lock: a fork may have copied the lock while it was held.
         if self._is_inherited():
             raise UnavailableError(
                 "this BlockingMailService was started before the process forked, and its thread "
@@ -143,6 +177,8 @@ def _stop_all() -> None:
         service.stop()
 
 
-# Commits need a thread pool, and pools refuse work before `atexit` runs. They close from this
-# earlier hook, which calls what was registered last first.
+# Stopping has to commit, which needs a thread pool, and Python shuts the pools down before `atexit`
+# handlers run. No public hook runs earlier, so this uses the private one that the pools use. It
+# calls the latest registration first, which is why `concurrent.futures.thread` is imported above.
+# A test checks it on each supported version of Python.
 getattr(threading, "_register_atexit", atexit.register)(_stop_all)

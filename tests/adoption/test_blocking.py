@@ -1,14 +1,22 @@
 """The library from synchronous code."""
 
+import inspect
 import subprocess
 import sys
 import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
-from mailsvc import BlockingMailService, ConfigError, InvalidRequestError, UnavailableError
+from mailsvc import (
+    BlockingMailService,
+    ConfigError,
+    InvalidRequestError,
+    MailService,
+    UnavailableError,
+)
 from tests.support.processes import environment
 from tests.support.smtp import Hold
 
@@ -122,3 +130,12 @@ def test_a_fork_before_the_first_use_works_and_one_after_says_why_not(settings, 
     assert (before, first, second) == ("child sent", "parent sent", "parent sent")
     assert "started before the process forked" in after
     assert len(smtp.messages) == 3
+
+
+def test_notify_takes_and_passes_on_each_keyword_of_the_async_one(monkeypatch):
+    signature = inspect.signature(MailService.notify)
+    assert inspect.signature(BlockingMailService.notify) == signature
+    given = {name: object() for name in signature.parameters if name != "self"}
+    mailer = BlockingMailService()
+    monkeypatch.setattr(mailer, "call", lambda use: use(SimpleNamespace(notify=dict)))
+    assert mailer.notify(**given) == given

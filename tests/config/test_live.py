@@ -1,9 +1,12 @@
+import inspect
 import stat
 
+import msgspec
 import pytest
 
-from mailsvc import ConfigError
+from mailsvc import ConfigError, InvalidRequestError
 from mailsvc.config.secrets import Vault
+from mailsvc.config.settings import LIVE
 from mailsvc.model.clock import SECOND
 from tests.support.mail import HELLO, sql
 from tests.support.waiting import eventually
@@ -90,3 +93,26 @@ def test_a_sealed_secret_opens_only_with_its_key():
     assert Vault("a" * 32).unseal(sealed) == b"password"
     with pytest.raises(ValueError, match="secret key"):
         Vault("b" * 32).unseal(sealed)
+
+
+async def test_each_live_setting_can_be_saved_by_its_keyword(mail):
+    keywords = set(inspect.signature(mail.settings.update).parameters)
+    keywords -= {"changes", "caller", "unknown"}
+    assert {keyword.removesuffix("_") for keyword in keywords} == set(LIVE)
+    for keyword in keywords:
+        name = keyword.removesuffix("_")
+        assert shown(mail, name)[1] != "saved"
+        await mail.settings.update(**{keyword: LIVE[name].default})
+        assert shown(mail, name) == (LIVE[name].default, "saved")
+
+
+async def test_an_unknown_keyword_is_refused_by_name(mail):
+    with pytest.raises(InvalidRequestError, match="'retrys' is not a live setting"):
+        await mail.settings.update(retrys=3)
+
+
+@pytest.mark.parametrize("name", LIVE)
+def test_a_live_settings_default_is_valid_for_its_reader_and_its_schema(name):
+    setting = LIVE[name]
+    assert setting.read(setting.default, name) == setting.default
+    assert msgspec.convert(setting.default, setting.type) == setting.default
