@@ -190,7 +190,7 @@ def _act_on(
     method: Callable[["MailService"], Callable[..., Awaitable[T]]],
     count: str,
 ) -> tuple[list[T], list[str]]:
-    """The answers, and the ids whose answer has a `count` of 0. Each id is asked for alone."""
+    """Calls `method` once for each id. Returns the answers, and the ids whose `count` was 0."""
     ids = list(dict.fromkeys(chosen["ids"] or ()))
 
     async def acting(mail: "MailService") -> list[T]:

@@ -27,7 +27,7 @@ _NOT_TEXT = {
     b"\xd0\xcf\x11\xe0": "an Excel workbook (.xls)",
     b"\x1f\x8b": "compressed with gzip",
 }
-#: Where spreadsheets part cells with semicolons, this usually means a whole number.
+#: In files separated by semicolons, `1.234` usually means 1234.
 _THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 _UNDECODED = re.compile("[\0\udc80-\udcff]")
 
@@ -111,7 +111,7 @@ def _json_rows(lines: Iterable[str], wanted: tuple[str, ...]) -> Iterator[Mailin
 
 
 def _about_the_line(line: str, error: InvalidRequestError) -> str:
-    """The parser's own message counts lines from this one."""
+    """Rewords a JSON error, whose own message would say "line 1" whichever line it is."""
     try:
         json.loads(line)
     except json.JSONDecodeError as fault:
@@ -153,7 +153,7 @@ def _table_rows(
 
 
 def _records(lines: Iterable[str], separator: str, above: int) -> Iterator[tuple[int, list[str]]]:
-    """Each with the line that it starts on, since a quoted cell may span several."""
+    """Yields each record with the line that it starts on, since a cell may span several lines."""
     # Spaces after a closing quote are harmless, but would fail the strict reading.
     padding = re.compile(rf'((?:^|{re.escape(separator)}) *"(?:[^"]|"")*+") +(?=\n|\Z|[,;\t|])')
     tidy = (padding.sub(r"\1", line) if '" ' in line else line for line in lines)

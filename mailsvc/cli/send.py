@@ -81,7 +81,7 @@ def send(config: Path | None, dry_run: bool, wait: str, **flags: Any) -> None:
     _check_flags(flags, dry_run)
     request = _request(flags)
     queue_only = bool(flags["queue_only"] or request.scheduled_at)
-    patience = parse_duration(wait, "--wait") / 1000
+    wait_seconds = parse_duration(wait, "--wait") / 1000
     if flags["rows"]:
         from mailsvc.cli.rows import read_rows
         from mailsvc.cli.send_rows import RUN_AGAIN, send_rows
@@ -91,7 +91,7 @@ def send(config: Path | None, dry_run: bool, wait: str, **flags: Any) -> None:
             flags["rows"], column=flags["to_column"], encoding=flags["encoding"], note=note
         )
         work = send_rows(
-            config, request, rows, dry_run=dry_run, queue_only=queue_only, patience=patience
+            config, request, rows, dry_run=dry_run, queue_only=queue_only, wait_seconds=wait_seconds
         )
         advice = RUN_AGAIN
     else:
@@ -99,7 +99,7 @@ def send(config: Path | None, dry_run: bool, wait: str, **flags: Any) -> None:
         work = (
             check_one(config, request)
             if dry_run
-            else send_one(config, request, key, queue_only=queue_only, patience=patience)
+            else send_one(config, request, key, queue_only=queue_only, wait_seconds=wait_seconds)
         )
         advice = "The email may be stored or sent: `mailsvc queue state` shows what is waiting."
     try:

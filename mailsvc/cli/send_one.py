@@ -49,7 +49,12 @@ async def check_one(config: Path | None, request: SendRequest) -> int:
 
 
 async def send_one(
-    config: Path | None, request: SendRequest, key: str | None, *, queue_only: bool, patience: float
+    config: Path | None,
+    request: SendRequest,
+    key: str | None,
+    *,
+    queue_only: bool,
+    wait_seconds: float,
 ) -> int:
     async with service(config, if_missing="create") as mail:
         try:
@@ -57,7 +62,7 @@ async def send_one(
             id, status = result.id, str(result.status)
         except DeliveryError as failure:
             id, status = failure.id, Status.FAILED.value
-        give_up_at = time.monotonic() + (0 if queue_only else patience)
+        give_up_at = time.monotonic() + (0 if queue_only else wait_seconds)
         try:
             email = await mail.emails.get(id)
         except NotFoundError:

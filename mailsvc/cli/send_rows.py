@@ -1,4 +1,4 @@
-"""`mailsvc send --rows`: checks every row, stores the emails, then works the queue."""
+"""`mailsvc send --rows`: checks every row, stores the emails, then runs a worker to send them."""
 
 import sys
 from collections import Counter
@@ -31,7 +31,7 @@ async def send_rows(
     *,
     dry_run: bool,
     queue_only: bool,
-    patience: float,
+    wait_seconds: float,
 ) -> int:
     session_id = base.session_id or ""
     async with service(config, if_missing="pretend" if dry_run else "create") as mail:
@@ -46,7 +46,7 @@ async def send_rows(
             await _queue(mailing, counts["new"] + counts["old"])
         found = await session_progress(mail, session_id)
     if found.counts["queued"] and not (queue_only or found.paused):
-        found = await _deliver(config, session_id, patience)
+        found = await _deliver(config, session_id, wait_seconds)
     _report(session_id, found)
     return exit_status(found.counts, queue_only=queue_only)
 
@@ -102,16 +102,16 @@ def _summary(new: int, old: int) -> str:
     return counted(new, "new email") + known
 
 
-async def _deliver(config: Path | None, session_id: str, patience: float) -> SessionProgress:
+async def _deliver(config: Path | None, session_id: str, wait_seconds: float) -> SessionProgress:
     """Runs a worker. Leases make that safe beside any other."""
     async with MailService(config=config) as mail:
         with _progress() as bar:
             task = bar.add_task("Sending", total=None, note="")
-            async for found in follow(mail, session_id, patience):
+            async for found in follow(mail, session_id, wait_seconds):
                 total, note = found.counts.total(), printable(found.reasons.get("queued", ""))
                 done = total - found.counts["queued"]
                 bar.update(task, total=total, completed=done, note=note[:60])
-        # What is in flight ends first, so that the report is the last word.
+        # Let mail in flight finish first, so that the report is final.
         await mail.stop_claiming()
         await mail.finish_work()
         return await session_progress(mail, session_id)

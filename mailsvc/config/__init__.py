@@ -1,1 +1,1 @@
-"""Settings, the secrets among them, their cache in each process, and the audit log."""
+"""Settings, the secret keys, each process's cache of configuration, and the audit log."""

@@ -1,4 +1,4 @@
-"""Boot configuration: arguments, then the environment, then the TOML file, then defaults."""
+"""Reads the settings at boot: arguments, then the environment, the TOML file and defaults."""
 
 import difflib
 import json
@@ -65,7 +65,7 @@ def _in_environment(environ: Mapping[str, str]) -> Iterator[tuple[str, Declared]
     for name, label in _variables(environ):
         if name in NAMES:
             value = environ[label]
-            # The label opens every error about the value, whichever module checks it.
+            # Every error about the value starts with its label, so the hint goes there.
             named = f"{label} {_QUOTES}" if _is_in_quotes(value) else label
             yield name, Declared(value, "environment", named)
 
@@ -76,7 +76,7 @@ def _is_in_quotes(value: str) -> bool:
 
 
 def _check_quotes(declared: Mapping[str, Declared]) -> None:
-    """They are never stripped: a secret key that has always had them would become another key."""
+    """Quotes are never stripped, since a secret key that is in use with them would change."""
     for name, given in declared.items():
         if given.label != f"{PREFIX}{name.upper()} {_QUOTES}":
             continue
@@ -115,6 +115,7 @@ def _known(name: str, place: str) -> str:
 
 
 def _with_files_read(layer: dict[str, Declared]) -> dict[str, Declared]:
+    """Replaces each `NAME_file` with `NAME`, whose value is that file's text."""
     for name in SETTINGS:
         if pointer := layer.pop(f"{name}_file", None):
             if name in layer:

@@ -84,7 +84,7 @@ class ConfigCache:
                 self._on_reload()
 
     async def start(self, check_every: int | None) -> None:
-        """`check_every` catches a lost signal, in a process that has no worker to notice it."""
+        """A process with no worker polls every `check_every` ms, in case a signal is lost."""
         self._database.listen(Signal.SETTINGS, self._signalled.set)
         await self.refresh()
         self._following = asyncio.create_task(self._follow(check_every))

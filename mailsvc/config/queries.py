@@ -20,7 +20,7 @@ class Versions(NamedTuple):
 
 
 def join_cluster(conn: Connection, key_check: str) -> str:
-    """Returns the check of the secret key that the first process brought."""
+    """Creates the cluster row if it is missing. Returns the first process's `key_check`."""
     first = {
         "id": 1,
         "version": 1,
@@ -33,7 +33,7 @@ def join_cluster(conn: Connection, key_check: str) -> str:
 
 
 def read_key_check(conn: Connection) -> str | None:
-    """None until a process has joined. It works on any schema, and on none."""
+    """None until a process has joined. It also works before migrations have run."""
     if not inspect(conn).has_table(cluster.name):
         return None
     check: str | None = conn.scalar(select(cluster.c.key_check))

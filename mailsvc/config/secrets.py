@@ -1,4 +1,4 @@
-"""The admin and secret keys, and what the secret key protects."""
+"""Generates the admin and secret keys, and encrypts and signs with the secret key."""
 
 import base64
 import hmac
@@ -71,6 +71,6 @@ def _create(file: Path) -> None:
         draft.write(f"{new_key()}\n")
         draft.flush()
         os.fsync(draft.fileno())
-        # Linking is atomic and never replaces, so processes that start together agree.
+        # A link is atomic and never overwrites, so processes that start together get one key.
         with suppress(FileExistsError):
             os.link(draft.name, file)

@@ -1,4 +1,4 @@
-"""A real SMTP server on loopback that sends nothing on: for `--dev`, and for users' tests."""
+"""A real SMTP server on loopback that forwards nothing: for `--dev`, and for users' tests."""
 
 import asyncio
 import weakref

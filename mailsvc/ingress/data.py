@@ -6,7 +6,7 @@ import sys
 
 #: Nothing else ends a message: not `<LF>.<LF>`, nor any mix (RFC 5321 §4.1.1.4).
 _END = re.compile(rb"(\r\n)\.\r\n")
-#: But for a client that ends its commands with LF alone. No relay does, so this smuggles nothing.
+#: For a client that ends its commands with LF alone. No relay does, so SMTP smuggling can't use it.
 _END_WITH_LF = re.compile(rb"(\n)\.\r?\n")
 _END_BYTES = 5
 
@@ -36,7 +36,7 @@ class DataReader:
         """The message, less the dots that the client added (RFC 5321 §4.5.2)."""
         data, self._buffer = self._buffer, bytearray()
         if dots := data.count(b"\n."):
-            # After a bare LF, some clients add a dot and some don't: only a doubled one is theirs.
+            # After a bare LF, some clients add a dot and some don't: remove only a doubled one.
             exact = self._bare_lf or dots == data.count(b"\r\n.")
             data = data.replace(b"\n.", b"\n") if exact else data.replace(b"\n..", b"\n.")
         return bytes(memoryview(data)[2:])

@@ -16,11 +16,11 @@ _ARGUMENT = re.compile(
 )
 #: An address as a header would have it, which some clients put in brackets again.
 _NAMED = re.compile(rf'(?:{_QUOTED}|[^"<>,;])*+<([^<>]*+)>\s*+(?:\([^()]*+\))?')
-#: It is ignored (RFC 5321 §4.1.1.3).
+#: A source route is ignored (RFC 5321 §4.1.1.3).
 _SOURCE_ROUTE = re.compile(r"^@[^:]*+:")
 _USER_NAME = re.compile(r"[\w.+-]++", re.ASCII)
 _STRAY_DOT = re.compile(r"^\.|\.\.|\.$")
-#: Requests for delivery notices (RFC 3461) come though DSN is not offered, and are ignored.
+#: Requests for delivery notices (RFC 3461) are ignored: some clients send them unasked.
 _MAIL_PARAMETER = re.compile(
     r"SIZE=([0-9]{1,20})|BODY=(?:7BIT|8BITMIME)|SMTPUTF8|(?:AUTH|RET|ENVID)=\S*", re.I
 )

@@ -1,4 +1,4 @@
-"""The SMTP ingress: listens, admits connections, times them out, and stops without losing one."""
+"""The SMTP ingress: listens, admits connections, times them out, and stops without losing mail."""
 
 import asyncio
 import errno
@@ -18,9 +18,9 @@ from mailsvc.model.logs import keep_only_errors, log
 from mailsvc.service.mail_service import MailService
 
 MOST_CONNECTIONS = 256
-#: From one address, of connections that have not logged in, so that it cannot take them all.
+#: The most connections from one address that have not logged in, so that it cannot take them all.
 MOST_UNAUTHENTICATED = 64
-#: Of large messages being received at once.
+#: The memory for all the large messages that are being received at once.
 RECEIVING_BYTES = 2 * limits.REQUEST_BYTES
 _SWEEP = 5 * SECOND
 
@@ -80,7 +80,8 @@ class _Admission(asyncio.Protocol):
             return STOPPING
         if len(sessions) >= MOST_CONNECTIONS or (
             len(sessions) >= MOST_UNAUTHENTICATED
-            and sum(not s.is_known and s.peer == peer for s in sessions) >= MOST_UNAUTHENTICATED
+            and sum(not s.is_authorized and s.peer == peer for s in sessions)
+            >= MOST_UNAUTHENTICATED
         ):
             return "421 4.7.0 Too many connections; try again later"
         return None

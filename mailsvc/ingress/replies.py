@@ -28,7 +28,7 @@ def too_large() -> RefusedError:
 
 
 def reply_for(error: Exception) -> str:
-    """Whatever is not the client's fault is a 4xx, so that it keeps its copy."""
+    """An error that is not the client's fault is a 4xx, so that the client tries again later."""
     match error:
         case RefusedError():
             reply = str(error)

@@ -1,4 +1,8 @@
-"""One SMTP connection. aiosmtpd reads commands and does STARTTLS and AUTH; the rest is here."""
+"""One SMTP connection. aiosmtpd does STARTTLS and AUTH; the other commands are here.
+
+aiosmtpd's public hooks cannot change how commands and DATA are read, so this module, and no other,
+uses its private names. Its version is pinned, and a test lists those names.
+"""
 
 import asyncio
 import logging
@@ -14,16 +18,16 @@ from mailsvc.ingress.policy import IngressPolicy, Peer
 from mailsvc.ingress.replies import RefusedError, reply_for, too_large
 from mailsvc.ingress.submission import accepted, draft_of, received_header, submit
 from mailsvc.model import limits
-from mailsvc.model.callers import LOCAL, Caller, Permission
+from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.clock import DAY, MINUTE, SECOND
 from mailsvc.model.errors import AccessError, MailError
 from mailsvc.model.limits import ByteBudget
 from mailsvc.model.logs import log
 from mailsvc.service.mail_service import MailService
 
-#: For each command (RFC 5321 §4.5.3.2.7), and for the whole of a message.
+#: The time limit for each command (RFC 5321 §4.5.3.2.7), and for the whole of a message.
 IDLE = 5 * MINUTE
-#: What a client gets in all until it has logged in.
+#: The total time, replies and failed logins that a client is allowed before it has logged in.
 LOGIN_TIME = MINUTE
 LOGIN_REPLIES = 30
 AUTH_FAILURES = 3
@@ -44,7 +48,7 @@ class ListenerState:
     host: str
     budget: ByteBudget
     sessions: set["SmtpSession"] = field(default_factory=set)
-    #: Held by the one message at a time that may outgrow its share of the budget.
+    #: Lets one message at a time use more memory than it reserved from `budget`.
     overdraft: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
@@ -63,7 +67,7 @@ class SmtpSession(SMTP):
             tls_context=certificate.context if certificate else None,
             auth_require_tls=self._needs_tls,
             authenticator=self._log_in,
-            timeout=DAY / SECOND,  # The listener keeps `deadline` instead.
+            timeout=DAY / SECOND,  # The listener enforces `deadline` instead.
             loop=asyncio.get_running_loop(),
         )
         self.peer = peer
@@ -73,7 +77,7 @@ class SmtpSession(SMTP):
         self._trusted = shared.policy.trusts(peer)
         self._socket: asyncio.Transport | None = None
         self._token: str | None = None
-        self._open: Envelope | None = None
+        self._transaction: Envelope | None = None
         self._auth_failures = self._replies = 0
         self._stopping = self._bare_lf = False
         self.deadline = self._clock.monotonic() + LOGIN_TIME
@@ -81,11 +85,11 @@ class SmtpSession(SMTP):
         self.committing: str | None = None
 
     def __dir__(self) -> tuple[str, ...]:
-        # aiosmtpd finds its methods by inspecting every attribute, anew for each connection.
+        # For each connection aiosmtpd inspects all of `dir()` to find AUTH methods, which is slow.
         return ("auth_PLAIN", "auth_LOGIN")
 
     @property
-    def is_known(self) -> bool:
+    def is_authorized(self) -> bool:
         return self._trusted or self._token is not None
 
     @property
@@ -112,7 +116,7 @@ class SmtpSession(SMTP):
             self.hang_up(STOPPING)
 
     async def stop_now(self) -> None:
-        """Stops waiting for an inline delivery. If the mail is stored, the queue sees to it."""
+        """Stops waiting for an inline delivery. If the mail is stored, a worker will send it."""
         if (id := self.committing) and self._mail.is_durable:
             with suppress(MailError):
                 await self._mail.emails.get(id)
@@ -122,7 +126,7 @@ class SmtpSession(SMTP):
 
     async def push(self, status: str | bytes) -> None:
         self._replies += 1
-        if self.is_known:
+        if self.is_authorized:
             self.deadline = self._clock.monotonic() + IDLE
         elif self._replies > LOGIN_REPLIES:
             self.hang_up("421 4.7.0 Too many commands before AUTH")
@@ -225,30 +229,30 @@ class SmtpSession(SMTP):
 
     async def smtp_MAIL(self, arg: str | None) -> None:  # noqa: N802
         caller = self._caller()
-        if self._open:
+        if self._transaction:
             raise RefusedError("503 5.5.1 A message is already begun; send RSET first")
         envelope = read_mail(arg, self._mail.settings.current.sender)
         self._mail.keys.charge(caller)
-        self._open = envelope
+        self._transaction = envelope
         await self.push(b"250 2.1.0 Ok")
 
     async def smtp_RCPT(self, arg: str | None) -> None:  # noqa: N802
-        if not self._open:
+        if not self._transaction:
             raise RefusedError("503 5.5.1 Send MAIL first")
         recipient = read_rcpt(arg, self._mail.settings.current.sender)
-        if len(self._open.recipients) >= limits.RECIPIENTS:
+        if len(self._transaction.recipients) >= limits.RECIPIENTS:
             # RFC 5321 §4.5.3.1.10: the client sends to the rest in another transaction.
             raise RefusedError(f"452 4.5.3 At most {limits.RECIPIENTS} recipients a message")
-        self._open.recipients.append(recipient)
+        self._transaction.recipients.append(recipient)
         await self.push(b"250 2.1.5 Ok")
 
     async def smtp_DATA(self, arg: str | None) -> None:  # noqa: N802
-        envelope = self._open
+        envelope = self._transaction
         if not (envelope and envelope.recipients):
             raise RefusedError("503 5.5.1 Send MAIL and RCPT first")
         if arg:
             raise RefusedError("501 5.5.4 DATA takes no argument")
-        self._open = None
+        self._transaction = None
         await self.push(b"354 End data with <CR><LF>.<CR><LF>")
         data = DataReader(self._reader, bare_lf=self._bare_lf)
         async with AsyncExitStack() as held:
@@ -265,7 +269,7 @@ class SmtpSession(SMTP):
         await self.push(reply)
 
     async def _read_large(self, data: DataReader, declared: int, held: AsyncExitStack) -> None:
-        """Pushes its share of the memory on `held`. Until there is one, the client waits."""
+        """Reserves memory until `held` closes, then reads on. The client waits for memory."""
         # A declared size is only an estimate (RFC 1870 §5).
         most = limits.REQUEST_BYTES
         share = min(max(2 * declared, 4 * limits.LARGE_BYTES), most) if declared else most
@@ -307,7 +311,7 @@ class SmtpSession(SMTP):
 
     def _sender_for(self, token: str) -> Caller:
         caller = self._mail.keys.authenticate(token)
-        if caller.permission is Permission.READ_ONLY:
+        if not caller.may_send:
             raise AccessError(f"a {caller.permission} key may not send")
         return caller
 
@@ -321,12 +325,12 @@ class SmtpSession(SMTP):
         )
 
     def _set_rset_state(self) -> None:
-        self._open, self.envelope = None, self._create_envelope()
+        self._transaction, self.envelope = None, self._create_envelope()
 
     def _write(self, reply: str | bytes) -> None:
-        # In the middle of a TLS handshake there is no way to say anything.
-        shaking_hands = self._tls_protocol and not (self.session and self.session.ssl)
-        if self.transport and not self.transport.is_closing() and not shaking_hands:
+        # In the middle of a TLS handshake nothing can be written.
+        in_handshake = self._tls_protocol and not (self.session and self.session.ssl)
+        if self.transport and not self.transport.is_closing() and not in_handshake:
             line = reply.encode("ascii", "replace") if isinstance(reply, str) else reply
             cast(asyncio.Transport, self.transport).write(line + b"\r\n")
 

@@ -1,4 +1,4 @@
-"""Hands a message that has arrived whole to the service, and words the answer."""
+"""Hands a message that has arrived whole to the service, and writes the SMTP reply."""
 
 import asyncio
 import re
@@ -64,7 +64,7 @@ async def submit(mail: MailService, draft: Draft) -> str:
     except DeliveryError as error:
         if mail.is_durable or _FINAL_REPLY.search(error.message):
             raise
-        # Nothing here will retry it or outlive the process, so the client must keep its copy.
+        # With an in-memory database we never retry, so a 4xx tells the client to.
         raise RefusedError(f"451 4.4.0 {error.message}") from None
     return accepted(result.status, result.id)
 

@@ -24,6 +24,10 @@ class Caller:
         return self.key_id if self.permission is Permission.SENDING else None
 
     @property
+    def may_send(self) -> bool:
+        return self.permission is not Permission.READ_ONLY
+
+    @property
     def reads_content(self) -> bool:
         return self.permission is not Permission.READ_ONLY
 

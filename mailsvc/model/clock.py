@@ -15,7 +15,7 @@ DAY = 24 * HOUR
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
-# Linux's plain monotonic clock stops while the machine is suspended. Leases and tokens do not.
+# Linux's plain monotonic clock stops during a suspend, but leases and tokens keep expiring.
 _MONOTONIC = getattr(time, "CLOCK_BOOTTIME", None)
 
 
@@ -54,7 +54,7 @@ class Clock:
 
 
 def earliest(*instants: int | None) -> int | None:
-    """None stands for never."""
+    """The earliest of the instants, where None means never."""
     return min((instant for instant in instants if instant is not None), default=None)
 
 

@@ -32,7 +32,7 @@ class RecipientStatus(StrEnum):
     COMPLAINED = "complained"
 
 
-#: A provider accepted the message for these, whatever was heard later.
+#: Recipient statuses that mean a provider accepted the message, even if it bounced later.
 HANDED_OVER = frozenset({"sent", "delivered", "bounced", "complained"})
 
 
@@ -96,7 +96,7 @@ class AttemptRecord(Struct, frozen=True, kw_only=True):
 
 
 class EventRecord(Struct, frozen=True):
-    """Something on the timeline other than an attempt: later news, a replay, a cancel."""
+    """Something on the timeline other than an attempt: feedback, a replay or a cancel."""
 
     type: str
     created_at: datetime
@@ -148,7 +148,7 @@ class EmailRecord(EmailSummary, frozen=True, kw_only=True):
     #: Whether the content has been erased, because it was sensitive or by retention.
     erased: bool
     next_attempt_at: datetime | None
-    #: What holds a queued email back, other than its own time: a pause, or its providers.
+    #: Why a queued email that is due has not gone: a pause, or no usable provider.
     waiting_reason: str | None = None
     recipients: list[EmailRecipient]
     attempts: list[AttemptRecord]

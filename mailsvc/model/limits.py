@@ -22,7 +22,7 @@ LARGE_BYTES = 256 * 1024
 
 
 class ByteBudget:
-    """Admits work in turn while the bytes in hand stay under `total`."""
+    """Limits the bytes held at once to `total`. Callers wait, first come first served."""
 
     def __init__(self, total: int) -> None:
         self._total = self._free = total

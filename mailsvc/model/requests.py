@@ -1,4 +1,4 @@
-"""What callers write about email. The layers below check what a type alone cannot."""
+"""The shapes of requests about email. `delivery` checks what a type alone cannot."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
@@ -16,7 +16,7 @@ StatusName: TypeAlias = Literal["queued", "sending", "sent", "failed", "canceled
 Label: TypeAlias = Annotated[str, Meta(min_length=1, max_length=limits.LABEL_CHARACTERS)]
 Addresses: TypeAlias = str | list[str] | None
 
-# Clients pass numbers and nulls as they find them. Once in a `SendRequest`, each value is text.
+# Clients send numbers and nulls as header values. `SendRequest` makes them text or drops them.
 if TYPE_CHECKING:
     HeaderValue: TypeAlias = str
 else:
@@ -133,7 +133,7 @@ class FeedbackRequest(Shape, frozen=True):
     type: Literal["delivered", "bounced", "complained"]
     #: May be left out when the email has one recipient.
     address: str | None = None
-    #: Of a bounce: whether the mailbox is gone for good, which suppresses it.
+    #: For a bounce: whether the mailbox is gone for good. If so, the address is suppressed.
     permanent: bool = False
     detail: str = ""
 

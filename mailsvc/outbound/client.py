@@ -1,4 +1,4 @@
-"""Sends HTTP requests to URLs that users supplied, within the address rule and a time limit."""
+"""Sends HTTP requests to URLs that users supplied, to permitted addresses and in limited time."""
 
 import asyncio
 import socket
@@ -63,7 +63,7 @@ class Resolver:
 class GuardedClient:
     """One per service; it costs nothing until its first request.
 
-    The name is resolved once per request, and the address that passed the rule is the one
+    The name is resolved once per request, and the address that the guard permitted is the one
     connected to, with TLS verified against the name. Redirects and the environment's proxies are
     ignored, and nothing is retried or logged. Endpoints share no pool of connections or threads,
     so one that hangs delays only itself.
@@ -86,12 +86,12 @@ class GuardedClient:
         self._tls = tls
         self._clock = clock or Clock()
         self._loading: asyncio.Future[ssl.SSLContext] | None = None
-        self._turns: WeakValueDictionary[Target, asyncio.Semaphore] = WeakValueDictionary()
+        self._slots_by_url: WeakValueDictionary[Target, asyncio.Semaphore] = WeakValueDictionary()
         self._running: set[asyncio.Task[Reply]] = set()
         self._closed = False
 
     async def post(self, url: str, body: bytes, headers: Mapping[str, str]) -> Reply:
-        """Posts `body`, as JSON unless `headers` say otherwise. Trouble is a Reply, never raised.
+        """Posts `body`, as JSON unless `headers` say otherwise. A failure is returned as a Reply.
 
         The status alone decides, so the reply's body is not read.
         """
@@ -102,7 +102,7 @@ class GuardedClient:
         return await self._run(method, url, body, headers, wants_body=True)
 
     async def permitted_addresses(self, host: str) -> list[Address] | Reply:
-        """The addresses of `host` that pass the rule, or the Reply that says why none does."""
+        """The addresses of `host` that the guard permits, or a Reply that says why none is."""
         found = await self._resolver.addresses(host)
         if not found:
             return Reply(Outcome.RETRY, "the host name does not resolve")
@@ -143,9 +143,9 @@ class GuardedClient:
         from mailsvc.outbound.exchange import Request, UnreachableError, exchange
 
         request = Request(method, target, body, headers, wants_body)
-        turn = self._turns.setdefault(target, asyncio.Semaphore(CONNECTIONS_PER_URL))
+        slots = self._slots_by_url.setdefault(target, asyncio.Semaphore(CONNECTIONS_PER_URL))
         try:
-            async with asyncio.timeout(self._timeout / SECOND), turn:
+            async with asyncio.timeout(self._timeout / SECOND), slots:
                 addresses = await self.permitted_addresses(target.host)
                 if isinstance(addresses, Reply):
                     return addresses
@@ -160,7 +160,7 @@ class GuardedClient:
             return Reply(Outcome.RETRY, f"no reply within {format_duration(self._timeout)}")
 
     def _load(self) -> ssl.SSLContext:
-        """Importing httpx and reading the authorities are slow enough to keep off the loop."""
+        """Importing httpx and reading CA certificates are slow enough to keep off the loop."""
         from mailsvc.outbound.exchange import default_tls
 
         return self._tls or default_tls()

@@ -81,7 +81,7 @@ def check_url(url: str, field: str, allow: Sequence[Network]) -> None:
 
 
 def check_host(host: str, field: str, allow: Sequence[Network]) -> None:
-    """A 422 naming `field` if `host` is refused on its face: a literal address, or localhost."""
+    """A 422 naming `field` if `host` is a refused IP address, or localhost. It uses no DNS."""
     if (address := literal_address(host)) is not None:
         kind = why_refused(address, allow)
     elif host.lower().rstrip(".").rpartition(".")[2] == "localhost":  # RFC 6761 §6.3
@@ -102,7 +102,7 @@ def literal_address(host: str) -> Address | None:
 
 
 def parse_url(url: str, field: str) -> Target:
-    """Takes `url` apart, or raises a 422 naming `field`. Says nothing of the address rule."""
+    """Takes `url` apart, or raises a 422 naming `field`. It does not check the host's address."""
     url = url.strip()
     if len(url) > URL_CHARACTERS:
         raise InvalidRequestError(f"{field}: a URL may have at most {URL_CHARACTERS} characters")

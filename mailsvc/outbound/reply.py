@@ -1,4 +1,4 @@
-"""What came of one outbound request, and what each HTTP status means for a retry."""
+"""The outcome of one outbound request, and what each HTTP status means for a retry."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ class Outcome(StrEnum):
     DELIVERED = "delivered"
     #: Network or TLS trouble, a timeout, 5xx, 408, 409, 423, 425 or 429.
     RETRY = "retry"
-    #: Trying again won't help: the address rule, a bad URL, a redirect or any other 4xx.
+    #: Trying again won't help: a refused address, a bad URL, a redirect or any other 4xx.
     REFUSED = "refused"
 
 

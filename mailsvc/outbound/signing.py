@@ -18,7 +18,7 @@ def signed_headers(secret: str, message_id: str, now_ms: int, body: bytes) -> di
     """The `webhook-*` headers for `body`, and the same as `svix-*`, which some readers want.
 
     Call it for each attempt, since readers refuse an old timestamp, and always with the same
-    `message_id`, by which they know a repeat. `secret` comes from `new_secret`.
+    `message_id`, by which they recognise a repeat. `secret` comes from `new_secret`.
     """
     key = base64.b64decode(secret.removeprefix(_PREFIX))
     timestamp = str(now_ms // SECOND)

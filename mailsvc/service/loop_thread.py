@@ -12,7 +12,7 @@ R = TypeVar("R")
 
 
 class LoopThread(Generic[T]):
-    """Making one enters the context, and raises whatever that raises."""
+    """The constructor enters the context, and raises any error from entering it."""
 
     def __init__(self, open: Callable[[], AbstractAsyncContextManager[T]], name: str) -> None:
         self._entered: Future[T] = Future()
@@ -33,7 +33,7 @@ class LoopThread(Generic[T]):
         return threading.current_thread() is self._thread
 
     def submit(self, work: Callable[[T], Awaitable[R]]) -> Future[R]:
-        """Not to be called once `close` has been."""
+        """Runs `work` on the thread's loop. Don't call it after `close`."""
 
         async def run() -> R:
             return await work(self.value)
@@ -43,10 +43,10 @@ class LoopThread(Generic[T]):
         call.add_done_callback(self._calls.discard)
         return call
 
-    def close(self, patience: float = 0) -> None:
-        """Gives the calls under way `patience` seconds, leaves the context, and ends the thread."""
+    def close(self, timeout: float = 0) -> None:
+        """Gives the calls under way `timeout` seconds, leaves the context, and ends the thread."""
         try:
-            wait(self._calls.copy(), patience)
+            wait(self._calls.copy(), timeout)
         finally:
             self._leave.set_result(None)
         self._thread.join()

@@ -29,7 +29,7 @@ def _names(text: str) -> frozenset[str]:
 
 
 #: Services that talk only to their maker's hosts. Listed by name, so that a service that a later
-#: Apprise adds needs the operator's word.
+#: Apprise adds has to be named in MAILSVC_CHAT_ALLOW.
 FIXED_HOST = _names(
     "46elks bulksms clickatell clicksend d7sms dingtalk discord feishu flock gchat groupme ifttt "
     "ilert incidentio lark line msgbird opsgenie pagerduty pbul plivo pover prowl pushy seven "
@@ -37,7 +37,7 @@ FIXED_HOST = _names(
 )
 #: Never allowed: they act on the machine that runs the service.
 LOCAL_MACHINE = _names("blink1 cups dbus gio glib gnome kde macosx qt syslog windows")
-#: They open their own sockets to the URL's host, which is checked just before but can't be pinned.
+#: These open their own sockets. We check the host's addresses first, but they look it up again.
 _OWN_SOCKETS = _names("amqp growl irc mqtt rsyslog smpp xmpp")
 #: Here `template` names something at the service, not a file.
 _REMOTE_TEMPLATES = _names("awswhatsapp gupshup kaleyra msg91 onesignal whatsapp")
@@ -46,7 +46,7 @@ _TEAMS_HOST = re.compile(r"[a-z0-9.-]+\.(?:logic\.azure\.com|api\.powerplatform\
 
 _FILE_OPTION = re.compile(r"template|attach|pgp.*|.*(?:file|cert|pem)|(?:key|cert|ca)_?path")
 _HOST_OPTIONS = _names("host server smtp xmpp")
-#: The queue owns retries and time, and the text is never reinterpreted.
+#: Dropped from a URL, since the queue does the retries and timeouts, and the text stays plain.
 _IGNORED_OPTIONS = ("retry", "wait", "optional", "rto", "cto", "format", "emojis", "store")
 _READS_MENTIONS = _names("discord feishu gchat lark mmost rocket slack")
 _RENDERS_MARKDOWN = _names("discord mmost")
@@ -57,7 +57,7 @@ _LOGGERS = ("apprise", "requests_oauthlib.oauth1_auth", "oauthlib.oauth1.rfc5849
 
 
 def why_chat_is_not_set_up() -> str | None:
-    """None if Apprise is installed; else `decide`'s `not_set_up`. Does not import it."""
+    """None if Apprise is installed, or else what to install. It does not import Apprise."""
     if importlib.util.find_spec("apprise") is None:
         return "Apprise is not installed; install mailsvc with its `chat` extra"
     return None
@@ -85,7 +85,7 @@ async def send_chat(
     severity: str = "info",
     timeout: int = 30 * SECOND,
 ) -> Reply:
-    """Makes one attempt to send plain text to one Apprise URL. Trouble is a Reply, never raised.
+    """Makes one attempt to send plain text to one Apprise URL. A failure is returned as a Reply.
 
     Apprise runs in a thread of its own, and its HTTP requests go through `client`, with all of that
     client's guarantees. `timeout` is the whole time in milliseconds. Give each URL its own job; a
@@ -138,7 +138,7 @@ def as_plain_text(plugin: Any, title: str, body: str) -> dict[str, str]:
         title, body = html.escape(title, quote=False), html.escape(body, quote=False)
         return {"title": title, "body": body, "body_format": "html"}
     if schemes & _READS_MENTIONS:
-        # A zero-width space keeps them from paging a room.
+        # A zero-width space stops `@everyone` and the like from alerting a whole channel.
         title, body = (_MENTION.sub("\\g<0>\u200b", text) for text in (title, body))
     if schemes & _RENDERS_MARKDOWN:
         title, body = _escape_markdown(title), _escape_markdown(body)
