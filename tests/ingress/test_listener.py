@@ -93,9 +93,9 @@ async def test_a_broken_or_stalled_handshake_frees_its_place(
     await ingress.logged_in()
 
 
-async def test_connections_are_limited_and_strangers_more_so(ingress, monkeypatch):
+async def test_connections_are_limited_and_unauthenticated_ones_more_so(ingress, monkeypatch):
     monkeypatch.setattr(listener, "MOST_CONNECTIONS", 3)
-    monkeypatch.setattr(listener, "MOST_STRANGERS", 2)
+    monkeypatch.setattr(listener, "MOST_UNAUTHENTICATED", 2)
     first, second = await ingress.connect(), await ingress.connect()
     await ingress.connect("421 4.7.0")
     await first.log_in()
@@ -126,7 +126,7 @@ async def test_idle_clients_and_busy_strangers_are_sent_away(ingress, clock):
 
 
 async def test_large_messages_wait_for_memory_and_small_ones_do_not(open_ingress, monkeypatch):
-    monkeypatch.setattr(listener, "BYTES_IN_HAND", limits.REQUEST_BYTES)
+    monkeypatch.setattr(listener, "RECEIVING_BYTES", limits.REQUEST_BYTES)
     ingress = await open_ingress()
     large = MESSAGE + b"x" * 2 * limits.LARGE_BYTES + b"\r\n"
     holder, waiter, small = [await ingress.logged_in() for _ in range(3)]
