@@ -90,6 +90,34 @@ async def test_a_refused_webhook_digest_is_a_dead_letter_and_replays_unchanged(
     assert {(await delivery(mail, id, "webhook")).status for id in ids} == {"sent"}
 
 
+async def add_with_urls(mail, endpoint, path):
+    chat = [f"json://127.0.0.1:{endpoint.port}/{path}"]
+    await add(mail, webhook_url=f"{endpoint.url}?{path}", apprise_urls=chat)
+
+
+@pytest.mark.parametrize("channel", ["webhook", "chat"])
+@pytest.mark.parametrize("holder", ["same", "next", "next, after an older release deleted it"])
+async def test_a_dead_letter_is_replayed_to_a_corrected_url_but_not_to_the_ids_next_holder(
+    mail, endpoint, clock, channel, holder
+):
+    await add_with_urls(mail, endpoint, "old")
+    endpoint.script(404)
+    id = await notify(mail, channels=[channel])
+    if holder == "next":
+        await mail.recipients.delete("ada")
+    elif holder != "same":
+        await sql(mail, "DELETE FROM mailsvc_recipients")
+        clock.advance(2 * MINUTE)
+    await add_with_urls(mail, endpoint, "new")
+
+    replayed = (await mail.queue.replay(all=True)).replayed
+    await settled(mail)
+    reached = ["new" in request.path for request in endpoint.requests]
+    status = (await delivery(mail, id, channel)).status
+    expected = ([False, True], 1, "sent") if holder == "same" else ([False], 0, "failed")
+    assert (reached, replayed, status) == expected
+
+
 async def test_an_endpoint_that_hangs_delays_no_other(mail, endpoint):
     many = endpoint_limits.MAIN_LANE_SLOTS + 2
     with Endpoint() as hanging:

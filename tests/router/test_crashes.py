@@ -1,8 +1,12 @@
-"""Real workers, killed with SIGKILL in the middle of a fan-out and of closing digests."""
+"""Real workers, killed with SIGKILL in the middle of a fan-out, closing digests and replanning."""
 
-from mailsvc.model.clock import Clock
+import os
+import signal
+
+from mailsvc.model.clock import DAY, Clock
+from mailsvc.router.replanning import PAGE_DELIVERIES
 from tests.support.mail import count_rows, drained, sql
-from tests.support.routing import add_group
+from tests.support.routing import add_group, settled
 from tests.support.waiting import eventually
 
 AUDIENCE = 120
@@ -11,6 +15,21 @@ STALLING = """
 {% if recipient.id in ("all-00119", "few-00029") %}
 {% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}
 {% endif %}
+"""
+#: Run as the worker starts. It dies with the second page written but not yet committed.
+DYING = """
+import itertools, os, signal
+from mailsvc.router.replanning import Replanner
+
+commit, pages = Replanner._commit, itertools.count(1)
+
+def commit_or_die(*arguments):
+    outcome = commit(*arguments)
+    if next(pages) == 2:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return outcome
+
+Replanner._commit = commit_or_die
 """
 
 
@@ -62,3 +81,39 @@ async def test_sigkill_during_a_fan_out_and_a_close_loses_and_repeats_nothing(st
         "GROUP BY email_id",
     )
     assert digests == [(2,)] * (AUDIENCE // 4)
+
+
+async def test_replanning_resumes_after_sigkill_in_the_middle_of_a_page(
+    start, launch, tmp_path, monkeypatch
+):
+    size = 2 * PAGE_DELIVERIES + 5
+    first = await start(clock=Clock())
+    await first.topics.put("news", digest={"every": "7d"}, channels=["email"])
+    await add_group(first, "all", size)
+    await first.notify(topic="news", to={"group": "all"}, title="Hello")
+    await settled(first)
+    await first.stop()
+
+    mail = await start(worker=False, clock=Clock())
+
+    async def due_within_two_days():
+        """How many deliveries, windows and jobs have the new schedule's time."""
+        times = (
+            "SELECT deliver_at FROM mailsvc_deliveries WHERE status = 'waiting'",
+            "SELECT closes_at FROM mailsvc_digest_windows",
+            "SELECT due_at FROM mailsvc_jobs WHERE kind = 'notification.email' "
+            "AND status = 'pending'",
+        )
+        found = [await sql(mail, query) for query in times]
+        assert [len(rows) for rows in found] == [size] * 3
+        return [sum(at < Clock().now() + 2 * DAY for (at,) in rows) for rows in found]
+
+    (tmp_path / "sitecustomize.py").write_text(DYING)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    worker = await launch("worker", lease_seconds=1)
+    await mail.topics.put("news", digest={"every": "1d"}, channels=["email"])
+    assert await worker.exit_status() == -signal.SIGKILL
+    assert await due_within_two_days() == [PAGE_DELIVERIES] * 3
+
+    await settled(await start(clock=Clock()))
+    assert await due_within_two_days() == [size] * 3

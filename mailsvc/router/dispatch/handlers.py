@@ -92,9 +92,9 @@ class ChannelHandler(Handler[DeliveryBatch]):
             queries.update_batch(conn, _bundle_id(job), DeliveryStatus.CANCELED, **changes)
 
     def replay(self, conn: Connection, jobs: Sequence[Job]) -> Mapping[int, int | None]:
-        """One whose deliveries have been pruned or erased has nothing left to send."""
-        groups = queries.load_groups(conn, [_bundle_id(job) for job in jobs])
-        kept = [job for job in jobs if groups[_bundle_id(job)]]
+        """Leaves a job dead if its deliveries are gone, or if their recipient has been deleted."""
+        ids = queries.lock_replayable(conn, [_bundle_id(job) for job in jobs])
+        kept = [job for job in jobs if _bundle_id(job) in ids]
         for job in kept:
             changes = {"error": None, "deliver_at": now(conn)}
             queries.update_batch(conn, _bundle_id(job), DeliveryStatus.QUEUED, **changes)

@@ -5,10 +5,15 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, func, select, update
 
+from mailsvc.model.clock import MINUTE
+from mailsvc.model.ids import instant_of
+from mailsvc.router.recipients.store import load_recipients, lock_recipients
 from mailsvc.router.status import DeliveryStatus, change_status
 from mailsvc.store.tables.base import AnyRow
 from mailsvc.store.tables.notifications import deliveries, notifications
 
+#: How far apart the clocks of two nodes may be.
+_CLOCK_SKEW = MINUTE
 _EVERY_ID = 2**62
 _ID = deliveries.c.id
 
@@ -96,6 +101,33 @@ def update_batch(conn: Connection, id: str, status: DeliveryStatus, **columns: A
 
 def save_error(conn: Connection, id: str, error: str) -> None:
     conn.execute(_UPDATE_ALL, {"bundle": id, "error": error})
+
+
+def detach_failed(conn: Connection, recipient_id: str) -> None:
+    """Takes a deleted recipient's failed deliveries out of their batches, so none is replayed."""
+    failed = update(deliveries).where(
+        deliveries.c.recipient_id == recipient_id,
+        deliveries.c.status == DeliveryStatus.FAILED.value,
+        deliveries.c.bundle_id.is_not(None),
+    )
+    conn.execute(failed.values(bundle_id=None))
+
+
+def lock_replayable(conn: Connection, ids: Collection[str]) -> set[str]:
+    """Those of the batches whose recipient is still the one that they were made for.
+
+    It locks the recipients, so that a delete comes wholly before or after the replay.
+    """
+    owners = {id: found[0].recipient_id for id, found in load_groups(conn, ids).items() if found}
+    lock_recipients(conn, set(owners.values()))
+    added_at = {row.id: row.created_at for row in load_recipients(conn, set(owners.values()))}
+    # Older releases deleted recipients without `detach_failed`. There, a recipient who was added
+    # after the batch was made is someone else with the same id.
+    return {
+        id
+        for id, owner in owners.items()
+        if owner in added_at and added_at[owner] <= instant_of(id) + _CLOCK_SKEW
+    }
 
 
 def next_delivery_time(conn: Connection, id: str) -> int | None:

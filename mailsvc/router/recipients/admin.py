@@ -22,6 +22,7 @@ from mailsvc.router.channel import Channel, RemoteChannel
 from mailsvc.router.channels.webhook import signing_secret
 from mailsvc.router.decision import INBOX, NO_RECIPIENT
 from mailsvc.router.digests.windows import DigestRecord, waiting_digests
+from mailsvc.router.dispatch.queries import detach_failed
 from mailsvc.router.names import check_name
 from mailsvc.router.recipients.preferences import dump_rules, parse_rules, rules_to_json
 from mailsvc.router.recipients.recipient import EMAIL, RecipientChange
@@ -190,6 +191,7 @@ class Recipients:
             # Now rather than when it comes due, since the id may be someone else's by then.
             self._replanner.replan(conn, [clean(id)])
             skip_unsent(conn, clean(id), NO_RECIPIENT)
+            detach_failed(conn, clean(id))
 
         await self._database.write_heavy(remove)
         return Deleted("recipient", id)
