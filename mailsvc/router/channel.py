@@ -70,14 +70,14 @@ class Message(Struct, frozen=True, kw_only=True):
     #: The first 50 of `total`, oldest first. A digest has a `total` over 1.
     items: Sequence[Item]
     total: int = 1
-    #: Those of all `total` items.
+    #: The topics of all `total` items.
     topics: Sequence[Topic]
     #: Whether it waited in a digest window, even alone.
     folded: bool = False
     #: The API key and the session that the items share, if they do.
     owner: str | None = None
     session_id: str | None = None
-    #: Ties unsubscribe links to this holder of the id.
+    #: Signed into unsubscribe links, so that they stop working if the recipient's id is reused.
     link_salt: str | None = None
 
 
@@ -134,8 +134,8 @@ class StoredChannel(Channel, ABC):
 
     @abstractmethod
     async def prepare(self, message: Message) -> Any:
-        """The slow part, which changes nothing. What it returns may never be stored."""
+        """Does the slow work, such as rendering, and writes nothing. It may be discarded."""
 
     @abstractmethod
     def store(self, conn: Connection, prepared: Sequence[Any]) -> Sequence[Stored]:
-        """Gives an answer for each."""
+        """Writes the prepared messages, and returns a result for each, in order."""

@@ -1,6 +1,6 @@
-"""The one pure function that says whether and when a recipient hears of a notification.
+"""The one pure function that says whether and when a recipient gets a notification.
 
-Preview, routing, work that comes due and the gate before each attempt all call `decide`.
+Preview, routing, dispatch, replanning and the gate all call `decide`, through `Planner`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -27,11 +27,11 @@ NO_RECIPIENT = "the recipient is unknown or has been deleted"
 
 
 class NotificationFacts(Struct, frozen=True, kw_only=True):
-    """What matters of a notification and its topic. Build it once for a whole fan-out."""
+    """What `decide` needs of a notification and its topic. It is the same for a whole audience."""
 
     topic: str
     severity: Severity = "info"
-    #: The topic's: passes mutes, unsubscribes, digests and quiet hours.
+    #: Whether the topic overrides mutes, unsubscribes, digests and quiet hours.
     mandatory: bool = False
     #: The topic's default, for recipients with no rule about digests.
     digest: DigestSchedule | None = None
@@ -145,6 +145,6 @@ def _fold(
 
 
 def combine_decisions(decisions: Sequence[Decision]) -> Decision:
-    """For items that can't be parted: they go if any is wanted, once none of those must wait."""
+    """One decision for items sent as one message: the latest that is not a skip, if any."""
     wanted = [decision for decision in decisions if decision.action != "skip"]
     return max(wanted, key=lambda decision: decision.deliver_at or 0, default=decisions[0])

@@ -16,7 +16,7 @@ from mailsvc.store.tables.recipients import preferences, recipients
 
 
 def recipient_ids(conn: Connection, recipient_id: str | None, address: str | None) -> set[str]:
-    """Whom an erasure is about. Having once been mailed at an address does not make it theirs."""
+    """The recipients to erase. An address means its current holders, or else deleted ones."""
     ids = set() if recipient_id is None else {recipient_id}
     if address is not None:
         key = address_key(address)
@@ -25,7 +25,7 @@ def recipient_ids(conn: Connection, recipient_id: str | None, address: str | Non
 
 
 def erase(conn: Connection, recipient_id: str | None, address: str | None) -> set[str]:
-    """Returns the addresses that those erased had to the end, and that nobody else has."""
+    """Erases the recipients. Returns their current email addresses that nobody else has."""
     ids = recipient_ids(conn, recipient_id, address)
     lock_recipients(conn, ids)
     addresses = {row.email for row in load_recipients(conn, ids) if row.email}
@@ -39,7 +39,7 @@ def _holders(conn: Connection, key: str) -> set[str]:
 
 
 def _deleted_holders(conn: Connection, key: str) -> set[str]:
-    """Someone who has been deleted is known only by where their last email went."""
+    """The deleted recipients whose last email went to this address."""
     mailed = deliveries.join(email_recipients, email_recipients.c.email_id == deliveries.c.email_id)
     id, sent_to = deliveries.c.recipient_id, email_recipients.c.address_key
     exists = select(recipients.c.id).where(recipients.c.id == id).exists()
@@ -65,7 +65,7 @@ def _erase_one(conn: Connection, id: str) -> None:
 
 
 def _remove_from_audience(conn: Connection, notification_id: str, id: str) -> None:
-    """A notification that was for nobody else goes with them."""
+    """Removes the id from the notification, or deletes the notification if it had no other."""
     found = load_notification(conn, notification_id)
     if found and found.recipients == [id] and not found.groups:
         conn.execute(delete(notifications).where(notifications.c.id == found.id))

@@ -1,4 +1,8 @@
-"""What ties the router to its emails: asked before every attempt, and told how each one ends."""
+"""Connects the router to the emails that it has queued.
+
+Delivery calls `ask_gate` before every attempt, so that a retry obeys mutes and quiet hours too. It
+calls `follow_emails` when an email changes, so that the deliveries show the same outcome.
+"""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -29,7 +33,8 @@ _GATE = msgspec.json.Decoder(tuple[str, Severity, list[str]])
 
 
 def gate_for(message: Message) -> str:
-    # Only `critical` changes a decision, and that is never in a digest.
+    """The text stored in the email's `gate` column: what is needed to decide again."""
+    # The first item's severity is enough: only `critical` matters, and it is never in a digest.
     names = [topic.name for topic in message.topics]
     return msgspec.json.encode((message.recipient.id, message.items[0].severity, names)).decode()
 
@@ -45,12 +50,15 @@ def decide_email(
 
 def is_misaddressed(email: Email, recipient: Recipient | None) -> bool:
     """Whether the recipient's address has changed since the email was made."""
-    theirs = address_key(recipient.email or "") if recipient else None
-    return any(address_key(to.mailbox) != theirs for to in email.read_addresses().to)
+    current = address_key(recipient.email or "") if recipient else None
+    return any(address_key(to.mailbox) != current for to in email.read_addresses().to)
 
 
 def readdress(conn: Connection, email: Email, plan: Decision) -> Decision:
-    """Hands the email's deliveries to a job that makes a new one. Returns the old one's fate."""
+    """Moves the email's deliveries to a job that makes a new email, for the new address.
+
+    Returns the decision for the old email, which is always a skip.
+    """
     id = new_id(now(conn))
     status = DeliveryStatus.QUEUED if plan.action == "send" else DeliveryStatus.WAITING
     if not move_from_email_to_batch(conn, status, id, email.created_at, delivery_row(email, plan)):
@@ -61,7 +69,7 @@ def readdress(conn: Connection, email: Email, plan: Decision) -> Decision:
 
 
 def delivery_row(email: Email, decision: Decision) -> dict[str, Any]:
-    """What the email's deliveries are to say."""
+    """The row for `update_by_email` that records this decision on the email's deliveries."""
     action, reason, until = decision.action, decision.reason, decision.deliver_at
     return {"email": email.id, "decision": action, "reason": reason, "deliver_at": until}
 
@@ -69,6 +77,7 @@ def delivery_row(email: Email, decision: Decision) -> dict[str, Any]:
 def ask_gate(
     planner: Planner, conn: Connection, emails: Sequence[Email]
 ) -> dict[str, Wait | Withdraw]:
+    """By id, the emails that must wait or be withdrawn. The others may be sent now."""
     owners = {email.id: _GATE.decode(email.gate or "")[0] for email in emails}
     recipients = planner.recipient_store.load(conn, set(owners.values()))
     instant = now(conn)
@@ -87,13 +96,13 @@ def ask_gate(
         if until is not None:
             delays[email.id] = until - instant
     update_by_email(conn, DeliveryStatus.QUEUED, rows)
-    # Quiet hours never drop, so the time spent in them does not count towards expiry.
+    # Quiet hours must not make an email expire, so its expiry moves by the time that it waits.
     editing.postpone_expiries(conn, delays)
     return answers
 
 
 def follow_emails(conn: Connection, events: Sequence[EmailEvent]) -> None:
-    """Copies what became of emails to their deliveries, which may be kept for longer."""
+    """Copies each email's outcome to its deliveries, which may be kept longer than the email."""
     changes = filter(None, (_change(event, now(conn)) for event in events if event.email.gate))
     for (status, _), alike in groupby(changes, lambda change: (change[0], change[1].keys())):
         update_by_email(conn, status, [columns for _, columns in alike])

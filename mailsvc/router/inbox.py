@@ -127,7 +127,7 @@ def _count_unread(conn: Connection, recipient_id: str) -> int:
 
 
 def _mark_read(conn: Connection, recipient_id: str, ids: Collection[str] | None) -> int:
-    """None marks all. Returns how many had been unread."""
+    """Marks those items read, or all if `ids` is None. Returns how many had been unread."""
     statement = update(inbox).where(inbox.c.recipient_id == recipient_id, _UNREAD)
     if ids is not None:
         statement = statement.where(inbox.c.notification_id.in_(ids))

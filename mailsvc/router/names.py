@@ -24,7 +24,7 @@ def check_topic_name(name: object, field: str) -> str:
 
 
 def check_channels(names: Iterable[str], known: Collection[str], field: str) -> list[str]:
-    """The names, each once."""
+    """Returns the names without repeats, or raises a 422 if one is unknown or there are none."""
     unique = list(dict.fromkeys(names))
     if not unique:
         raise InvalidRequestError(f"{field}: name at least one channel, or leave it out")

@@ -1,4 +1,4 @@
-"""`mail.notifications`: its methods, and the records and queries that show what became of one."""
+"""`mail.notifications`: its methods, and the queries that show what became of a notification."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
@@ -41,7 +41,7 @@ DeliveryStatusName: TypeAlias = Literal[
 _WITH_EMAILS = deliveries.outerjoin(
     emails, and_(deliveries.c.status == "queued", emails.c.id == deliveries.c.email_id)
 )
-#: An email's ending is copied to its deliveries; what comes before that is read from the email.
+#: `sending` is never stored on a delivery: it is read from the email that carries it.
 _STATUS = case((emails.c.status == "sending", "sending"), else_=deliveries.c.status)
 _LISTED = select(
     *(column for column in deliveries.c if column.name not in ("status", "error")),
@@ -100,9 +100,9 @@ class NotificationRecord(NotificationSummary, frozen=True, kw_only=True):
     dedup_key: str | None
     dedup_for: str | None
     unknown_recipients: list[str]
-    #: Those that had no members.
+    #: The groups that had no members.
     unknown_groups: list[str]
-    #: Of all its deliveries, by status.
+    #: The number of deliveries with each status, counting every page.
     counts: dict[str, int]
     deliveries: list[DeliveryRecord]
     #: Whether there are more deliveries than these.
@@ -330,7 +330,7 @@ def _deliveries(conn: Connection, id: str, wanted: DeliveryFilter) -> Page[Deliv
 def _delivery_rows(
     conn: Connection, notification_id: str, equal: Mapping[str, str | None], paging: Paging
 ) -> Page[AnyRow]:
-    """In the order of routing. `equal` holds the values that columns must have, or None."""
+    """In the order of routing. `equal` holds required column values; None means any."""
     columns, key = _LISTED.selected_columns, deliveries.c.id
     query = _LISTED.where(
         deliveries.c.notification_id == notification_id,
@@ -371,7 +371,7 @@ def _search(
     *,
     in_title: bool,
 ) -> Page[AnyRow]:
-    """`equal` holds the values that columns must have; None asks nothing of one."""
+    """`equal` holds required column values; None means any."""
     columns = notifications.c
     query = select(*(columns[name] for name in _SUMMARY)).where(
         *(columns[name] == value for name, value in equal.items() if value is not None)

@@ -62,7 +62,7 @@ class NotificationRequest(Shape, frozen=True, kw_only=True):
 
 
 class PreviewRequest(NotificationRequest, frozen=True, kw_only=True):
-    #: The instant to judge it at; now if left out.
+    #: The instant to decide it for; now if left out.
     at: str | None = None
 
 
@@ -93,6 +93,8 @@ class Preview(Struct, frozen=True, kw_only=True):
 
 @dataclass(frozen=True, slots=True)
 class Audience:
+    """A notification's `to`, validated."""
+
     ids: set[str] = field(default_factory=set)
     groups: set[str] = field(default_factory=set)
     changes: list[RecipientChange] = field(default_factory=list)
@@ -116,7 +118,7 @@ class Notifier:
     ) -> Accepted:
         """Stores the notification, any recipients that it gives and its routing job, together."""
         once = key_for(idempotency_key, "notify", request, caller, self._vault)
-        # A repeat gets its answer even if what it names has since become invalid.
+        # Look for a repeat first: it gets the same answer even if it would now be invalid.
         if once and (known := await self._database.read(idempotency.recall, once)):
             return Accepted(known.answer_for(once))
         notification, changes = await self._checked(request, self._clock.now())
@@ -165,6 +167,7 @@ class Notifier:
     async def _checked(
         self, request: NotificationRequest, instant: int
     ) -> tuple[Notification, Sequence[RecipientChange]]:
+        """Validates the request. Returns the row to store, and the recipients to save with it."""
         topic = self._planner.topics.in_effect(check_topic_name(request.topic, "topic"))
         if not request.title.strip():
             raise InvalidRequestError("title: it cannot be empty")
@@ -174,7 +177,7 @@ class Notifier:
         if request.channels is not None:
             channels = check_channels(request.channels, self._planner.channels, "channels")
         audience = await _read_audience(self._recipients, request.to)
-        lasts = request.dedup_for
+        dedup_for = request.dedup_for
         session = request.session_id and values.text(request.session_id, "session_id")
         if session == "":
             raise InvalidRequestError("session_id: it cannot be blank")
@@ -184,7 +187,7 @@ class Notifier:
             topic=topic.name,
             severity=request.severity or "info",
             dedup_key=request.dedup_key,
-            dedup_for=DAY if lasts is None else parse_duration(lasts, "dedup_for"),
+            dedup_for=DAY if dedup_for is None else parse_duration(dedup_for, "dedup_for"),
             session_id=session,
             channels=channels,
             recipients=sorted(audience.ids),
@@ -226,7 +229,7 @@ async def _read_audience(recipients: Recipients, to: Any) -> Audience:
                 except InvalidRequestError:
                     if len(entries) == 1:
                         raise
-                    # People mistype their own addresses, which must not hold up everyone else.
+                    # One mistyped address must not stop the notification for everyone else.
                     audience.bad_addresses[id] = await _remove_bad_addresses(
                         recipients, id, given, place
                     )
@@ -244,7 +247,7 @@ async def _read_audience(recipients: Recipients, to: Any) -> Audience:
 async def _remove_bad_addresses(
     recipients: Recipients, id: str, given: dict[str, Any], place: str
 ) -> dict[str, str]:
-    """Takes the addresses that are refused out of `given`, and says why, by channel."""
+    """Removes the invalid addresses from `given`, and returns the errors by channel."""
     causes = {}
     for channel, name in ADDRESS_FIELDS.items():
         if name in given:

@@ -1,4 +1,4 @@
-"""Pages through an audience and asks `decide` about each member. Preview and routing share it."""
+"""Loads what `decide` needs, and calls it for each recipient and channel. It writes no delivery."""
 
 from bisect import bisect_right
 from collections.abc import Collection, Mapping, Sequence
@@ -28,20 +28,22 @@ class AudiencePage:
     #: In order, each once, however often they were named.
     ids: list[str]
     has_more: bool
-    #: The groups with nobody in them from here on.
+    #: The groups that have no members on this page or after it.
     empty_groups: list[str]
 
 
 class Plan(NamedTuple):
+    """What was decided for one recipient on one channel."""
+
     recipient_id: str
     channel: str
     decision: Decision
-    #: The open window that it joins.
+    #: The open digest window that the delivery joins, if there is one.
     window: Window | None
 
 
 def audience_page(conn: Connection, notification: Notification, size: int) -> AudiencePage:
-    """The next recipients after `routed_to`."""
+    """The next recipients after `notification.routed_to`, with groups expanded."""
     after, named = notification.routed_to, notification.recipients
     start = bisect_right(named, after)
     found, empty = set(named[start : start + size + 1]), []
@@ -69,11 +71,14 @@ class Planner:
 
     @property
     def version(self) -> int:
-        """Of this process's copy of the topics and settings."""
+        """The version of the topics and settings that this process has cached."""
         return self._settings.version
 
     def replan_if_outdated(self, conn: Connection, version: int, ids: Collection[str]) -> None:
-        """For work that was just set to wait by that version, and that a change may have missed."""
+        """Queues a replan for these recipients if topics or settings changed after `version`.
+
+        Call it on making deliveries wait: the change's own replan could not see them yet.
+        """
         if ids and version != lock_config_version(conn):
             replan_later(conn, ReplanPayload(recipients=tuple(sorted(ids))))
 
@@ -86,6 +91,7 @@ class Planner:
         windows: Sequence[Window],
         instant: int,
     ) -> list[Plan]:
+        """A plan for each of `ids` on each channel. An id not in `recipients` is skipped."""
         topic = self.topics.in_effect(notification.topic)
         facts = topic.notification_facts(cast(Severity, notification.severity))
         problems = {name: self.why_not_set_up(name, topic) for name in notification.channels}
@@ -132,7 +138,7 @@ class Planner:
         severity: Severity,
         instant: int,
     ) -> Decision:
-        """For work that was routed earlier: send, defer or skip."""
+        """Decides again for a delivery that is due: send, defer or skip, but never digest."""
         facts = self.topics.in_effect(topic).notification_facts(severity)
         blocked, zone = self._not_allowed(recipient, channel), self._settings.current.timezone
         return decide(
@@ -147,7 +153,7 @@ class Planner:
         instant: int,
         open_windows: Mapping[str, int],
     ) -> Decision:
-        """For work that is not yet due, and so may still be folded."""
+        """Decides again for deliveries that are not due yet, and so may still join a digest."""
         facts = self.topics.in_effect(group.topic).notification_facts(group.severity)
         blocked, zone = self._not_allowed(recipient, channel), self._settings.current.timezone
         return decide(
@@ -171,7 +177,7 @@ class Planner:
     def _blocked_emails(
         self, conn: Connection, recipients: Mapping[str, Recipient]
     ) -> dict[str, str]:
-        """Why, by recipient. Email that waits is screened again by delivery, when it is due."""
+        """By recipient, why their address may not be mailed: suppressed, or not allowed."""
         keys = {
             id: address_key(recipient.email)
             for id, recipient in recipients.items()
@@ -182,7 +188,7 @@ class Planner:
         return {id: _THEIR_ADDRESS + causes[key] for id, key in keys.items() if key in causes}
 
     def _not_allowed(self, recipient: Recipient | None, channel: str) -> str | None:
-        """A staging copy reaches nobody outside ALLOW_RECIPIENTS, on any channel that leaves it."""
+        """Why ALLOW_RECIPIENTS blocks a remote channel, so that a staging copy contacts nobody."""
         if recipient is None or not isinstance(self.channels.get(channel), RemoteChannel):
             return None
         if self._screen.allows(address_key(recipient.email or "")):

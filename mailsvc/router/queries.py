@@ -81,7 +81,7 @@ def load_notification(conn: Connection, id: str) -> Notification | None:
 
 
 def lock_progress(conn: Connection, id: str) -> AnyRow | None:
-    """Its `status` and `routed_to`, which stay so until the transaction ends."""
+    """Reads the notification's `status` and `routed_to`, locked until the transaction ends."""
     return conn.execute(_LOCK, {"notification": id}).first()
 
 
@@ -106,7 +106,7 @@ def routing_in_session(conn: Connection, session_db_id: int, limit: int) -> Sequ
 def load_dedup_severities(
     conn: Connection, key: str, ids: Collection[str], at: int
 ) -> dict[str, Any]:
-    """The severity with which `key` has reached each of these recipients, if that holds `at`."""
+    """By recipient, the severity with which `key` reached them, unless it had expired by `at`."""
     return dict(conn.execute(_DEDUP_SEVERITIES, {"ids": list(ids), "key": key, "at": at}).all())
 
 

@@ -1,7 +1,7 @@
-"""Plans waiting work again when what it was planned by has changed.
+"""Reschedules waiting deliveries after a preference, address, time zone or topic has changed.
 
-The change and the job that follows it up are one transaction, so a crash loses neither. The job
-takes the unfinished deliveries a page at a time, with their recipients locked, and judges them by
+The change and its replan job are stored in one transaction, so a crash loses neither. The job takes
+the unfinished deliveries a page at a time, with their recipients locked, and decides them again by
 what is stored then. So a page may be repeated, and several such jobs may run at once.
 """
 
@@ -63,14 +63,14 @@ class Replanner(Handler[None]):
         self._lifecycle = lifecycle
 
     def replan(self, conn: Connection, recipient_ids: Collection[str]) -> None:
-        """In the transaction that changes these recipients: one page now, and the rest by a job."""
+        """Call it in the transaction that changes them. It does one page; a job does the rest."""
         if recipient_ids:
             scope = ReplanPayload(recipients=tuple(sorted(recipient_ids)))
             if (page := _page(conn, scope)) and (rest := self._replan_page(conn, scope, page)):
                 replan_later(conn, rest)
 
     def sweep(self, conn: Connection) -> None:
-        """The default time zone may have been changed in the environment."""
+        """At start: replans if the default time zone was changed in the environment."""
         _use_zone(conn, self._settings.current.timezone)
 
     async def run(self, job: Job, work: None) -> Outcome | Commit:
@@ -90,7 +90,7 @@ class Replanner(Handler[None]):
     def _replan_page(
         self, conn: Connection, scope: ReplanPayload, page: Sequence[WaitingDelivery]
     ) -> ReplanPayload | None:
-        """Returns what is left to do."""
+        """Returns the scope that is left to do, or None after the last page."""
         if self._planner.version != waiting.lock_config_version(conn):
             return scope
         if busy := _PageReplanner(conn, self._planner, self._lifecycle).run(page):
@@ -100,19 +100,10 @@ class Replanner(Handler[None]):
         return replace(scope, after=(page[-1].recipient_id, page[-1].id))
 
 
-def _page(conn: Connection, scope: ReplanPayload) -> list[WaitingDelivery]:
-    return waiting.waiting_after(conn, scope.recipients, scope.topic, scope.after, PAGE_DELIVERIES)
-
-
 def follow_settings(conn: Connection, changed: Mapping[str, Any]) -> None:
+    """Called when settings are saved: a new default time zone replans everything."""
     if "timezone" in changed:
         _use_zone(conn, changed["timezone"])
-
-
-def _use_zone(conn: Connection, zone: str) -> None:
-    if zone != read_saved(conn).get(_PLANNED_ZONE, "UTC"):
-        save(conn, _PLANNED_ZONE, zone)
-        replan_later(conn, ReplanPayload())
 
 
 @dataclass(slots=True)
@@ -130,32 +121,28 @@ class _PageReplanner:
     _obsolete_jobs: list[int] = field(default_factory=list)
 
     def run(self, page: Sequence[WaitingDelivery]) -> set[str]:
-        """Returns the recipients to come back to, because a worker is busy with their work."""
+        """Returns the recipients to try again later, because a worker holds one of their jobs."""
         conn, ids = self.conn, {each.recipient_id for each in page}
         lock_recipients(conn, ids)
         recipients = self.planner.recipient_store.load(conn, ids)
         # All of a recipient's windows, since an item may move to any of them.
         windows = {window.bundle_id: window for window in windows_of(conn, ids)}
-        closed_batches = {
-            w.bundle_id: w for w in page if w.bundle_id and w.bundle_id not in windows
-        }
-        email_owners = {w.email_id: w.recipient_id for w in page if w.email_id}
-        groups = load_groups(conn, [*windows, *closed_batches])
-        closed_batches = {id: each for id, each in closed_batches.items() if groups[id]}
-        owners = {
-            id: each.recipient_id for id, each in (windows | closed_batches).items()
-        } | email_owners
+        batches = {w.bundle_id: w for w in page if w.bundle_id and w.bundle_id not in windows}
+        emails = {w.email_id: w.recipient_id for w in page if w.email_id}
+        groups = load_groups(conn, [*windows, *batches])
+        batches = {id: each for id, each in batches.items() if groups[id]}
+        owners = {id: each.recipient_id for id, each in (windows | batches).items()} | emails
 
-        found = lookup.jobs_of_bundles(conn, [*windows, *closed_batches])
-        found |= lookup.jobs_of_emails(conn, email_owners)
+        found = lookup.jobs_of_bundles(conn, [*windows, *batches])
+        found |= lookup.jobs_of_emails(conn, emails)
         locked = editing.lock_if_pending(conn, [job.id for job in found.values()])
-        # A running job judges its own work again, but it would keep an outdated window open.
+        # A running job decides its batch again itself, but would leave a window's close outdated.
         busy = {
             owners[id]
             for id, job in found.items()
             if job.id not in locked and (job.status == "pending" or id in windows)
         }
-        held = {
+        locked_jobs = {
             id: locked[job.id]
             for id, job in found.items()
             if job.id in locked and owners[id] not in busy
@@ -167,13 +154,13 @@ class _PageReplanner:
             self._replan_window(
                 window, groups[window.bundle_id], recipients.get(window.recipient_id)
             )
-        for id, each in closed_batches.items():
-            if id in held:
+        for id, each in batches.items():
+            if id in locked_jobs:
                 recipient = recipients.get(each.recipient_id)
-                self._replan_batch(id, each.channel, groups[id], recipient, held[id])
-        self._settle_windows(held)
-        for email in load_emails(conn, [id for id in email_owners if id in held]).values():
-            self._replan_email(email, recipients.get(email_owners[email.id]), held[email.id])
+                self._replan_batch(id, each.channel, groups[id], recipient, locked_jobs[id])
+        self._settle_windows(locked_jobs)
+        for email in load_emails(conn, [id for id in emails if id in locked_jobs]).values():
+            self._replan_email(email, recipients.get(emails[email.id]), locked_jobs[email.id])
         editing.move_jobs(conn, self._due, now(conn))
         if self._obsolete_jobs:
             job_control.delete_jobs(conn, self._obsolete_jobs)
@@ -182,15 +169,15 @@ class _PageReplanner:
     def _recompute_closes(
         self, windows: Sequence[Window], recipients: Mapping[str, Recipient]
     ) -> None:
-        """From when each opened, since quiet hours or another time zone set the stored close."""
+        """Computes each close from when the window opened, as the stored one may be outdated."""
         oldest = oldest_items(self.conn, [window.bundle_id for window in windows])
         for window in windows:
-            # One that has closed before, and was kept for late items, is older than they are.
+            # A window kept after a close counts as opened by its oldest item. Ids sort by time.
             opened_at = instant_of(max(window.bundle_id, oldest.get(window.bundle_id, "")))
             recipient = recipients.get(window.recipient_id)
             closes_at = next_close(self.planner, recipient, window, opened_at)
-            theirs = self._windows.setdefault((window.recipient_id, window.channel), {})
-            theirs[window.schedule_key] = window._replace(closes_at=closes_at)
+            own_windows = self._windows.setdefault((window.recipient_id, window.channel), {})
+            own_windows[window.schedule_key] = window._replace(closes_at=closes_at)
 
     def _replan_window(
         self, window: Window, groups: Sequence[DeliveryGroup], recipient: Recipient | None
@@ -218,7 +205,7 @@ class _PageReplanner:
         recipient: Recipient | None,
         job: PendingJob,
     ) -> None:
-        """For a bundle that takes no more items."""
+        """For a batch that is not an open digest window."""
         instant, first = now(self.conn), groups[0]
         reached = msgspec.json.decode(job.payload, type=BatchPayload).reached
         is_untried = job.due_at > instant and not (job.attempts or reached)
@@ -264,16 +251,16 @@ class _PageReplanner:
         self.lifecycle.change(conn, [(email, ended(email, after, now(conn), decision.reason))])
 
     def _decide(self, group: DeliveryGroup, channel: str, recipient: Recipient | None) -> Decision:
-        theirs = self._windows.get((group.recipient_id, channel), {})
-        closes = {key: window.closes_at for key, window in theirs.items()}
+        own_windows = self._windows.get((group.recipient_id, channel), {})
+        closes = {key: window.closes_at for key, window in own_windows.items()}
         return self.planner.decide_while_waiting(recipient, channel, group, now(self.conn), closes)
 
     def _fold(self, group: DeliveryGroup, channel: str, decision: Decision) -> None:
         assert decision.schedule
-        theirs = self._windows.setdefault((group.recipient_id, channel), {})
-        if not (window := theirs.get(decision.schedule.key)):
+        own_windows = self._windows.setdefault((group.recipient_id, channel), {})
+        if not (window := own_windows.get(decision.schedule.key)):
             window, job = new_window(group.recipient_id, channel, decision, now(self.conn))
-            theirs[window.schedule_key] = window
+            own_windows[window.schedule_key] = window
             insert_windows(self.conn, [window])
             jobs.publish(self.conn, [job])
         self._record(group, decision, bundle_id=window.bundle_id)
@@ -286,13 +273,15 @@ class _PageReplanner:
         columns |= {"decision": action, "reason": reason, "deliver_at": decision.deliver_at}
         update_groups(self.conn, [group], status, **columns)
 
-    def _settle_windows(self, held: Mapping[str, PendingJob]) -> None:
-        """Gives each window that was open its new close, or ends it if it is now empty."""
+    def _settle_windows(self, locked_jobs: Mapping[str, PendingJob]) -> None:
+        """Saves the new closing time of each window that was open, or deletes it if empty."""
         conn = self.conn
-        every = [window for theirs in self._windows.values() for window in theirs.values()]
+        every = [
+            window for own_windows in self._windows.values() for window in own_windows.values()
+        ]
         filled = oldest_items(conn, [window.bundle_id for window in every])
         for window in every:
-            if (job := held.get(window.bundle_id)) is None:
+            if (job := locked_jobs.get(window.bundle_id)) is None:
                 continue
             if window.bundle_id in filled:
                 save_closing_time(conn, window.bundle_id, window.closes_at)
@@ -300,6 +289,16 @@ class _PageReplanner:
             else:
                 delete_window(conn, window.bundle_id)
                 self._obsolete_jobs.append(job.id)
+
+
+def _page(conn: Connection, scope: ReplanPayload) -> list[WaitingDelivery]:
+    return waiting.waiting_after(conn, scope.recipients, scope.topic, scope.after, PAGE_DELIVERIES)
+
+
+def _use_zone(conn: Connection, zone: str) -> None:
+    if zone != read_saved(conn).get(_PLANNED_ZONE, "UTC"):
+        save(conn, _PLANNED_ZONE, zone)
+        replan_later(conn, ReplanPayload())
 
 
 def _earliest(job: PendingJob, instant: int) -> int:

@@ -19,10 +19,11 @@ _MAX_IDS = 5000
 
 
 def prune(conn: Connection, before: int, limit: int) -> int:
-    # One that is still being routed is a duplicate or not by the keys that held when it came.
+    """Deletes up to about `limit` rows of finished work older than `before`. Returns how many."""
+    # A notification still being routed needs the dedup keys that held when it was accepted.
     oldest = conn.scalar(select(func.min(notifications.c.created_at)).where(text(ROUTING)))
-    spent = dedup_keys.c.expires_at <= min(now(conn), oldest or now(conn))
-    deleted = _delete_some(conn, dedup_keys, spent, limit)
+    expired = dedup_keys.c.expires_at <= min(now(conn), oldest or now(conn))
+    deleted = _delete_some(conn, dedup_keys, expired, limit)
     unfinished = select(deliveries.c.id).where(
         deliveries.c.notification_id == notifications.c.id,
         text(UNFINISHED.replace("status", "mailsvc_deliveries.status")),
@@ -33,7 +34,7 @@ def prune(conn: Connection, before: int, limit: int) -> int:
         ~unfinished.exists(),
     )
     ids = conn.scalars(finished.order_by(notifications.c.id).limit(min(limit, _MAX_IDS))).all()
-    # Parts first, so that a large audience goes over several calls rather than in one cascade.
+    # Child rows first, so that a large audience takes several calls rather than one cascade.
     for table, key in ((inbox, "notification_id"), (deliveries, "notification_id")):
         if ids and deleted < limit:
             deleted += _delete_some(conn, table, table.c[key].in_(ids), limit - deleted)

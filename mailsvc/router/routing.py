@@ -1,7 +1,7 @@
-"""Routing as a kind of job. It takes the audience page by page, and commits each page whole.
+"""The job that routes a notification: writes its deliveries, a page of the audience at a time.
 
-A page is planned twice. The first plan says what to render, outside any transaction. The second is
-made with the recipients locked, and is the one that counts.
+Each page is planned twice. The first plan says what to render, outside any transaction. The second
+is made with the recipients locked, and is committed together with the routing progress.
 """
 
 import asyncio
@@ -50,15 +50,15 @@ from mailsvc.store.database import Database
 from mailsvc.store.transaction import now
 
 ROUTE = "notification.route"
-#: The lane of large audiences, which take turns page by page and so delay no small one.
+#: Large audiences have this lane of the queue to themselves, so that they delay no small one.
 FAN_OUT = "fan-out"
 _SMALL_AUDIENCE = 5
 #: A page's transaction holds up every other write, `high` mail included, so pages are small.
 PAGE_RECIPIENTS = 32
 _PAGE_CHARACTERS = 200_000
-#: Being rendered while an earlier one is committed.
+#: How many pages are rendered while an earlier one is being committed.
 _PAGES_AHEAD = 3
-#: Then the job goes back to the queue, where a pause holds it and other audiences take their turn.
+#: After this many the job returns to the queue, so that it can be paused and others get a turn.
 _PAGES_PER_RUN = 20
 
 
@@ -138,7 +138,10 @@ class RoutingHandler(Handler[None]):
         }
 
     def cancel_session(self, conn: Connection, session_db_id: int, limit: int) -> int:
-        """A fan-out's job is hardly ever waiting, and a digest's job is in no session."""
+        """Cancels what canceling the session's pending jobs would miss.
+
+        A large audience's job is nearly always running, and a digest's job belongs to no session.
+        """
         stopped = sum(
             change_status_if(conn, id, "routing", "canceled")
             for id in routing_in_session(conn, session_db_id, limit)
@@ -160,6 +163,7 @@ class RoutingHandler(Handler[None]):
         return _Page(notification, audience, recipients, plans)
 
     async def _prepare(self, page: _Page) -> _Page:
+        """Renders the page's messages that go at once on a stored channel (email, inbox)."""
         notification, planner = page.notification, self._planner
         items, topics = (
             [item_from_notification(notification)],
@@ -176,7 +180,7 @@ class RoutingHandler(Handler[None]):
                 session_id=notification.session_id,
                 link_salt=page.recipients[id].link_salt,
             )
-            # What fails here gets a job of its own, which retries or records the cause.
+            # A message that fails here gets a dispatch job, which retries or records the error.
             with suppress(Exception):
                 page.prepared[id, channel] = await self._stored[channel].prepare(message)
 
@@ -190,7 +194,7 @@ class RoutingHandler(Handler[None]):
         return page
 
     def _commit_if_leased(self, conn: Connection, job: Job, page: _Page) -> bool:
-        """Whether to go on to the next page."""
+        """Commits the page if this worker still holds the job. Returns whether to go on."""
         is_leased = (job.id, job.token) in jobs.lock_if_leased(conn, [job])
         return is_leased and isinstance(self._commit(page, conn), Wait)
 
@@ -222,7 +226,7 @@ class RoutingHandler(Handler[None]):
         recipients: Mapping[str, Recipient],
         plans: Sequence[Plan],
     ) -> dict[tuple[str, str], Stored]:
-        """Stores what was prepared, where it is still to be sent and its recipient is the same."""
+        """Stores the prepared messages that are still to be sent, to unchanged recipients."""
         ready = [
             plan[:2]
             for plan in plans
@@ -244,7 +248,7 @@ def _write_deliveries(
     plans: Sequence[Plan],
     stored: Mapping[tuple[str, str], Stored],
 ) -> None:
-    """Writes a delivery for each plan, and a window or a job for each that has further to go."""
+    """Writes a delivery for each plan, and a digest window or a job for those not yet sent."""
     rows, opened = [], []
     published: list[NewJob] = []
     priority, session = priority_of(notification.severity), notification.session_db_id

@@ -21,7 +21,7 @@ class DeliveryStatus(StrEnum):
     """As stored. Callers also see `sending`, which is read from the email."""
 
     SKIPPED = "skipped"
-    #: For a digest's window or for the end of quiet hours.
+    #: Waiting for a digest window to close, or for quiet hours to end.
     WAITING = "waiting"
     QUEUED = "queued"
     SENT = "sent"
@@ -42,10 +42,12 @@ MOVES: Mapping[DeliveryStatus, frozenset[DeliveryStatus]] = {
 def change_status(
     conn: Connection, chosen: Update, status: DeliveryStatus, rows: Sequence[Mapping[str, Any]]
 ) -> int:
-    """The one place where a delivery's status changes. Returns how many did, if given one row.
+    """The only function that changes a delivery's status.
 
-    Each row has the parameters of `chosen`, and the same other columns to set. A delivery that
-    `MOVES` does not let become `status` is left as it is, since another process may have ended it.
+    `chosen` is an UPDATE that selects deliveries. Each row holds its parameters and the other
+    columns to set, the same in every row. A delivery that `MOVES` does not allow to become `status`
+    is left alone, since another process may have ended it. Returns the number changed, which is
+    reliable only for a single row.
     """
     return conn.execute(_guarded(chosen, status), rows).rowcount if rows else 0
 
@@ -77,20 +79,23 @@ _BATCHED_FOR_RECIPIENT = update(deliveries).where(
 def update_by_email(
     conn: Connection, status: DeliveryStatus, rows: Sequence[Mapping[str, Any]]
 ) -> None:
-    """Each row names its `email`, and the same columns to set."""
+    """Updates the deliveries that emails carry. Each row has an `email` id and columns to set."""
     change_status(conn, _OF_EMAIL, status, rows)
 
 
 def move_from_email_to_batch(
     conn: Connection, status: DeliveryStatus, bundle_id: str, made_at: int, row: Mapping[str, Any]
 ) -> bool:
-    """Moves them to a bundle, unless someone else has had the id since the email was made."""
+    """Moves an email's deliveries to a batch, and says whether there were any.
+
+    None moves if the recipient's id was reused after `made_at`, when the email was made.
+    """
     moved = {**row, "made_at": made_at, "bundle_id": bundle_id, "email_id": None, "error": None}
     return bool(change_status(conn, _OF_EMAIL_AND_HOLDER, status, [moved]))
 
 
 def cancel_for_erased_emails(conn: Connection, email_ids: Collection[str]) -> None:
-    """No ending will come for these now, and an error may name the address."""
+    """An erased email will never report an outcome, and its error may name the erased address."""
     if email_ids:
         rows = [{"email": id, "deliver_at": None} for id in email_ids]
         update_by_email(conn, DeliveryStatus.CANCELED, rows)
@@ -98,7 +103,7 @@ def cancel_for_erased_emails(conn: Connection, email_ids: Collection[str]) -> No
 
 
 def cancel_digest_items_in_session(conn: Connection, session_db_id: int, limit: int) -> int:
-    """Takes a session's items out of the digests that they are waiting in."""
+    """Cancels a session's deliveries that are waiting in digests. Returns how many."""
     in_session = select(notifications.c.id).where(notifications.c.session_db_id == session_db_id)
     query = select(deliveries.c.id).where(
         deliveries.c.notification_id.in_(in_session), text(UNFINISHED), *_WAITING_IN_DIGEST
@@ -111,7 +116,7 @@ def cancel_digest_items_in_session(conn: Connection, session_db_id: int, limit: 
 
 
 def skip_unsent(conn: Connection, recipient_id: str, reason: str) -> None:
-    """Takes all of a recipient's deliveries out of the bundles that they are waiting in."""
+    """Skips all of a recipient's unfinished deliveries, except those that an email carries."""
     cleared = dict.fromkeys(("bundle_id", "deliver_at", "error"))
     row = {"recipient": recipient_id, "decision": "skip", "reason": reason, **cleared}
     change_status(conn, _BATCHED_FOR_RECIPIENT, DeliveryStatus.SKIPPED, [row])
@@ -120,5 +125,5 @@ def skip_unsent(conn: Connection, recipient_id: str, reason: str) -> None:
 @lru_cache(maxsize=128)
 def _guarded(chosen: Update, status: DeliveryStatus) -> Update:
     sources = (f"status || '' = '{before}'" for before, after in MOVES.items() if status in after)
-    # The `|| ''` keeps the planner on the index that `chosen` was written for.
+    # The `|| ''` keeps the query planner on the index that `chosen` was written for.
     return chosen.where(text(f"({' OR '.join(sources)})")).values(status=status.value)

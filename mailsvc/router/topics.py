@@ -41,10 +41,10 @@ class TopicRequest(Shape, frozen=True):
 
 
 class Topic(Struct, frozen=True, kw_only=True):
-    """One that was never declared has these defaults."""
+    """A topic's settings. A topic that was never declared has these defaults."""
 
     object: Literal["topic"] = "topic"
-    #: The name again, as lists and deletes have it.
+    #: The same as `name`. Every listed object has an `id`, which paging uses.
     id: str
     name: str
     title: str | None = None
@@ -67,6 +67,8 @@ class Topic(Struct, frozen=True, kw_only=True):
 
 
 class Topics:
+    """The declared topics, which every process keeps in memory."""
+
     def __init__(
         self,
         cache: ConfigCache,
@@ -130,7 +132,7 @@ class Topics:
         return topic
 
     async def delete(self, name: str, *, caller: Caller = LOCAL) -> Deleted:
-        """Its notifications, those that wait included, then follow the defaults."""
+        """The topic's notifications, including those that wait, then follow the defaults."""
 
         def remove(conn: Connection) -> None:
             if not _delete_topic(conn, clean(name)):

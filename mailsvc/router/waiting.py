@@ -28,7 +28,7 @@ class ReplanPayload(Struct, frozen=True, omit_defaults=True):
 
 
 class WaitingDelivery(NamedTuple):
-    """An unfinished delivery. Either a bundle or an email carries it."""
+    """An unfinished delivery. Either a batch or an email carries it."""
 
     recipient_id: str
     id: int
@@ -42,13 +42,13 @@ _VERSION = select(cluster.c.version).with_for_update(read=True)
 
 
 def replan_later(conn: Connection, scope: ReplanPayload, due_at: int | None = None) -> None:
-    """Call it in the transaction that makes the change."""
+    """Queues a replan job, if anything waits. Call it in the transaction that makes the change."""
     if any_waiting(conn, scope.recipients):
         publish(conn, [NewJob(kind=REPLAN, payload=scope, priority=Priority.HIGH, due_at=due_at)])
 
 
 def any_waiting(conn: Connection, recipient_ids: Collection[str] = ()) -> bool:
-    """For these recipients, or with none, for anyone."""
+    """Whether these recipients have an unfinished delivery; given none, whether anyone has."""
     return conn.execute(_waiting_for(recipient_ids).limit(1)).first() is not None
 
 
@@ -59,7 +59,10 @@ def waiting_after(
     after: tuple[str, int],
     limit: int,
 ) -> list[WaitingDelivery]:
-    """In order of recipient and id. It passes over the windows of the recipient in `after`."""
+    """The next page, in order of recipient and id.
+
+    It leaves out the digest windows of the recipient in `after`: the last page did them whole.
+    """
     columns, (recipient_id, id) = deliveries.c, after
     theirs = select(windows.c.bundle_id).where(windows.c.recipient_id == recipient_id)
     in_window = func.coalesce(columns.bundle_id, "").in_(theirs)
@@ -74,7 +77,7 @@ def waiting_after(
 
 
 def lock_config_version(conn: Connection) -> int:
-    """The version of topics and settings, which cannot change until the transaction ends."""
+    """The version of topics and settings, locked so that it holds until the transaction ends."""
     return int(conn.execute(_VERSION).scalar_one())
 
 

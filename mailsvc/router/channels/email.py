@@ -73,7 +73,7 @@ class EmailChannel(StoredChannel):
             providers=list(topic.providers) or None,
         )
         if request.priority != "high":
-            # Renders come back in bursts. One for each pass of the loop lets other work between.
+            # Renders finish in bursts. Take one per event loop pass, so that other work runs.
             async with self._turn:
                 await asyncio.sleep(0)
         return await self.context.preparer.prepare(

@@ -16,7 +16,7 @@ _NAME = re.compile(r"(?!route$)[a-z][a-z0-9_-]{0,39}")
 
 def load_channels(context: Context) -> dict[str, Channel]:
     """By name. A plug-in that fails to load is logged and left out, and harms no other."""
-    # Built-in channels come last, so that no plug-in takes their names, and with them addresses.
+    # Built-in channels come last and so win: a plug-in with their name would get their addresses.
     entries = sorted(entry_points(group=GROUP), key=lambda e: e.value.startswith(_BUILT_IN))
     channels = {}
     for name, entry in sorted({entry.name: entry for entry in entries}.items()):

@@ -34,7 +34,7 @@ def close_window(
     if free_at is None and not late:
         delete_window(conn, batch.id)
         return Done()
-    # What raced with the close, or must wait for quiet hours, starts the next window.
+    # Deliveries that arrived during the close, or wait for quiet hours, start the next window.
     closes_at = next_close(planner, batch.recipient, batch.window, now(conn))
     if free_at is not None:
         closes_at = min(closes_at, free_at) if _has_topic_quiet_hours(batch.recipient) else free_at
@@ -62,6 +62,7 @@ def queue_digest(channel: str, conn: Connection) -> dict[str, Any]:
 
 
 def next_close(planner: Planner, recipient: Recipient | None, window: Window, instant: int) -> int:
+    """When the window's schedule next closes after `instant`, in the recipient's time zone."""
     schedule = parse_schedule(msgspec.json.decode(window.schedule), "digest")
     assert isinstance(schedule, DigestSchedule)
     zone = planner.recipient_store.contact(recipient).timezone if recipient else "UTC"
@@ -69,7 +70,7 @@ def next_close(planner: Planner, recipient: Recipient | None, window: Window, in
 
 
 def _has_topic_quiet_hours(recipient: Recipient | None) -> bool:
-    """Whether an item that joins later might be free to go while these are not."""
+    """If so, a later delivery of another topic may be free to go while these must wait."""
     return bool(
         recipient and any(rule.quiet_hours and rule.topic != ANY for rule in recipient.rules)
     )

@@ -28,7 +28,7 @@ _DELETE_WINDOW = delete(windows).where(_IS_WINDOW)
 
 
 class Window(NamedTuple):
-    """A row of `mailsvc_digest_windows`."""
+    """An open digest: a row of `mailsvc_digest_windows`."""
 
     bundle_id: str
     recipient_id: str

@@ -14,23 +14,25 @@ from mailsvc.router.planning import Planner
 from mailsvc.router.recipients.recipient import Recipient
 from mailsvc.router.status import DeliveryStatus
 
-#: A bundle with more deliveries than this is written off the event loop.
+#: A batch with more deliveries than this is written off the event loop.
 _LARGE_BATCH = 500
 
 
 @dataclass(frozen=True, slots=True)
 class DeliveryBatch:
+    """A batch's deliveries, divided by what was decided for them at one instant."""
+
     id: str
     channel: str
-    #: None if they have been deleted.
+    #: None if the recipient has been deleted.
     recipient: Recipient | None
-    #: Set while the bundle still takes items.
+    #: Set if the batch is a digest window that is still open.
     window: Window | None
     #: What is to be sent now.
     to_send: Sequence[DeliveryGroup]
     #: What is deferred or skipped.
     held: Sequence[tuple[DeliveryGroup, Decision]]
-    #: The highest id among the deliveries that were judged.
+    #: The highest id among the deliveries that were decided.
     last_id: int
 
     @property
@@ -52,21 +54,22 @@ def decide_batch(
     instant: int,
 ) -> DeliveryBatch:
     decisions = [
-        planner.decide_when_due(recipient, channel, s.topic, s.severity, instant) for s in groups
+        planner.decide_when_due(recipient, channel, group.topic, group.severity, instant)
+        for group in groups
     ]
     if decisions and not window:
-        # It may have reached someone already, so it stays one message.
+        # An earlier attempt may have reached some addresses, so do not split the message.
         shared = combine_decisions(decisions)
         decisions = [decision if decision.action == "skip" else shared for decision in decisions]
-    judged = list(zip(groups, decisions, strict=True))
-    to_send = [group for group, decision in judged if decision.action == "send"]
-    held = [(group, decision) for group, decision in judged if decision.action != "send"]
+    decided = list(zip(groups, decisions, strict=True))
+    to_send = [group for group, decision in decided if decision.action == "send"]
+    held = [(group, decision) for group, decision in decided if decision.action != "send"]
     last_id = max((group.last_id for group in groups), default=0)
     return DeliveryBatch(id, channel, recipient, window, to_send, held, last_id)
 
 
 def skip_group(conn: Connection, group: DeliveryGroup, reason: str) -> None:
-    """Takes the items out of their bundle for good."""
+    """Marks the deliveries skipped, and takes them out of their batch."""
     cleared: dict[str, Any] = dict.fromkeys(("bundle_id", "deliver_at", "error"))
     queries.update_groups(
         conn, [group], DeliveryStatus.SKIPPED, decision="skip", reason=reason, **cleared
@@ -74,7 +77,7 @@ def skip_group(conn: Connection, group: DeliveryGroup, reason: str) -> None:
 
 
 def record_held(conn: Connection, batch: DeliveryBatch) -> int | None:
-    """Returns when the first of the deferred items may go."""
+    """Stores the skips and deferrals. Returns when the first deferred delivery may go, if any."""
     for group, decision in batch.held:
         if decision.action == "skip":
             skip_group(conn, group, decision.reason)

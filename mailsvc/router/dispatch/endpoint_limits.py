@@ -1,8 +1,8 @@
-"""Keeps an endpoint that hangs from taking the slots that others need.
+"""Keeps an endpoint that hangs from taking the worker slots that other endpoints need.
 
-All of a channel's jobs start in one lane. Those for a URL or a host that already has its share in
-flight are moved to a side lane, chosen by hash. So only busy endpoints have a lane at all, and the
-number of lanes, which is what the queue's survey costs, has a bound.
+A lane is a part of the queue with its own limit on running jobs. All of a channel's jobs start in
+the main lane. A job whose URL or host already has too many requests in flight is moved to a side
+lane, chosen by hash. That bounds the number of lanes, each of which costs the worker a look-up.
 """
 
 import zlib
@@ -23,7 +23,10 @@ class EndpointLimits:
         self._in_flight: Counter[str] = Counter()
 
     def side_lane(self, addresses: Sequence[str], starting: Counter[str]) -> str | None:
-        """None if a job for these may start; it is then counted in `starting`, the claim's own."""
+        """The lane to move a job for these addresses to, or None if it may start now.
+
+        A job that may start is counted in `starting`, which the jobs of one claim share.
+        """
         shares = _shares(addresses)
         for name, share in shares.items():
             if self._in_flight[name] + starting[name] >= share:

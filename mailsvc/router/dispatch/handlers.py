@@ -46,13 +46,14 @@ from mailsvc.router.recipients.store import lock_recipients
 from mailsvc.router.status import DeliveryStatus
 from mailsvc.store.transaction import now
 
+#: A digest shows this many notifications, and a count of the rest.
 DIGEST_ITEMS = 50
 #: The built-in channels give up sooner; this is for a plug-in that never would.
 _SEND_TIMEOUT = 60 * SECOND
 
 
 class ChannelHandler(Handler[DeliveryBatch]):
-    """What stored and remote channels share."""
+    """Decides a batch again when it is due, builds its message, and records how its job ends."""
 
     def __init__(self, name: str, core: Core, planner: Planner) -> None:
         self.kind = job_kind(name)
@@ -115,7 +116,11 @@ class ChannelHandler(Handler[DeliveryBatch]):
         batch: DeliveryBatch,
         hand_over: Callable[[Connection], Mapping[str, Any]] | None = None,
     ) -> Commit:
-        """Hands over what is going, by the columns that `hand_over` gives, and settles the rest."""
+        """The transaction that hands over `batch.to_send`, and defers or skips the rest.
+
+        `hand_over` does the writing, and returns the columns to set on those deliveries. If the
+        batch has changed since it was decided, the job runs again instead.
+        """
 
         def commit(conn: Connection) -> Outcome:
             version = self._planner.version
@@ -135,7 +140,7 @@ class ChannelHandler(Handler[DeliveryBatch]):
         return Commit(commit, heavy=batch.is_large)
 
     def _is_unchanged(self, conn: Connection, batch: DeliveryBatch) -> bool:
-        """Locks the recipient, and says whether judging the same items now gives the same."""
+        """Locks the recipient, and checks that the same deliveries would be decided the same."""
         ids = {each.recipient_id for each in (*batch.groups, batch.window) if each}
         lock_recipients(conn, ids)
         recipient = next(iter(self._planner.recipient_store.load(conn, ids).values()), None)
@@ -149,7 +154,7 @@ class ChannelHandler(Handler[DeliveryBatch]):
         ]
         problems = [self._planner.why_not_set_up(self._name, topic) for topic in topics]
         if all(problems):
-            # It was set up when this was accepted, so the work waits for it rather than being lost.
+            # The channel was set up when this was routed, so wait for it to come back.
             return Retry(f"the {self._name} channel is not set up: {problems[0]}")
         rows = await self._database.read(queries.first_items, batch.to_send, DIGEST_ITEMS)
         if not rows or batch.recipient is None:
@@ -170,6 +175,8 @@ class ChannelHandler(Handler[DeliveryBatch]):
 
 
 class StoredHandler(ChannelHandler):
+    """Sends a batch by writing it to the database, in the transaction that ends the job."""
+
     slots = 16
 
     def __init__(self, name: str, channel: StoredChannel, core: Core, planner: Planner) -> None:
@@ -203,6 +210,8 @@ class StoredHandler(ChannelHandler):
 
 
 class RemoteHandler(ChannelHandler):
+    """Sends a batch over the network. A retry goes only to the addresses that failed."""
+
     slots = 256
 
     def __init__(self, name: str, channel: RemoteChannel, core: Core, planner: Planner) -> None:
@@ -248,7 +257,7 @@ class RemoteHandler(ChannelHandler):
         return Commit(partial(_record_replies, job, work, by_address), heavy=work.is_large)
 
     def _pending(self, job: Job, batch: DeliveryBatch) -> dict[str, str]:
-        """The addresses that have yet to get it, by fingerprint."""
+        """The addresses that have not received the batch yet, by their fingerprints."""
         if not (batch.to_send and batch.recipient):
             return {}
         reached = read_payload(job, BatchPayload).reached
@@ -263,14 +272,14 @@ class RemoteHandler(ChannelHandler):
             description = one_line(reply.description).replace(address, "the address")[:500]
             return Reply(reply.outcome, description, retry_after=reply.retry_after)
         except Exception as error:
-            # Its text and its traceback may hold the address.
+            # Log only the type: the message and traceback may hold the address, a secret.
             cause = type(error).__name__
             log(logging.WARNING, "a channel raised", channel=self._name, error=cause)
             return Reply(outbound.Outcome.RETRY, f"the {self._name} channel raised {cause}")
 
 
 def _bundle_id(job: Job) -> str:
-    """Empty for a job that is not ours, which then matches no row."""
+    """The id of the job's batch. If the payload is unreadable it is empty, and matches no row."""
     try:
         return read_payload(job, BatchPayload).bundle_id
     except UndecodableError:

@@ -8,7 +8,7 @@ from mailsvc.queue.queries.jobs import NewJob
 
 class BatchPayload(Struct, frozen=True, omit_defaults=True):
     bundle_id: str
-    #: Fingerprints of the addresses that have it, which a retry leaves out.
+    #: Fingerprints of the addresses that have received it. A retry leaves them out.
     reached: tuple[str, ...] = ()
 
 

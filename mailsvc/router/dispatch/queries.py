@@ -19,13 +19,13 @@ _ID = deliveries.c.id
 
 
 class DeliveryGroup(NamedTuple):
-    """The items of a bundle that share a topic and severity, and so share every decision."""
+    """The deliveries in a batch that share a topic and severity, and so are decided alike."""
 
     bundle_id: str
     recipient_id: str
     topic: str
     severity: Any
-    #: `digest` if they were folded.
+    #: `digest` if they were collected in a digest window.
     decision: str
     size: int
     last_id: int
@@ -71,7 +71,7 @@ _UPDATE_ALL = update(deliveries).where(_IN_BATCH)
 def load_groups(
     conn: Connection, ids: Collection[str], *, after: int = 0, up_to: int = _EVERY_ID
 ) -> dict[str, list[DeliveryGroup]]:
-    """By bundle, counting the deliveries whose ids are in that range."""
+    """Each batch's groups, counting only deliveries with ids over `after` and up to `up_to`."""
     found: dict[str, list[DeliveryGroup]] = {id: [] for id in ids}
     for row in conn.execute(_GROUPS, {"ids": list(ids), "after": after, "up_to": up_to}).all():
         found[row[0]].append(DeliveryGroup._make(row))
@@ -79,7 +79,7 @@ def load_groups(
 
 
 def first_items(conn: Connection, groups: Sequence[DeliveryGroup], limit: int) -> Sequence[AnyRow]:
-    """The oldest notifications in these strands of one bundle."""
+    """The oldest notifications in these groups, which are all of one batch."""
     return conn.execute(_ITEMS, {**_group_parameters(groups, 0), "most": limit}).all()
 
 
@@ -91,7 +91,7 @@ def update_groups(
     after: int = 0,
     **columns: Any,
 ) -> None:
-    """Of one bundle. It leaves alone whatever has joined since they were loaded."""
+    """Updates groups of one batch, but no delivery that has joined since they were loaded."""
     change_status(conn, _UPDATE_CHOSEN, status, [{**_group_parameters(groups, after), **columns}])
 
 
@@ -137,7 +137,7 @@ def next_delivery_time(conn: Connection, id: str) -> int | None:
 
 
 def oldest_items(conn: Connection, bundle_ids: Collection[str]) -> dict[str, str]:
-    """The id of the first notification in each bundle."""
+    """The id of the oldest notification in each batch."""
     columns = deliveries.c
     query = select(columns.bundle_id, func.min(columns.notification_id)).where(
         columns.bundle_id.in_(bundle_ids)

@@ -62,7 +62,7 @@ class RecipientRequest(Shape, frozen=True):
     groups: Annotated[list[str], Meta(max_length=1000)] | UnsetType | None = UNSET
     webhook_url: str | UnsetType | None = UNSET
     apprise_urls: _Addresses | UnsetType | None = UNSET
-    #: On plug-in channels, by the channel's name.
+    #: The addresses on plug-in channels, by channel name.
     addresses: dict[str, _Addresses] | UnsetType | None = UNSET
 
 
@@ -84,7 +84,7 @@ class RecipientRecord(Struct, frozen=True, kw_only=True):
     locale: str | None
     timezone: str | None
     groups: list[str]
-    #: Those that can reach the recipient. The addresses on them are never shown.
+    #: The channels that can reach the recipient. Their URLs are secret, and never shown.
     channels: list[str]
     created_at: datetime
     updated_at: datetime
@@ -183,7 +183,7 @@ class Recipients:
         return await self._database.read(self._read, id)
 
     async def delete(self, id: str) -> Deleted:
-        """Their inbox goes too, and what waits for them is not sent. Preferences stay."""
+        """Deletes the recipient and their inbox, and skips what waits. Preferences are kept."""
 
         def remove(conn: Connection) -> None:
             if not delete_recipient(conn, clean(id)):

@@ -16,7 +16,7 @@ class Recipient:
     name: str | None = None
     locale: str | None = None
     timezone: str | None = None
-    #: By channel. They are secrets.
+    #: By channel, other than email. These are secrets, since a URL may hold a token.
     addresses: Mapping[str, Sequence[str]] = field(default_factory=dict, repr=False)
     rules: Sequence[Rule] = ()
     unsubscribes: Sequence[Unsubscribe] = ()
@@ -28,15 +28,15 @@ class Recipient:
 
 @dataclass(frozen=True, slots=True)
 class RecipientChange:
-    """Checked values for a recipient. What it does not name stays as it is."""
+    """Validated values to save on a recipient. Fields that it does not name stay as they are."""
 
     id: str
-    #: Of `email`, `name`, `locale` and `timezone`.
+    #: New values for any of `email`, `name`, `locale` and `timezone`.
     fields: Mapping[str, Any]
     #: By channel; an empty list removes them.
     addresses: Mapping[str, Sequence[str]] = field(repr=False)
     groups: Sequence[str] | None
-    #: Whether the addresses on every other channel go.
+    #: Whether to remove the addresses on the channels that `addresses` does not name.
     replaces: bool = False
 
     def applied_to(self, recipient: Recipient | None) -> Recipient:

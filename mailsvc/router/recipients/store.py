@@ -51,7 +51,7 @@ class RecipientStore:
         return {row.id: self._from_row(row) for row in load_recipients(conn, ids)}
 
     def load_deleted(self, conn: Connection, ids: Collection[str]) -> dict[str, Recipient]:
-        """Of those who do not exist: the preferences that they would have if added again."""
+        """For ids that do not exist: the preferences that they would get back if added again."""
         return {
             row.recipient_id: Recipient(
                 row.recipient_id, rules=load_rules(row.rules), unsubscribes=_unsubscribes(row)
@@ -65,7 +65,7 @@ class RecipientStore:
         raise unknown_recipient(id)
 
     def save(self, conn: Connection, changes: Sequence[RecipientChange]) -> set[str]:
-        """Adds those who are new. Returns those whose addresses or time zone have changed."""
+        """Adds or updates recipients. Returns the ids whose waiting deliveries need replanning."""
         if not changes:
             return set()
         ids = {change.id for change in changes}
@@ -129,7 +129,7 @@ def unknown_recipient(id: str) -> NotFoundError:
 
 
 def lock_recipients(conn: Connection, ids: Collection[str]) -> None:
-    """Until the transaction ends. On SQLite, a write already excludes every other."""
+    """Locks them until the transaction ends. SQLite needs no lock, having one writer at a time."""
     if is_postgres(conn):
         conn.execute(_LOCK, {"ids": list(ids)})
 

@@ -52,7 +52,7 @@ class SubscriptionChoices(Struct, frozen=True, kw_only=True):
     linked: list[Choice]
     #: False once they have unsubscribed from every topic at once.
     subscribed: bool
-    #: Only the topics that they have had to do with: the others are none of their business.
+    #: Only topics that they were notified of or opted out of, so that no other is revealed.
     choices: list[Choice]
 
 
@@ -74,13 +74,16 @@ class Subscriptions:
         )
 
     async def unsubscribe(self, token: str) -> SubscriptionChoices:
-        """From the link's topics."""
+        """Unsubscribes the link's recipient from the link's topics."""
         return await self._change(token, lambda topics, _: (set(topics), set()))
 
     async def choose(
         self, token: str, shown: Collection[str], wanted: Collection[str]
     ) -> SubscriptionChoices:
-        """Of the topics `shown`, among which `*` is email as a whole, keeps only those `wanted`."""
+        """Subscribes to the `shown` topics that are `wanted`, and unsubscribes from the others.
+
+        The topic `*` stands for all email.
+        """
 
         def edit(_: Sequence[str], before: SubscriptionChoices) -> tuple[set[str], set[str]]:
             optional = {ANY, *(choice.topic for choice in before.choices if not choice.mandatory)}
@@ -107,7 +110,7 @@ class Subscriptions:
         return await self._database.write(change)
 
     def _owner(self, conn: Connection, link: Link) -> Recipient:
-        """Whoever the link was made for, and never someone who was given their id later."""
+        """The recipient that the link was made for, never a later one with the same id."""
         rows = load_recipients(conn, [link.recipient_id])
         if not rows or rows[0].link_salt != link.salt:
             raise _invalid_link()
