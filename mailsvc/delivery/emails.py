@@ -27,6 +27,7 @@ from mailsvc.model.text import clean
 from mailsvc.model.times import parse_instant
 from mailsvc.providers.selector import ProviderSelector
 from mailsvc.queue.queries import job_control, jobs
+from mailsvc.queue.queries.dead_letters import lock_dead_of_email, revive
 from mailsvc.store.database import Database
 from mailsvc.store.transaction import DamagedError, now
 
@@ -134,12 +135,12 @@ class Emails:
 
         def replay(conn: Connection) -> str:
             email, _ = find(conn, id, caller)
-            dead = job_control.lock_dead_of_email(conn, email.id)
+            dead = lock_dead_of_email(conn, email.id)
             expiries = self._handler.requeue(conn, [email.id])
             if not expiries:
                 raise ConflictError(_why_not_replayed(find(conn, id, caller)[0]))
             if dead:
-                job_control.revive(conn, {dead[0].id: expiries[email.id]})
+                revive(conn, {dead[0].id: expiries[email.id]})
             else:
                 jobs.publish(conn, [job_for(email, route_of(email), now(conn))])
             return email.id

@@ -27,6 +27,7 @@ from mailsvc.model.requests import SendRequest
 from mailsvc.providers.selector import ProviderSelector, Route
 from mailsvc.queue.handler import Capacity, Commit, Dead, Done, Handler, Outcome, Retry, Wait
 from mailsvc.queue.queries import job_control, jobs
+from mailsvc.queue.queries.dead_letters import lock_dead_of_email
 from mailsvc.queue.queries.jobs import Job
 from mailsvc.queue.queries.lane_heads import LaneHead
 from mailsvc.store.transaction import now
@@ -178,9 +179,7 @@ class EmailHandler(Handler[Attempt | None]):
             record_attempts(conn, self._lifecycle, doubts)
             over = {id for id, outcome in doubts if isinstance(outcome, Dead | Done)}
             for email in orphans:
-                job_control.delete_jobs(
-                    conn, [j.id for j in job_control.lock_dead_of_email(conn, email.id)]
-                )
+                job_control.delete_jobs(conn, [j.id for j in lock_dead_of_email(conn, email.id)])
             jobs.publish(conn, [job_for(e, route_of(e)) for e in orphans if e.id not in over])
             orphans = queries.unfinished_without_job(conn, _SWEEP_BATCH)
 

@@ -19,7 +19,7 @@ from mailsvc.mime.read.relayed import Relayed
 from mailsvc.mime.write.fields import check_headers, clean_subject, new_message_id
 from mailsvc.model import limits, values
 from mailsvc.model.clock import DAY, Clock
-from mailsvc.model.emails import Priority
+from mailsvc.model.emails import Priority, read_priority
 from mailsvc.model.errors import InvalidRequestError, NotFoundError, quoted
 from mailsvc.model.ids import new_id
 from mailsvc.model.message import Address, Attachment, Message
@@ -32,7 +32,6 @@ from mailsvc.templating.source import Rendered
 
 HEADER_PREFIX = "x-mailsvc-"
 DEFAULT_EXPIRY = 5 * DAY
-_PRIORITY = values.one_of(*(priority.label for priority in Priority))
 #: Deriving text costs far more for each byte than anything else here.
 _LONG_HTML = 16 * 1024
 _NOTHING_RENDERED = Rendered()
@@ -50,10 +49,6 @@ class Options:
     sensitive: bool = False
     session_id: str | None = None
     providers: tuple[str, ...] = ()
-
-
-def read_priority(value: Any, field: str) -> Priority:
-    return Priority[_PRIORITY(value, field).upper()]
 
 
 def _label(value: Any, field: str) -> str:

@@ -50,13 +50,17 @@ def find_by_message_id(conn: Connection, message_id: str) -> list[str]:
 def search(
     conn: Connection, wanted: EmailFilter, owner: str | None, *, in_subject: bool
 ) -> Page[tuple[Email, str | None]]:
-    query, key = narrowed(conn, _WITH_SESSION, wanted, in_subject=in_subject)
+    query, key = _narrowed(conn, _WITH_SESSION, wanted, in_subject=in_subject)
     if owner is not None:
         query = query.where(emails.c.owner == owner)
     return read_page(conn, query, key, wanted).map(lambda row: (email_of(row), row.label))
 
 
-def narrowed(
+def filter_emails(conn: Connection, query: Query, wanted: EmailFilter, in_subject: bool) -> Query:
+    return _narrowed(conn, query, wanted, in_subject=in_subject)[0]
+
+
+def _narrowed(
     conn: Connection, query: Query, wanted: EmailFilter, *, in_subject: bool = True
 ) -> tuple[Query, ColumnElement[Any]]:
     """Applies the filters. Also gives the copy of the email's id that an index has in order."""

@@ -2,10 +2,11 @@
 
 from datetime import datetime
 from enum import IntEnum, StrEnum
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct, field
 
+from mailsvc.model import values
 from mailsvc.model.requests import Tag
 
 
@@ -153,3 +154,10 @@ class EmailRecord(EmailSummary, frozen=True, kw_only=True):
     recipients: list[EmailRecipient]
     attempts: list[AttemptRecord]
     events: list[EventRecord]
+
+
+_PRIORITY = values.one_of(*(priority.label for priority in Priority))
+
+
+def read_priority(value: Any, field: str) -> Priority:
+    return Priority[_PRIORITY(value, field).upper()]

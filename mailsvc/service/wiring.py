@@ -21,6 +21,7 @@ from mailsvc.delivery.feedback import Feedback
 from mailsvc.delivery.job import EmailHandler
 from mailsvc.delivery.message_builder import MessageBuilder
 from mailsvc.delivery.prepare import Preparer
+from mailsvc.delivery.search import filter_emails
 from mailsvc.delivery.status import Lifecycle
 from mailsvc.delivery.suppressions import RecipientScreen, Suppressions
 from mailsvc.delivery.test_mail import TestMail
@@ -37,6 +38,7 @@ from mailsvc.operations.stats.metrics import Metrics
 from mailsvc.outbound import GuardedClient
 from mailsvc.providers.admin import Providers
 from mailsvc.providers.registry import ProviderRegistry, declared_providers
+from mailsvc.queue.admin import Queue
 from mailsvc.queue.handler import Handler
 from mailsvc.queue.runner import Runner
 from mailsvc.queue.worker import Worker
@@ -56,7 +58,6 @@ from mailsvc.router.replanning import Replanner, follow_settings
 from mailsvc.router.retention import prune
 from mailsvc.router.routing import RoutingHandler
 from mailsvc.router.topics import Topics
-from mailsvc.service.queue import Queue
 from mailsvc.templating.admin import Templates
 from mailsvc.templating.library import Library
 from mailsvc.webhooks.admin import Webhooks
@@ -193,7 +194,7 @@ class Parts:
             self.attempt_runner,
             self.lifecycle,
         )
-        self.queue = Queue(runner, core.cache, self.emails, self.selector)
+        self.queue = Queue(runner, core.cache, filter_emails)
 
     async def start(self, *, paused: bool) -> AsyncExitStack:
         """Returns the stack that stops the parts again, in the reverse order."""

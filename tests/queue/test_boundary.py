@@ -34,7 +34,7 @@ def test_nothing_outside_the_queue_and_the_store_touches_the_jobs_table():
     paths = [path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py")]
     outside = [path for path in paths if path.parts[0] not in ("queue", "store", "migrations")]
     found = {path.as_posix() for path in outside if touches_jobs((PACKAGE / path).read_text())}
-    assert found <= {"service/queue.py"}
+    assert not found
 
 
 @pytest.mark.parametrize(

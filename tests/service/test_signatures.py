@@ -45,6 +45,7 @@ SHAPES = {
     "webhooks.update": WebhookChange,
     "send_test": MailTestRequest,
     "emails.list": EmailFilter,
+    "queue.failed": EmailFilter,
     "feedback.record": FeedbackRequest,
     "suppressions.list": SuppressionFilter,
     "templates.put": TemplateRequest,

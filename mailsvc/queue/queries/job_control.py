@@ -1,14 +1,13 @@
-"""Changes to jobs that are not leased: cancel, reschedule, replay, purge."""
+"""Changes to jobs that are not leased: canceling, deleting and rescheduling."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import Any
 
-from sqlalchemy import Connection, and_, bindparam, delete, or_, select, text, update
+from sqlalchemy import Connection, and_, delete, or_, select, text, update
 
 from mailsvc.model.clock import MINUTE
 from mailsvc.queue.queries.jobs import JOB_COLUMNS, Job, NewJob, job_row
 from mailsvc.store.dialect import LEASE_NOW
-from mailsvc.store.tables.base import Query
 from mailsvc.store.tables.queue import (
     FAILED,
     NOT_PROCESSED,
@@ -86,11 +85,6 @@ def correct_future_times(conn: Connection, step: int, lease: int) -> None:
     conn.execute(leased.values(lease_until=latest), {"lease_now": lease_now(conn)})
 
 
-def dead_letters() -> Query:
-    """A query to narrow, and to pass to `lock_dead`."""
-    return select(*JOB_COLUMNS).where(text(f"mailsvc_jobs.{FAILED}"), text(NOT_PROCESSED))
-
-
 def emails_of_open_jobs(conn: Connection, most: int) -> list[str]:
     """The email ids of the newest dead letters and the oldest waiting jobs, `most` of each."""
     query = select(jobs.c.email_id).where(jobs.c.email_id.is_not(None)).limit(most)
@@ -103,27 +97,3 @@ def any_overdue(conn: Connection, since: int, paused: Collection[int]) -> bool:
     """Whether a job that is not paused has been due since before that instant."""
     late = (jobs.c.due_at < since, jobs.c.created_at < since, jobs.c.priority.not_in(paused))
     return conn.scalar(select(jobs.c.id).where(text(PENDING), *late).limit(1)) is not None
-
-
-def lock_dead(conn: Connection, query: Query, after: int, most: int) -> list[Job]:
-    return _locked(conn, query.where(jobs.c.id > after), most)
-
-
-def lock_dead_of_email(conn: Connection, email_id: str) -> list[Job]:
-    return _locked(conn, dead_letters().where(jobs.c.email_id == email_id), 1)
-
-
-def revive(conn: Connection, expiries: Mapping[int, int | None]) -> None:
-    """Gives dead letters a new budget and a new expiry, by id."""
-    if expiries:
-        fresh = {"status": "pending", "attempts": 0, "completed_at": None, "error": None}
-        conn.execute(
-            update(jobs).where(jobs.c.id == bindparam("job")).values(due_at=now(conn), **fresh),
-            [{"job": id, "expires_at": expiry} for id, expiry in expiries.items()],
-        )
-        signal(conn, Signal.JOBS)
-
-
-def _locked(conn: Connection, query: Query, most: int) -> list[Job]:
-    rows = conn.execute(query.order_by(jobs.c.id).limit(most).with_for_update(of=jobs))
-    return list({row[0]: Job(*row) for row in rows}.values())

@@ -1,28 +1,31 @@
-"""The queue as operators see and steer it."""
+"""The queue as operators see and steer it: its state, dead letters, pausing and canceling."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from typing import Any, Never, TypeAlias
 
 from msgspec.structs import replace
-from sqlalchemy import Connection, false, or_, text
+from sqlalchemy import Connection
 
 from mailsvc.config.audit import record_change
 from mailsvc.config.cache import ConfigCache, Section
 from mailsvc.config.queries import read_paused, save_paused
-from mailsvc.delivery import search
-from mailsvc.delivery.emails import Emails
-from mailsvc.delivery.prepare import read_priority
 from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.clock import optional_datetime
-from mailsvc.model.emails import Priority
+from mailsvc.model.emails import Priority, read_priority
 from mailsvc.model.errors import InvalidRequestError, quoted
 from mailsvc.model.paging import Page, Paging
-from mailsvc.model.parsing import as_written, parse
-from mailsvc.model.requests import EmailFilter
+from mailsvc.model.parsing import from_keywords
+from mailsvc.model.requests import EmailFilter, StatusName
 from mailsvc.model.text import clean
-from mailsvc.providers.selector import ProviderSelector
 from mailsvc.queue.queries import job_control, queue_state
+from mailsvc.queue.queries.dead_letters import (
+    EmailNarrower,
+    lock_dead,
+    page_of_dead,
+    revive,
+)
 from mailsvc.queue.queries.jobs import Job
 from mailsvc.queue.records import (
     DeadLetter,
@@ -39,25 +42,22 @@ from mailsvc.queue.records import (
 )
 from mailsvc.queue.runner import Runner
 from mailsvc.queue.worker import reap_and_expire
-from mailsvc.store.paging import read_page
 from mailsvc.store.tables.base import AnyRow, Query
-from mailsvc.store.tables.emails import emails
-from mailsvc.store.tables.queue import FAILED, jobs
 
 #: Bulk changes go in transactions this small, so that mail flows between them.
 _BATCH = 200
 _FILTERS = sorted(set(EmailFilter.__struct_fields__) - set(Paging.__struct_fields__))
 
+#: Applies a filter to a query on emails. The flag says whether text is sought in subjects too.
+FilterEmails: TypeAlias = Callable[[Connection, Query, EmailFilter, bool], Query]
+
 
 class Queue:
-    def __init__(
-        self, runner: Runner, cache: ConfigCache, emails: Emails, selector: ProviderSelector
-    ) -> None:
-        self._selector = selector
+    def __init__(self, runner: Runner, cache: ConfigCache, filter_emails: FilterEmails) -> None:
         self._runner = runner
         self._database = runner.database
         self._cache = cache
-        self._emails = emails
+        self._filter_emails = filter_emails
 
     async def state(self) -> QueueState:
         found, paused = await self._database.read(
@@ -88,34 +88,116 @@ class Queue:
     async def session_labels(self, numbers: Sequence[int]) -> dict[int, str]:
         return await self._database.read(queue_state.session_labels, numbers)
 
-    async def failed(self, *, caller: Caller = LOCAL, **filters: Any) -> Page[DeadLetter]:
-        """The dead letters, newest first. Takes the fields of `EmailFilter`."""
-        wanted = parse(as_written(filters), EmailFilter)
+    async def failed(
+        self,
+        *,
+        status: StatusName | None = None,
+        to: str | None = None,
+        tag: str | None = None,
+        session_id: str | None = None,
+        provider: str | None = None,
+        since: datetime | str | None = None,
+        until: datetime | str | None = None,
+        q: str | None = None,
+        limit: int = 20,
+        after: str | None = None,
+        before: str | None = None,
+        caller: Caller = LOCAL,
+        **unknown: Never,
+    ) -> Page[DeadLetter]:
+        """The dead letters, newest first. The filters are those of `mail.emails.list`."""
+        wanted = from_keywords(
+            EmailFilter,
+            unknown,
+            status=status,
+            to=to,
+            tag=tag,
+            session_id=session_id,
+            provider=provider,
+            since=since,
+            until=until,
+            q=q,
+            limit=limit,
+            after=after,
+            before=before,
+        )
 
         def read(conn: Connection) -> Page[AnyRow]:
-            query = queue_state.JOBS.where(text(f"mailsvc_jobs.{FAILED}"))
-            query = _narrowed(conn, query, wanted, in_subject=caller.reads_content)
-            return read_page(conn, query, jobs.c.id, wanted)
+            return page_of_dead(conn, wanted, self._narrower(conn, wanted, caller.reads_content))
 
         return (await self._database.read(read)).map(_dead_letter)
 
-    async def replay(self, **choice: Any) -> Replayed:
+    async def replay(
+        self,
+        *,
+        ids: Sequence[int | str] | None = None,
+        all: bool = False,
+        status: StatusName | None = None,
+        to: str | None = None,
+        tag: str | None = None,
+        session_id: str | None = None,
+        provider: str | None = None,
+        since: datetime | str | None = None,
+        until: datetime | str | None = None,
+        q: str | None = None,
+        **unknown: Never,
+    ) -> Replayed:
         """Gives dead letters a new budget. Choose by `ids`, `all=True` or the email filters."""
+        choice = _choice(
+            unknown,
+            ids=ids,
+            all=all,
+            status=status,
+            to=to,
+            tag=tag,
+            session_id=session_id,
+            provider=provider,
+            since=since,
+            until=until,
+            q=q,
+        )
 
-        def revive(conn: Connection, dead: list[Job]) -> int:
+        def replay_some(conn: Connection, dead: list[Job]) -> int:
             expiries: dict[int, int | None] = {}
             for kind in {job.kind for job in dead} & self._runner.handlers.keys():
                 expiries |= self._runner.handlers[kind].replay(
                     conn, [j for j in dead if j.kind == kind]
                 )
-            job_control.revive(conn, expiries)
+            revive(conn, expiries)
             return len(expiries)
 
-        chosen, replayed = await self._each_dead(choice, revive)
+        chosen, replayed = await self._each_dead(choice, replay_some)
         return Replayed(replayed, chosen - replayed)
 
-    async def purge(self, **choice: Any) -> Purged:
+    async def purge(
+        self,
+        *,
+        ids: Sequence[int | str] | None = None,
+        all: bool = False,
+        status: StatusName | None = None,
+        to: str | None = None,
+        tag: str | None = None,
+        session_id: str | None = None,
+        provider: str | None = None,
+        since: datetime | str | None = None,
+        until: datetime | str | None = None,
+        q: str | None = None,
+        **unknown: Never,
+    ) -> Purged:
         """Deletes dead letters, chosen as for `replay`. Their emails stay, as `failed`."""
+        choice = _choice(
+            unknown,
+            ids=ids,
+            all=all,
+            status=status,
+            to=to,
+            tag=tag,
+            session_id=session_id,
+            provider=provider,
+            since=since,
+            until=until,
+            q=q,
+        )
 
         def remove(conn: Connection, dead: list[Job]) -> int:
             job_control.delete_jobs(conn, [job.id for job in dead])
@@ -158,6 +240,13 @@ class Queue:
         in_flight = await self._database.read(queue_state.count_processing, number or 0)
         return SessionCanceled(session_id, canceled, in_flight)
 
+    def _narrower(
+        self, conn: Connection, wanted: EmailFilter, in_subject: bool
+    ) -> EmailNarrower | None:
+        if not _has_filter(wanted):
+            return None
+        return lambda query: self._filter_emails(conn, query, wanted, in_subject)
+
     def _open_state(self, row: AnyRow) -> JobState:
         reason = self._why_stranded(row.kind, row.lane) if row.status == "pending" else None
         return replace(_state(row), error=reason or row.error)
@@ -185,22 +274,13 @@ class Queue:
         return Paused(_labels(await self._cache.change(Section.SETTINGS, save)))
 
     async def _each_dead(
-        self, written: dict[str, Any], act: Callable[[Connection, list[Job]], int]
+        self, choice: DeadLetterChoice, act: Callable[[Connection, list[Job]], int]
     ) -> tuple[int, int]:
-        choice = parse(as_written(written), DeadLetterChoice)
-        if paging := sorted(written.keys() & Paging.__struct_fields__):
-            raise InvalidRequestError(f"{paging[0]}: this acts on all that match; narrow by ids")
-        if choice.ids is None and not choice.all_ and not any(getattr(choice, f) for f in _FILTERS):
-            raise InvalidRequestError(
-                f"ids: choose dead letters by ids, all: true, or a filter ({', '.join(_FILTERS)})",
-                name="missing_required_field",
-            )
+        """Counts the dead letters that were chosen, and those that `act` acted on."""
 
         def act_on_some(conn: Connection, after: int) -> tuple[list[Job], int]:
-            query = _narrowed(conn, job_control.dead_letters(), choice, in_subject=True)
-            if choice.ids is not None:
-                query = query.where(_named(choice.ids))
-            dead = job_control.lock_dead(conn, query, after, _BATCH)
+            narrow = self._narrower(conn, choice, in_subject=True)
+            dead = lock_dead(conn, choice.ids, narrow, after=after, most=_BATCH)
             return dead, act(conn, dead)
 
         chosen = acted = after = 0
@@ -211,17 +291,20 @@ class Queue:
             chosen, acted, after = chosen + len(dead), acted + count, dead[-1].id
 
 
-def _narrowed(conn: Connection, query: Query, wanted: EmailFilter, *, in_subject: bool) -> Query:
-    if not any(getattr(wanted, name) for name in _FILTERS):
-        return query
-    query = query.join(emails, emails.c.id == jobs.c.email_id)
-    return search.narrowed(conn, query, wanted, in_subject=in_subject)[0]
+def _choice(unknown: Mapping[str, Any], **keywords: Any) -> DeadLetterChoice:
+    choice = from_keywords(DeadLetterChoice, unknown, **keywords)
+    if paging := sorted(unknown.keys() & Paging.__struct_fields__):
+        raise InvalidRequestError(f"{paging[0]}: this acts on all that match; narrow by ids")
+    if choice.ids is None and not choice.all_ and not _has_filter(choice):
+        raise InvalidRequestError(
+            f"ids: choose dead letters by ids, all: true, or a filter ({', '.join(_FILTERS)})",
+            name="missing_required_field",
+        )
+    return choice
 
 
-def _named(ids: list[int | str]) -> Any:
-    words = [str(id).lower() for id in ids]
-    numbers = [int(w) for w in words if w.isascii() and w.isdigit() and len(w) < 19]
-    return or_(false(), jobs.c.id.in_(numbers), jobs.c.email_id.in_(words))
+def _has_filter(wanted: EmailFilter) -> bool:
+    return any(getattr(wanted, name) for name in _FILTERS)
 
 
 def _labels(paused: frozenset[int]) -> list[str]:
