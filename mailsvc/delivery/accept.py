@@ -120,7 +120,7 @@ class EmailStore:
 
 
 class _Answer(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What an idempotency key stands for. Its field names are a stored format."""
+    """The answer that is stored with an idempotency key. Its field names are a stored format."""
 
     ids: list[str]
     inline: bool = False
@@ -130,7 +130,7 @@ class _Answer(msgspec.Struct, frozen=True, omit_defaults=True):
 @dataclass(frozen=True, slots=True)
 class _Submission:
     drafts: Sequence[Draft]
-    once: IdempotencyKey | None
+    key: IdempotencyKey | None
     inline: bool
     errors: list[BatchError] | None = None
 
@@ -171,12 +171,12 @@ class Acceptor:
         inline: bool | None = None,
     ) -> SendResult:
         """`inline` overrides the setting. Raises `DeliveryError` if an inline send fails."""
-        once = key_for(idempotency_key, "send", request, caller, self._vault)
+        key = key_for(idempotency_key, "send", request, caller, self._vault)
         try:
             draft = await self._preparer.prepare(request, caller.key_id)
         except MailError as refusal:
-            return (await self._repeat_or_raise(once, refusal)).data[0]
-        return await self.send_draft(draft, once=once, inline=inline)
+            return (await self._repeat_or_raise(key, refusal)).data[0]
+        return await self.send_draft(draft, key=key, inline=inline)
 
     async def dry_run(self, request: SendRequest) -> tuple[Draft, dict[str, str]]:
         """Checks a request and stores nothing. Also says, by address, who would not be mailed."""
@@ -193,12 +193,12 @@ class Acceptor:
         return self._preparer.build_relayed(id, now, relayed, sender, to, owner)
 
     async def send_draft(
-        self, draft: Draft, *, once: IdempotencyKey | None = None, inline: bool | None = None
+        self, draft: Draft, *, key: IdempotencyKey | None = None, inline: bool | None = None
     ) -> SendResult:
         if inline is None:
             inline = not self._settings.current.queue_delivery
         inline = inline and draft.email.date <= draft.email.created_at
-        return (await self._submit(_Submission([draft], once, inline))).data[0]
+        return (await self._submit(_Submission([draft], key, inline))).data[0]
 
     async def send_once(self, request: SendRequest, key: str) -> SendResult | None:
         """Queues the mail, unless this key has ever been used before: then it returns None."""
@@ -221,7 +221,7 @@ class Acceptor:
             raise InvalidRequestError(
                 f"body: a batch is a list of 1 to {limits.BATCH_MESSAGES} messages"
             )
-        once = key_for(idempotency_key, f"batch {permissive}", requests, caller, self._vault)
+        key = key_for(idempotency_key, f"batch {permissive}", requests, caller, self._vault)
         drafts, errors = [], []
         for index, request in enumerate(requests):
             try:
@@ -232,15 +232,15 @@ class Acceptor:
                 if not (permissive and isinstance(error, InvalidRequestError)):
                     error.message = f"emails[{index}]: {error.message}"
                     error.args = (error.message,)
-                    return await self._repeat_or_raise(once, error)
+                    return await self._repeat_or_raise(key, error)
                 errors.append(BatchError(index, error.message))
-        return await self._submit(_Submission(drafts, once, False, errors if permissive else None))
+        return await self._submit(_Submission(drafts, key, False, errors if permissive else None))
 
     async def _submit(self, submission: _Submission) -> BatchResult:
         accepted = await self._store(submission)
         if isinstance(accepted, EarlierRequest):
-            assert submission.once
-            return await self._repeat(accepted.answer_for(submission.once))
+            assert submission.key
+            return await self._repeat(accepted.answer_for(submission.key))
         stored = accepted.emails
         if accepted.runs:
             await asyncio.gather(*(run.wait() for run in accepted.runs))
@@ -259,9 +259,9 @@ class Acceptor:
     def _accept(
         self, conn: Connection, batch: list[_Submission]
     ) -> list[_Accepted | EarlierRequest]:
-        # In one order everywhere, or two nodes with the same keys would deadlock.
-        keyed = sorted((s.once.scope, s.once.key, n, s.once) for n, s in enumerate(batch) if s.once)
-        claimed = {n: idempotency.claim(conn, once, batch[n].answer()) for *_, n, once in keyed}
+        # Claim the keys in sorted order, or two processes with the same keys could deadlock.
+        keyed = sorted((s.key.scope, s.key.key, n, s.key) for n, s in enumerate(batch) if s.key)
+        claimed = {n: idempotency.claim(conn, key, batch[n].answer()) for *_, n, key in keyed}
         earlier = [claimed.get(n) for n in range(len(batch))]
         new = [s for s, repeated in zip(batch, earlier, strict=True) if not repeated]
         queued = [d for s in new if not s.inline and self._durable for d in s.drafts]
@@ -293,14 +293,12 @@ class Acceptor:
             if email.priority in self._settings.paused:
                 raise UnavailableError(f"sending is paused, and {NOT_DURABLE}")
 
-    async def _repeat_or_raise(
-        self, once: IdempotencyKey | None, refusal: MailError
-    ) -> BatchResult:
-        """What was accepted once stays accepted, though its template or provider has since gone."""
-        earlier = await self._database.read(idempotency.recall, once) if once else None
-        if not (once and earlier):
+    async def _repeat_or_raise(self, key: IdempotencyKey | None, refusal: MailError) -> BatchResult:
+        """A repeated request gets its first answer, even if its template or provider is gone."""
+        earlier = await self._database.read(idempotency.recall, key) if key else None
+        if not (key and earlier):
             raise refusal
-        return await self._repeat(earlier.answer_for(once))
+        return await self._repeat(earlier.answer_for(key))
 
     async def _repeat(self, stored_answer: str) -> BatchResult:
         answer = msgspec.json.decode(stored_answer, type=_Answer)

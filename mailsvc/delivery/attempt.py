@@ -34,7 +34,8 @@ from mailsvc.queue.handler import Dead, Done, Outcome, Wait
 from mailsvc.queue.queries.jobs import Job
 from mailsvc.store.transaction import DAMAGED, after_commit, now
 
-#: Of large messages being sent at once. Each takes about four times its size in memory.
+#: The total size of the large messages being sent at once. Each takes about four times its
+#: size in memory.
 _BYTES_IN_HAND = 64 * 1024 * 1024
 
 
@@ -52,7 +53,7 @@ Gate: TypeAlias = Callable[[Connection, Sequence[Email]], Mapping[str, Wait | Wi
 
 @dataclass(slots=True)
 class Attempt:
-    """An attempt that has been counted and has its first provider's ticket."""
+    """An attempt that has been counted, with the permit to use its first provider."""
 
     email: Email
     recipients: list[EnvelopeRecipient]
@@ -101,7 +102,7 @@ class AttemptStarter:
         recipients: dict[str, list[EnvelopeRecipient]],
         started: dict[str, Attempt | Outcome],
     ) -> list[tuple[Email, Email]]:
-        """Takes out those that the gate stops or that have nobody left to go to."""
+        """Puts in `started` the outcome of each email that the gate or suppression stops."""
         gated = [email for email in queued if email.gate]
         answers = self._gate(conn, gated) if gated else {}
         barred = self._screen.barred(conn, (r for group in recipients.values() for r in group))
@@ -153,7 +154,7 @@ def begin_attempts(
 def _without_attempt(email: Email | None, instant: int) -> Outcome:
     if email is None:
         return Dead("the job's email does not exist")
-    # One left `sending` has its attempt closed when this outcome is recorded.
+    # If it was left `sending`, recording this outcome closes its open attempt.
     return Wait(instant) if email.status in (Status.QUEUED, Status.SENDING) else Done()
 
 
@@ -174,7 +175,7 @@ class AttemptRunner:
         self._builder = builder
         self._clock = clock
         self._budget = ByteBudget(_BYTES_IN_HAND)
-        #: What is known of the attempts that a shutdown stopped, by their job's id and token.
+        #: The reports of attempts that a shutdown interrupted, by their job's id and token.
         self.cut_short: dict[tuple[int, int], AttemptReport] = {}
 
     async def run(self, attempt: Attempt, job: Job | None) -> Outcome:
@@ -220,11 +221,11 @@ class AttemptRunner:
                 results = await permit.offer(mail, handover)
             except StopSendingError:
                 report.interruption = "the lease ran out before the message was handed over"
-                report.hope_elsewhere = True
+                report.has_fallback = True
                 break
             except asyncio.CancelledError:
                 report.interruption = "the service stopped during the attempt"
-                report.hope_elsewhere, report.unconfirmed = True, handover.happened
+                report.has_fallback, report.unconfirmed = True, handover.happened
                 if job:
                     self.cut_short[job.id, job.token] = report
                 raise
@@ -244,30 +245,31 @@ class AttemptRunner:
             if active in asked:
                 is_later = True
                 continue
-            # An earlier one was passed over by the claim. Waiting only forwards can't deadlock.
+            # Wait only for providers later in the order, so that two attempts never wait for
+            # each other. An earlier one was unavailable at the claim.
             if is_later:
                 asked.add(active)
                 if permit := await self._selector.wait_for(active, job.priority):
                     return permit
-            report.hope_elsewhere = True
+            report.has_fallback = True
         return None
 
 
 def reports_for(conn: Connection, ids: Sequence[str]) -> dict[str, AttemptReport]:
-    """Empty reports on those of the emails that have not ended."""
+    """Blank reports for the unfinished emails, for outcomes that came from no attempt."""
     unfinished = [e for e in queries.load_emails(conn, ids).values() if e.status in UNFINISHED]
     recipients = queries.load_recipients(conn, [email.id for email in unfinished])
     return {email.id: AttemptReport(email, recipients[email.id]) for email in unfinished}
 
 
 def record_attempts(
-    conn: Connection, lifecycle: Lifecycle, endings: Sequence[tuple[str | None, Outcome]]
+    conn: Connection, lifecycle: Lifecycle, results: Sequence[tuple[str | None, Outcome]]
 ) -> list[Outcome]:
-    """Each ending is an email's id and its job's outcome, with the attempt's report if any."""
-    unreported = reports_for(conn, [id for id, outcome in endings if id and not outcome.detail])
+    """Saves each (email id, outcome) on the email's row, its recipients and its attempt."""
+    unreported = reports_for(conn, [id for id, outcome in results if id and not outcome.detail])
     changes, attempts, outcomes = [], [], []
     changed_recipients: list[EnvelopeRecipient] = []
-    for id, outcome in endings:
+    for id, outcome in results:
         report: AttemptReport | None = outcome.detail or unreported.get(id or "")
         if report is not None:
             before, recipients = report.email, report.recipients_after()
@@ -281,7 +283,7 @@ def record_attempts(
                 changes.append((before, after))
             pairs = zip(report.recipients, recipients, strict=True)
             changed_recipients += [new for old, new in pairs if new != old]
-            # A test may have asked a server that is not the one that real mail goes through.
+            # A test mail may have used unsaved settings, so its refusals suppress nobody.
             for address, reply in () if before.is_test else report.dead_mailboxes():
                 suppress(conn, address, "bounce", reply, before.id)
             if after.status == Status.SENT:
@@ -303,7 +305,7 @@ def _after(
     if len(report.tries) > 1:
         email = replace(email, provider=report.tries[-1][0])
     if isinstance(outcome, Dead):
-        # The recipients' replies say it all, unless the queue or the count of doubts ended it.
+        # Use the servers' replies as the error, unless it expired or was unconfirmed three times.
         why = None if report.results and not report.unconfirmed else outcome.error
         recipients = end_pending(recipients, RecipientStatus.FAILED, why)
         return ended(email, recipients, instant, why), recipients
@@ -318,8 +320,8 @@ def _after(
 def _attempt_row(
     report: AttemptReport, recipients: list[EnvelopeRecipient], outcome: Outcome, instant: int
 ) -> dict[str, Any]:
-    silence = (report.email.provider or "", getattr(outcome, "error", ""))
-    *earlier, (provider, reply) = report.tries or [silence]
+    no_reply = (report.email.provider or "", getattr(outcome, "error", ""))
+    *earlier, (provider, reply) = report.tries or [no_reply]
     return {
         "email": report.email.id,
         "attempt": report.email.attempt_count,

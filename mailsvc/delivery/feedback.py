@@ -1,4 +1,4 @@
-"""Later news of mail that a provider accepted: deliveries, bounces and complaints."""
+"""Feedback on mail that a provider accepted: deliveries, bounces and complaints."""
 
 import asyncio
 from typing import Literal, Never
@@ -98,8 +98,8 @@ class Feedback:
         recorded = []
         for finding in report.findings:
             matches = (self._apply(conn, id, finding) for id in ids)
-            if news := next(filter(None, matches), None):
-                recorded.append(news)
+            if feedback := next(filter(None, matches), None):
+                recorded.append(feedback)
         return recorded
 
     def _apply(self, conn: Connection, id: str, finding: Finding) -> RecordedFeedback | None:
@@ -110,20 +110,20 @@ class Feedback:
         if email.status == Status.SENDING and recipient.status not in HANDED_OVER:
             raise ConflictError("the email's attempt has not ended yet; send this again shortly")
         suppresses = finding.dead_mailbox or finding.type == "complained"
-        news = RecordedFeedback(id, finding.type, recipient.address, suppresses)
-        told = (finding.type, recipient.address, finding.detail or None)
+        feedback = RecordedFeedback(id, finding.type, recipient.address, suppresses)
+        entry = (finding.type, recipient.address, finding.detail or None)
         # Providers repeat their notices, and an operator may have lifted the suppression since.
         if any(
-            (e.type, e.address, e.detail) == told for e in search.read_timeline(conn, id).events
+            (e.type, e.address, e.detail) == entry for e in search.read_timeline(conn, id).events
         ):
-            return news
+            return feedback
         if suppresses:
             origin = "complaint" if finding.type == "complained" else "bounce"
             suppress(conn, recipient.address, origin, finding.detail or None, id)
         after = self._weigh(conn, email, recipient, finding)
-        event = EmailEvent(finding.type, after, recipient.address, told[2], finding.permanent)
+        event = EmailEvent(finding.type, after, recipient.address, entry[2], finding.permanent)
         self._lifecycle.change(conn, [(email, after)] if after != email else [], [event])
-        return news
+        return feedback
 
     def _weigh(
         self, conn: Connection, email: Email, recipient: EnvelopeRecipient, finding: Finding

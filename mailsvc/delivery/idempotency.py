@@ -38,8 +38,8 @@ class EarlierRequest:
     fingerprint: str
     answer: str
 
-    def answer_for(self, once: IdempotencyKey) -> str:
-        if self.fingerprint != once.fingerprint:
+    def answer_for(self, used: IdempotencyKey) -> str:
+        if self.fingerprint != used.fingerprint:
             raise ConflictError(
                 "Idempotency-Key: this key was already used for a different request",
                 name="invalid_idempotent_request",
@@ -52,7 +52,7 @@ _UNSENT = "\nunsent"
 _RECALL = select(idempotency).where(
     idempotency.c.scope == bindparam("scope"), idempotency.c.key == bindparam("key")
 )
-# Both databases spell it alike, and SQLAlchemy would rebuild its own form on every call.
+# Plain SQL: both databases accept it, and SQLAlchemy would recompile an upsert on every call.
 _CLAIM = text("""
 INSERT INTO mailsvc_idempotency (scope, key, fingerprint, answer, expires_at)
 VALUES (:scope, :key, :fingerprint, :answer, :expires_at)
@@ -62,24 +62,24 @@ WHERE mailsvc_idempotency.expires_at <= :now
 """)
 
 
-def recall(conn: Connection, once: IdempotencyKey) -> EarlierRequest | None:
-    row = conn.execute(_RECALL, {"scope": once.scope, "key": once.key}).first()
+def recall(conn: Connection, used: IdempotencyKey) -> EarlierRequest | None:
+    row = conn.execute(_RECALL, {"scope": used.scope, "key": used.key}).first()
     if row is None or (row.expires_at is not None and row.expires_at <= now(conn)):
         return None
     return EarlierRequest(row.fingerprint, row.answer)
 
 
-def claim(conn: Connection, once: IdempotencyKey, answer: str) -> EarlierRequest | None:
-    """Takes the key for `answer`, or returns what it already stands for."""
+def claim(conn: Connection, used: IdempotencyKey, answer: str) -> EarlierRequest | None:
+    """Stores `answer` under the key, or returns the earlier request that already has the key."""
     values = {
-        "scope": once.scope,
-        "key": once.key,
-        "fingerprint": once.fingerprint,
+        "scope": used.scope,
+        "key": used.key,
+        "fingerprint": used.fingerprint,
         "answer": answer,
-        "expires_at": None if once.lasts is None else now(conn) + once.lasts,
+        "expires_at": None if used.lasts is None else now(conn) + used.lasts,
         "now": now(conn),
     }
-    return None if conn.execute(_CLAIM, values).rowcount else recall(conn, once)
+    return None if conn.execute(_CLAIM, values).rowcount else recall(conn, used)
 
 
 def remember_unsent(conn: Connection, email_ids: Collection[str]) -> None:
@@ -121,6 +121,6 @@ def key_for(
     except (UnicodeEncodeError, TypeError):
         plain = msgspec.to_builtins(request, str_keys=True, enc_hook=str)
         canonical = _CANONICAL.encode(clean_all(plain))
-    # Keyed, or a one-time code could be found from the stored fingerprint by trying them all.
+    # Signed with the secret key, so that a one-time code cannot be guessed from the fingerprint.
     fingerprint = vault.sign(f"idempotency {what}", hashlib.sha256(canonical).digest())
     return IdempotencyKey(caller.key_id or "", key, fingerprint)

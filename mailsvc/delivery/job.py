@@ -1,4 +1,4 @@
-"""Email as a kind of job."""
+"""The queue's handler for `email.send` jobs. It begins, runs and records attempts."""
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
@@ -36,13 +36,13 @@ from mailsvc.store.transaction import now
 _BARE = ""
 _WORKER_LOST = "the worker stopped, or lost its lease, before it could record an answer"
 _SWEEP_BATCH = 1000
-#: By now a test mail's sender is surely gone.
+#: A test mail that is still unfinished after this long has lost its process.
 _LONGEST_TEST = 30 * MINUTE
 
 
 class EmailHandler(Handler[Attempt | None]):
     kind = EMAIL_JOB
-    #: The providers' connections are the real limit.
+    #: High, because the providers' connection limits are what really bounds it.
     slots = 2048
 
     def __init__(
@@ -81,7 +81,8 @@ class EmailHandler(Handler[Attempt | None]):
         return self._selector.why_stranded(route)
 
     def urgency(self, head: LaneHead) -> int:
-        # Probes go by due time alone, or one urgent message that always fails would be them all.
+        # While every breaker is open, ignore priority. Otherwise one urgent message that always
+        # fails would be chosen as every probe.
         active_providers = self._selector.eligible(Route.of_lane(head.lane))
         return (
             0 if all(provider.breaker.is_open for provider in active_providers) else head.priority
@@ -122,9 +123,9 @@ class EmailHandler(Handler[Attempt | None]):
         if report is None:
             return super().abandoned(conn, job)
         if report.email.status != Status.SENDING:
-            # An inline sender died between attempts, so nothing is in doubt and nothing is spent.
+            # An inline sender died between attempts, so nothing was sent and no retry is spent.
             return Wait(now(conn), report.email.error)
-        outcome = _in_doubt(report, now(conn))
+        outcome = _as_unconfirmed(report, now(conn))
         return Retry(outcome.error, 0, report) if isinstance(outcome, Retry) else outcome
 
     def canceled(self, conn: Connection, jobs: Sequence[Job]) -> None:
@@ -175,16 +176,18 @@ class EmailHandler(Handler[Attempt | None]):
         record_attempts(conn, self._lifecycle, [(id, Dead(_WORKER_LOST)) for id in tests])
         while orphans := [email for email in orphans if not email.is_test]:
             reports = reports_for(conn, [e.id for e in orphans if e.status == "sending"])
-            doubts = [(id, _in_doubt(report, now(conn))) for id, report in reports.items()]
-            record_attempts(conn, self._lifecycle, doubts)
-            over = {id for id, outcome in doubts if isinstance(outcome, Dead | Done)}
+            unconfirmed_ones = [
+                (id, _as_unconfirmed(report, now(conn))) for id, report in reports.items()
+            ]
+            record_attempts(conn, self._lifecycle, unconfirmed_ones)
+            over = {id for id, outcome in unconfirmed_ones if isinstance(outcome, Dead | Done)}
             for email in orphans:
                 job_control.delete_jobs(conn, [j.id for j in lock_dead_of_email(conn, email.id)])
             jobs.publish(conn, [job_for(e, route_of(e)) for e in orphans if e.id not in over])
             orphans = queries.unfinished_without_job(conn, _SWEEP_BATCH)
 
     def _move_lanes(self, conn: Connection, held: Sequence[Job]) -> list[Outcome]:
-        """Providers' `from_domains` have changed since these were queued."""
+        """Moves jobs to their right lanes, after a change to the providers' `from_domains`."""
         found = queries.load_emails(conn, [job.email_id or "" for job in held])
         lanes = {id: self._selector.resolve(route_of(email)).lane for id, email in found.items()}
         moves = [(job, {"lane": lanes.get(job.email_id or "", _BARE)}) for job in held]
@@ -198,6 +201,6 @@ class EmailHandler(Handler[Attempt | None]):
         return Wait(email.date) if email.status == Status.QUEUED else Done()
 
 
-def _in_doubt(report: AttemptReport, instant: int) -> Outcome:
+def _as_unconfirmed(report: AttemptReport, instant: int) -> Outcome:
     report.unconfirmed, report.interruption = True, _WORKER_LOST
     return report.outcome(instant)

@@ -24,7 +24,7 @@ Args = TypeVarTuple("Args")
 
 @dataclass(frozen=True, slots=True)
 class BuiltMessage:
-    #: Of a relayed message, only its main headers.
+    #: For a relayed message, this holds only the main headers.
     message: Message
     is_relayed: bool
     #: Signed, if the sender's domain has a key.
@@ -56,7 +56,7 @@ class MessageBuilder:
         return await off_loop_if_large(email, unpack, email, packed, self._vault)
 
     async def message(self, email: Email, content: Content) -> Message:
-        """With bodies and attachments, however it came."""
+        """The whole message with bodies and attachments, whether it came by API or by SMTP."""
         if content.raw is not None:
             message = await asyncio.to_thread(read_message, content.raw)
             return replace(message, smtputf8=content.smtputf8)
@@ -67,7 +67,7 @@ class MessageBuilder:
         signer = self._dkim.signer_for(message.sender.domain) if sign else None
         if signer is None:
             return await off_loop_if_large(email, _build, message, content.raw, None)
-        # RSA lets go of the interpreter's lock, so in a thread it can use another core.
+        # RSA signing releases the GIL, so in a thread it can use another core.
         return await asyncio.to_thread(_build, message, content.raw, signer.sign)
 
     async def _stored_message(self, email: Email, content: Content) -> Message:

@@ -1,4 +1,4 @@
-"""What follows from each kind of fault. The provider has already said whose fault it was."""
+"""The failure policy: whether each kind of fault means retry, failover, failure or suppression."""
 
 from dataclasses import dataclass, field
 
@@ -37,7 +37,7 @@ CONSEQUENCES: dict[Fault | None, Consequence] = {
     # It may have arrived, so another provider would make a second copy likely.
     Fault.UNCONFIRMED: Consequence(_PENDING),
 }
-_THE_BREAKERS = (Fault.PROVIDER, Fault.THROTTLED, Fault.QUOTA, Fault.MESSAGE_FOR_NOW)
+_BREAKER_FAULTS = (Fault.PROVIDER, Fault.THROTTLED, Fault.QUOTA, Fault.MESSAGE_FOR_NOW)
 
 
 @dataclass(slots=True)
@@ -51,14 +51,14 @@ class AttemptReport:
     results: dict[str, Result] = field(default_factory=dict)
     #: Each provider that was tried, with its reply.
     tries: list[tuple[str, str]] = field(default_factory=list)
-    #: When each of them will next take a message.
+    #: When each of those providers will next take a message.
     probes_at: list[int] = field(default_factory=list)
     signature: bytes | None = None
-    #: Some provider that might yet take the message was away, or was passed over.
-    hope_elsewhere: bool = False
-    #: It spends no budget while every passing fault opened a breaker or found it open.
+    #: Whether a provider that might still take the message was unavailable or was skipped.
+    has_fallback: bool = False
+    #: The attempt spends no retry if every temporary fault opened a breaker or found it open.
     is_free: bool = True
-    #: Why it ended with no word from a provider.
+    #: Why the attempt ended without a provider's reply, if it did.
     interruption: str | None = None
     unconfirmed: bool = False
     sender_refused: bool = False
@@ -72,8 +72,8 @@ class AttemptReport:
             self.unconfirmed |= fault is Fault.UNCONFIRMED
             self.sender_refused |= fault is Fault.SENDER
             if CONSEQUENCES[fault].status is _PENDING:
-                self.hope_elsewhere |= CONSEQUENCES[fault].fails_over
-                self.is_free &= probe_at is not None and fault in _THE_BREAKERS
+                self.has_fallback |= CONSEQUENCES[fault].fails_over
+                self.is_free &= probe_at is not None and fault in _BREAKER_FAULTS
 
     def to_offer(self) -> tuple[str, ...]:
         """The addresses for the next provider."""
@@ -102,13 +102,13 @@ class AttemptReport:
         if self.unconfirmed or not self.is_free:
             return Retry(error, detail=self)
         if self.sender_refused:
-            # No breaker holds mail back from a provider that refuses its sender, so back-off must.
+            # A refused sender opens no breaker, so back off here to avoid a tight loop.
             return Wait(now + backoff(self.email.attempt_count), error, self)
-        # Due no sooner than the next probe, so that any other waiting message is that probe.
+        # Wait until the breaker's next probe, so that a different message is used as the probe.
         return Wait(max(now, min(self.probes_at, default=0)), error, self)
 
     def attempt_outcome(self, after: list[EnvelopeRecipient]) -> str:
-        """The word for the timeline."""
+        """The attempt's outcome as the timeline shows it."""
         if self.unconfirmed:
             return "unconfirmed"
         taken = [result.fault is None for result in self.results.values()]
@@ -123,7 +123,7 @@ class AttemptReport:
         if (result := self.results.get(recipient.address)) is None:
             return recipient
         status = CONSEQUENCES[result.fault].status
-        if result.fault is Fault.SENDER and self.hope_elsewhere:
+        if result.fault is Fault.SENDER and self.has_fallback:
             status = _PENDING
         return replace(recipient, status=status.value, reply=result.reply)
 

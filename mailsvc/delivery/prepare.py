@@ -35,7 +35,7 @@ DEFAULT_EXPIRY = 5 * DAY
 #: Deriving text costs far more for each byte than anything else here.
 _LONG_HTML = 16 * 1024
 _NOTHING_RENDERED = Rendered()
-#: How those refusals start that quote nothing of a message's content.
+#: A refusal that starts with one of these quotes nothing of a message's content.
 _NOT_CONTENT = frozenset(
     {"from", "to", "cc", "bcc", "reply_to", "tags", "providers", "session_id"}
     | {"priority", "sensitive", "scheduled_at", "expires_in", "body", "the body is not valid JSON"}
@@ -124,7 +124,7 @@ class Preparer:
         gate: str | None = None,
         rendered: Rendered | None = None,
     ) -> Draft:
-        """`gate` is what the router will be asked about. `rendered` stands in for a template."""
+        """`gate` is kept for the router's check before an attempt. `rendered` skips rendering."""
         if rendered is None:
             rendered = await self._render(request) if request.template else _NOTHING_RENDERED
         if _is_heavy(request, rendered):
@@ -137,7 +137,7 @@ class Preparer:
     def build(
         self, request: SendRequest, rendered: Rendered, owner: str | None, gate: str | None
     ) -> Draft:
-        """All of `prepare` that needs no waiting, but for the check that a provider takes it."""
+        """The synchronous part of `prepare`. It does not check that a provider would carry it."""
         now = self._clock.now()
         id = new_id(now)
         ours, theirs = _split_headers(request.headers or {})

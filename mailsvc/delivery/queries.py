@@ -143,7 +143,7 @@ def load_recipients(conn: Connection, ids: Collection[str]) -> dict[str, list[En
 
 
 def save_states(conn: Connection, changed: Sequence[Email]) -> None:
-    """Only `delivery.status` calls this."""
+    """Only `Lifecycle.change` in `delivery/status.py` calls this."""
     rows = [{"email": e.id, **{name: getattr(e, name) for name in _STATE}} for e in changed]
     _UPDATE_EMAIL.run_each(conn, rows)
 

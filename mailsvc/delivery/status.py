@@ -1,10 +1,12 @@
 """The one place where an email's status changes.
 
-           +--- temporary failure, budget left ---+
-           v                                      |
-send() -> queued ------------ claim ---------> sending --> sent
-           |  \\--> canceled                       \\-----> failed --(replay)--> queued
-           \\-----> suppressed
+queued  -> sending                      an attempt begins
+queued  -> canceled, suppressed         before an attempt
+queued  -> failed                       it expired while it waited
+queued  -> sent                         it ends while waiting, and some recipients have it
+sending -> queued                       a temporary failure
+sending -> sent, failed                 the attempt leaves no recipient pending
+failed  -> queued                       a replay
 """
 
 from collections.abc import Callable, Sequence
@@ -26,7 +28,7 @@ _MOVES: dict[str, set[Status]] = {
     Status.FAILED: {Status.QUEUED},
 }
 _WEIGHTS = {"delivered": 1, "bounced": 2, "complained": 3}
-#: The others can be read from the row and its attempts.
+#: The events that get a timeline row. The others can be read from the email and its attempts.
 _ON_THE_TIMELINE = frozenset(
     {"delivered", "bounced", "complained", "delayed", "replayed", "canceled", "rescheduled"}
 )
@@ -35,12 +37,12 @@ _ON_THE_TIMELINE = frozenset(
 @dataclass(frozen=True, slots=True)
 class EmailEvent:
     #: `accepted`, `sent`, `delivery_delayed` (the first retry), `failed`, `suppressed`,
-    #: `canceled`, `replayed`, `rescheduled`; or later news: `delivered`, `bounced`, `complained`,
+    #: `canceled`, `replayed`, `rescheduled`; or feedback: `delivered`, `bounced`, `complained`,
     #: `delayed`.
     type: str
     #: As it is after the event.
     email: Email
-    #: Of later news: whom it is about.
+    #: For feedback: the recipient whom it is about.
     address: str | None = None
     detail: str | None = None
     #: Of a bounce.
@@ -117,9 +119,9 @@ def ended(
     )
 
 
-def weight_of(news: str) -> int:
-    """Later news comes in any order, and the weightiest stands."""
-    return _WEIGHTS.get(news, 0)
+def weight_of(feedback: str) -> int:
+    """Feedback comes in any order: a complaint outranks a bounce, and a bounce a delivery."""
+    return _WEIGHTS.get(feedback, 0)
 
 
 def describe_recipients(recipients: Sequence[EnvelopeRecipient]) -> str | None:

@@ -1,1 +1,1 @@
-"""Jobs, leases and retries. It knows nothing of mail."""
+"""Jobs, leases and retries. Of mail it knows only that a job may hold an email's id."""

@@ -18,7 +18,7 @@ Work = TypeVar("Work")
 
 @dataclass(frozen=True, slots=True)
 class Done:
-    #: Every outcome can carry something from `run` to `finish`.
+    #: On every outcome: whatever `run` wants to pass to `finish`.
     detail: Any = None
 
 
@@ -34,7 +34,7 @@ class Retry:
 
 @dataclass(frozen=True, slots=True)
 class Wait:
-    """Costs nothing."""
+    """Runs the job again at `until`, without spending an attempt."""
 
     until: int
     error: str | None = None
@@ -64,9 +64,9 @@ class Capacity:
     """How many jobs of a lane can start now."""
 
     slots: int
-    #: With no slots: when to ask again. None if a finishing job or a new setting will make room.
+    #: With no slots: when to ask again. None if a finishing job or a new setting will free one.
     until: int | None = None
-    #: With no slots: whether all is well, and it is only a matter of waiting one's turn.
+    #: With no slots: True if the lane is only busy, and False if something is down or held.
     busy: bool = False
 
 
@@ -126,7 +126,7 @@ class Handler(ABC, Generic[Work]):
         """What it raises counts as `Retry`, but for the errors in `Runner.outcome_of`."""
 
     def finish(self, conn: Connection, results: Sequence[tuple[Job, Outcome]]) -> Sequence[Outcome]:
-        """Runs in the transaction that records the outcomes, and has the last word on them."""
+        """Runs in the transaction that records the outcomes, and may change them."""
         for job, outcome in results:
             if isinstance(outcome, Dead):
                 self.dead(conn, job, outcome.error)
@@ -139,7 +139,7 @@ class Handler(ABC, Generic[Work]):
         """These jobs were waiting, and have been deleted in this transaction."""
 
     def cancel_session(self, conn: Connection, session_db_id: int, most: int) -> int:
-        """Cancels up to `most` of a session's work that no waiting job stands for; counts it."""
+        """Cancels up to `most` items of a session that have no job of their own; counts them."""
         return 0
 
     def abandoned(self, conn: Connection, job: Job) -> Outcome:

@@ -58,9 +58,9 @@ class InlineRun:
             if isinstance(work, Outcome):
                 runner.release(job)
                 return
-            ending = JobResult(job, await runner.perform(job, work), number < TRIES, last)
-            outcome = await runner.record(ending)
-            if not (ending.keep_lease and isinstance(outcome, Retry)):
+            result = JobResult(job, await runner.perform(job, work), number < TRIES, last)
+            outcome = await runner.record(result)
+            if not (result.keep_lease and isinstance(outcome, Retry)):
                 return
             error = outcome.error
             await self._clock.sleep(min(backoff(job.attempts), LONGEST_WAIT))
@@ -69,7 +69,7 @@ class InlineRun:
     async def _start_in_turn(self) -> Any:
         """The work to run, an outcome already recorded, or the `Capacity` that it gave up on."""
         runner, place = self._runner, (self._job.kind, self._job.lane, self._job.priority)
-        runner.in_line[place] += 1
+        runner.waiting_inline[place] += 1
         try:
             while self._give_up_at is None or self._clock.monotonic() < self._give_up_at:
                 slot_freed = runner.next_free_slot()
@@ -80,11 +80,11 @@ class InlineRun:
                 await self._clock.wait(slot_freed, work.until or soon)
             return Capacity(0)
         finally:
-            runner.in_line -= Counter([place])
+            runner.waiting_inline -= Counter([place])
 
     def _start(self, conn: Connection) -> Any:
         runner, job = self._runner, self._job
-        if job.priority in runner.policy.paused:
+        if job.priority in runner.settings.paused:
             return Capacity(0)
         capacity = capacity_for(conn, runner, job.kind, job.lane, job.priority)
         if not capacity.slots:

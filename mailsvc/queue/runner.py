@@ -56,7 +56,7 @@ class JobResult:
     outcome: Outcome | Commit
     #: On a `Retry` the job stays leased, for its holder to try again.
     keep_lease: bool = False
-    #: There is no queue to go back to, so what is not done is dead.
+    #: The database is in memory, so there are no later retries: a job that is not done fails.
     last: bool = False
 
 
@@ -69,40 +69,40 @@ def backoff(attempts: int) -> int:
 
 def settle(
     conn: Connection,
-    endings: Sequence[JobResult],
+    results: Sequence[JobResult],
     handlers: Mapping[str, Handler[Any]],
     retries: int,
 ) -> list[Outcome | None]:
     """Records each outcome, or gives None and changes nothing where the lease was lost."""
-    held = jobs.lock_if_leased(conn, [ending.job for ending in endings])
+    held = jobs.lock_if_leased(conn, [result.job for result in results])
     by_kind: dict[str, list[JobResult]] = {}
-    for ending in endings:
-        if (ending.job.id, ending.job.token) in held:
-            by_kind.setdefault(ending.job.kind, []).append(ending)
+    for result in results:
+        if (result.job.id, result.job.token) in held:
+            by_kind.setdefault(result.job.kind, []).append(result)
     settled: dict[tuple[int, int], Outcome] = {}
     released = []
     for kind, group in by_kind.items():
-        ended = [(ending.job, _within_budget(conn, ending, retries)) for ending in group]
+        ended = [(result.job, _within_budget(conn, result, retries)) for result in group]
         handler = handlers.get(kind)
         outcomes = handler.finish(conn, ended) if handler else [outcome for _, outcome in ended]
-        for ending, outcome in zip(group, outcomes, strict=True):
-            settled[ending.job.id, ending.job.token] = outcome
-            if not (ending.keep_lease and isinstance(outcome, Retry)):
-                released.append((ending.job, _row(ending.job, outcome, now(conn))))
+        for result, outcome in zip(group, outcomes, strict=True):
+            settled[result.job.id, result.job.token] = outcome
+            if not (result.keep_lease and isinstance(outcome, Retry)):
+                released.append((result.job, _row(result.job, outcome, now(conn))))
     jobs.update_if_leased(conn, released)
     if any(row["status"] == "pending" for _, row in released):
         signal(conn, Signal.JOBS)
     current(conn).slots_freed = True
-    return [settled.get((ending.job.id, ending.job.token)) for ending in endings]
+    return [settled.get((result.job.id, result.job.token)) for result in results]
 
 
-def _within_budget(conn: Connection, ending: JobResult, retries: int) -> Outcome:
-    outcome = ending.outcome
+def _within_budget(conn: Connection, result: JobResult, retries: int) -> Outcome:
+    outcome = result.outcome
     if isinstance(outcome, Commit):
         outcome = outcome.apply(conn)
-    if isinstance(outcome, Retry) and ending.job.attempts > retries:
+    if isinstance(outcome, Retry) and result.job.attempts > retries:
         return Dead(outcome.error, outcome.detail)
-    if ending.last and isinstance(outcome, Wait if ending.keep_lease else Retry | Wait):
+    if result.last and isinstance(outcome, Wait if result.keep_lease else Retry | Wait):
         return Dead(outcome.error or "it could not be done now", outcome.detail)
     return outcome
 
@@ -134,7 +134,7 @@ class Runner:
     def __init__(
         self,
         database: Database,
-        policy: QueueSettings,
+        settings: QueueSettings,
         lease: int,
         handlers: Iterable[Handler[Any]],
         *,
@@ -142,7 +142,7 @@ class Runner:
     ) -> None:
         self.database = database
         self.clock = database.clock
-        self.policy = policy
+        self.settings = settings
         self.lease = lease
         self.handlers = {handler.kind: handler for handler in handlers}
         #: Jobs being run, by kind and by (kind, lane).
@@ -150,8 +150,8 @@ class Runner:
         #: Outcomes that the database would not take yet. Nothing is claimed meanwhile.
         self.unrecorded = 0
         #: Inline jobs that are waiting their turn, by kind, lane and priority.
-        self.in_line: Counter[tuple[str, str, int]] = Counter()
-        #: One for each caller who is waiting on an inline job. Setting it answers them.
+        self.waiting_inline: Counter[tuple[str, str, int]] = Counter()
+        #: An event for each caller who is waiting on an inline job. Setting it ends the wait.
         self.callers: set[asyncio.Event] = set()
         self._on_recovery = on_recovery
         self._held: dict[tuple[int, int], Job] = {}
@@ -221,21 +221,21 @@ class Runner:
         )
         return Retry(f"{type(error).__name__}: {error}")
 
-    async def record(self, ending: JobResult) -> Outcome | None:
+    async def record(self, result: JobResult) -> Outcome | None:
         """Returns the outcome as recorded, or None if the lease was lost."""
-        job = ending.job
+        job = result.job
         try:
-            outcome = await self._write(self._settle, ending)
+            outcome = await self._write(self._settle, result)
         except Exception as error:
             failure = self.outcome_of(error, job)
             # Work that was done outside the transaction may have had its effect.
-            had_no_effect = isinstance(ending.outcome, Commit) or (
-                isinstance(error, DamagedError) and ending.outcome.detail is None
+            had_no_effect = isinstance(result.outcome, Commit) or (
+                isinstance(error, DamagedError) and result.outcome.detail is None
             )
             retried = JobResult(job, failure) if had_no_effect else self._lost(job)
             outcome = await self._record_failure(retried, getattr(failure, "error", ""))
         else:
-            if ending.keep_lease and isinstance(outcome, Retry):
+            if result.keep_lease and isinstance(outcome, Retry):
                 job.charged = False
                 return outcome
         self.release(job)
@@ -276,36 +276,36 @@ class Runner:
     def _lost(self, job: Job) -> JobResult:
         return JobResult(job, Commit(partial(self.handlers[job.kind].abandoned, job=job)))
 
-    async def _record_failure(self, ending: JobResult, error: str) -> Outcome | None:
+    async def _record_failure(self, result: JobResult, error: str) -> Outcome | None:
         """If the handler can't record even this, the job is dead-lettered without it."""
         with suppress(Exception):
-            return await self._write(self._settle, ending)
+            return await self._write(self._settle, result)
         with suppress(Exception):
-            return await self._write(_settle_bare, JobResult(ending.job, Dead(error)))
+            return await self._write(_settle_bare, JobResult(result.job, Dead(error)))
         return None
 
     async def _write(
         self,
         query: Callable[[Connection, list[JobResult]], Sequence[Outcome | None]],
-        ending: JobResult,
+        result: JobResult,
     ) -> Outcome | None:
-        heavy = isinstance(ending.outcome, Commit) and ending.outcome.heavy
+        heavy = isinstance(result.outcome, Commit) and result.outcome.heavy
         try:
-            return await self.database.write_together(query, ending, heavy=heavy)
+            return await self.database.write_together(query, result, heavy=heavy)
         except StoreError as error:
-            log(logging.ERROR, "outcome kept", email_id=ending.job.email_id, error=error.message)
+            log(logging.ERROR, "outcome kept", email_id=result.job.email_id, error=error.message)
         self.unrecorded += 1
         try:
             while True:
                 await asyncio.sleep(STORE_RETRY_SECONDS)
                 with suppress(StoreError):
-                    return await self.database.write_together(query, ending, heavy=heavy)
+                    return await self.database.write_together(query, result, heavy=heavy)
         finally:
             self.unrecorded -= 1
             self._on_recovery()
 
-    def _settle(self, conn: Connection, endings: list[JobResult]) -> list[Outcome | None]:
-        return settle(conn, endings, self.handlers, self.policy.retries)
+    def _settle(self, conn: Connection, results: list[JobResult]) -> list[Outcome | None]:
+        return settle(conn, results, self.handlers, self.settings.retries)
 
     async def _keep_leases(self) -> None:
         try:
@@ -321,5 +321,5 @@ class Runner:
             self._renewing = None
 
 
-def _settle_bare(conn: Connection, endings: list[JobResult]) -> list[Outcome | None]:
-    return settle(conn, endings, {}, 0)
+def _settle_bare(conn: Connection, results: list[JobResult]) -> list[Outcome | None]:
+    return settle(conn, results, {}, 0)

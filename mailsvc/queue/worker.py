@@ -1,6 +1,7 @@
 """The worker's loop: sleeps until something is due or signalled, then claims, reaps or expires.
 
-Under load the loop is hardly used, because claims ride in the commits of accepts and results.
+Under load the loop is hardly used: the writer calls `Worker.claim` before it commits accepts and
+results, so a claim needs no transaction of its own.
 """
 
 import asyncio
@@ -46,23 +47,23 @@ class Claimer:
         self._runner = runner
         self.kinds = tuple(runner.handlers)
         #: Jobs whose start failed together. Each is started alone, so that one fails alone.
-        self._suspects: set[int] = set()
+        self._start_alone: set[int] = set()
 
     def look(self, conn: Connection) -> NextWork:
-        """Only reads."""
+        """Finds when the next job is due, without claiming or writing anything."""
         found = read_lane_heads(conn, self.kinds)
         return NextWork(found, min((head.due_at for head in self._unpaused(found)), default=None))
 
     def claim(self, conn: Connection) -> NextWork:
         found = read_lane_heads(conn, self.kinds)
-        if found.version != self._runner.policy.version:
+        if found.version != self._runner.settings.version:
             return NextWork(found, None)
         instant, handlers = now(conn), self._runner.handlers
         due = [head for head in self._unpaused(found) if head.due_at <= instant]
         due.sort(key=lambda head: (handlers[head.kind].urgency(head), head.due_at))
         times = {head[:3]: self._serve(conn, head) for head in due}
         if any(time == instant + _LOCKED_WAIT for time in times.values()):
-            # A lane had fewer due jobs than room: what comes next in it is not yet known.
+            # A lane ran out of due jobs, so read again to learn when its next one is due.
             found = read_lane_heads(conn, self.kinds)
         coming = [
             head.due_at if head.due_at > instant else times.get(head[:3], instant)
@@ -71,7 +72,7 @@ class Claimer:
         return NextWork(found, earliest(*coming))
 
     def _unpaused(self, found: LaneHeads) -> list[LaneHead]:
-        paused = self._runner.policy.paused
+        paused = self._runner.settings.paused
         return [head for head in found.heads if head.priority not in paused]
 
     def _serve(self, conn: Connection, head: LaneHead) -> int | None:
@@ -80,7 +81,9 @@ class Claimer:
         capacity = capacity_for(conn, runner, head.kind, head.lane, head.priority)
         if not capacity.slots:
             return capacity.until
-        more_urgent = sum(runner.in_line[head.kind, head.lane, p] for p in range(head.priority))
+        more_urgent = sum(
+            runner.waiting_inline[head.kind, head.lane, p] for p in range(head.priority)
+        )
         if capacity.slots <= more_urgent:
             return now(conn) + _LOCKED_WAIT
         most = min(capacity.slots - more_urgent, _MOST_AT_ONCE)
@@ -95,14 +98,14 @@ class Claimer:
     def _start(self, conn: Connection, handler: Handler[Any], claimed: list[Job]) -> int:
         runner, together = self._runner, []
         for job in claimed:
-            if job.id in self._suspects:
+            if job.id in self._start_alone:
                 after_commit(conn, partial(self._launch_alone, job))
             else:
                 together.append(job)
         try:
             works = start_jobs(conn, runner, handler, together)
         except Exception:
-            self._suspects.update(job.id for job in together)
+            self._start_alone.update(job.id for job in together)
             raise
         ready = [(j, w) for j, w in zip(together, works, strict=True) if not isinstance(w, Outcome)]
         after_commit(conn, partial(self._launch, ready))
@@ -117,7 +120,7 @@ class Claimer:
         await self._runner.record(JobResult(job, await self._runner.perform(job, work)))
 
     def _launch_alone(self, job: Job) -> None:
-        self._suspects.discard(job.id)
+        self._start_alone.discard(job.id)
         self._runner.hold(job)
         self._runner.spawn(self._run_alone(job))
 
@@ -166,7 +169,7 @@ def start_jobs(
             runner.count(job, 1)
             on_rollback(conn, partial(runner.count, job, -1))
     if ended:
-        settle(conn, ended, runner.handlers, runner.policy.retries)
+        settle(conn, ended, runner.handlers, runner.settings.retries)
     return works
 
 
@@ -235,7 +238,7 @@ class Worker:
         if abs(step) > _CLOCK_STEP:
             await self._follow_clock(step)
         elif self._stale:
-            await self._runner.policy.refresh()
+            await self._runner.settings.refresh()
             self._stale = False
             self._claim_at = 0
         elif self._claim_at is not None and self._claim_at <= instant:
@@ -273,10 +276,10 @@ class Worker:
         return min(at for at in (self._claim_at, self._reap_at, self._check_at) if at is not None)
 
     async def _check(self) -> bool:
-        """The single SELECT of an idle worker. Returns whether there is tidying to do."""
-        findings, offset = await self._database.read(self._look)
+        """The single SELECT of an idle worker. Returns whether to reap or expire jobs."""
+        next_work, offset = await self._database.read(self._look)
         instant = self._clock.monotonic()
-        self._plan(findings, instant, offset)
+        self._plan(next_work, instant, offset)
         return self._reap_at is not None and self._reap_at <= instant
 
     def _look(self, conn: Connection) -> tuple[NextWork, int]:
@@ -285,16 +288,16 @@ class Worker:
     def claim(self, conn: Connection) -> None:
         """Starts the jobs that are due. The writer also calls this before its commits."""
         if self._loop and not self._runner.unrecorded:
-            findings = self._claimer.claim(conn)
-            after_commit(conn, partial(self._plan, findings, monotonic(conn), wall_offset(conn)))
+            next_work = self._claimer.claim(conn)
+            after_commit(conn, partial(self._plan, next_work, monotonic(conn), wall_offset(conn)))
 
-    def _plan(self, findings: NextWork, instant: int, offset: int) -> None:
+    def _plan(self, next_work: NextWork, instant: int, offset: int) -> None:
         """Times only move earlier here, so that no wake-up that came meanwhile is lost."""
-        before, found = self._next_at(), findings.lane_heads
+        before, found = self._next_at(), next_work.lane_heads
         lease_end = None if found.lease_left is None else instant + found.lease_left
-        due = None if findings.next_at is None else findings.next_at - offset
+        due = None if next_work.next_at is None else next_work.next_at - offset
         expiry = None if found.first_expiry is None else found.first_expiry - offset
-        self._stale |= found.version != self._runner.policy.version
+        self._stale |= found.version != self._runner.settings.version
         self._claim_at = earliest(self._claim_at, due)
         self._reap_at = earliest(self._reap_at, lease_end, expiry)
         if self._reap_at is not None:

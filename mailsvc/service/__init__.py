@@ -1,1 +1,1 @@
-"""MailService: the wiring behind every door."""
+"""`MailService`, which the API, console, command line and ingress all call, and its wiring."""

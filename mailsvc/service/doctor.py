@@ -36,7 +36,7 @@ class Diagnosis:
 
 
 async def diagnose(config: Path | None) -> AsyncIterator[Diagnosis]:
-    """Starts a service with no worker, and examines it. What stops the start is a finding too."""
+    """Starts a service with no worker, and examines it. What stops the start is reported too."""
     try:
         mail = MailService(config=config, worker=False)
     except MailError as error:
@@ -45,20 +45,20 @@ async def diagnose(config: Path | None) -> AsyncIterator[Diagnosis]:
     yield Diagnosis("ok", "config", f"the data folder is {mail.config.data_dir.absolute()}")
     for name, near in unknown_variables(mail.config.environ).items():
         yield Diagnosis("warn", "config", f"{name} is not a setting", near and f"try {near}")
-    for finding in _key_files(mail):
-        yield finding
+    for diagnosis in _key_files(mail):
+        yield diagnosis
     file = _database_file(mail)
     try:
         size = file.stat().st_size if file and file.exists() else None
         async with mail:
-            # Said at once, since damage may stop the checks that follow.
-            for finding in await _database(mail, size):
-                yield finding
+            # Reported first, since damage may stop the checks that follow.
+            for diagnosis in await _database(mail, size):
+                yield diagnosis
             found = [*await _queue(mail), *await _templates(mail)]
-            for finding in (*found, _public_url(mail), _sender(mail), _allowed(mail)):
-                yield finding
-            for finding in await _providers(mail):
-                yield finding
+            for diagnosis in (*found, _public_url(mail), _sender(mail), _allowed(mail)):
+                yield diagnosis
+            for diagnosis in await _providers(mail):
+                yield diagnosis
     except MailError as error:
         yield Diagnosis("fail", "database", error.message)
     except OSError as error:

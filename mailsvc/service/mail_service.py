@@ -1,4 +1,4 @@
-"""`MailService`: the wiring, `send()`, `notify()`, and one attribute for each topic."""
+"""`MailService`: `send()`, `notify()`, and one attribute for each topic, such as `emails`."""
 
 import asyncio
 import os
@@ -115,7 +115,7 @@ class MailService:
     async def send(
         self, *, idempotency_key: str | None = None, **message: Unpack[EmailFields]
     ) -> SendResult:
-        """Takes the fields of `POST /emails`, and returns once the mail is safely stored.
+        """Sends an email, and returns once it is safely stored. `EmailFields` lists the keywords.
 
         With `queue_delivery` off it also delivers it, and raises `DeliveryError` if that fails.
         """

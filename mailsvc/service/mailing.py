@@ -85,8 +85,8 @@ class Mailing:
     async def check(
         self, rows: Iterable[MailingRow | Problem]
     ) -> AsyncIterator[Checked | Repeat | Problem]:
-        """A verdict on each row, in order. Nothing is stored."""
-        # A fault of the shared fields is raised once, rather than laid on every row.
+        """The result of checking each row, in order. Nothing is stored."""
+        # Check the shared fields first, so that their error is not repeated for every row.
         shared = replace(self._base, to="anyone@example.com")
         await self._mail.parts.preparer.prepare(shared, rendered=Rendered())
         for batch in _batches(map(self._admit, rows), self._batch):
@@ -96,7 +96,7 @@ class Mailing:
                 yield verdict
 
     async def queue(self) -> AsyncIterator[bool]:
-        """Stores each row's email. False stands for someone whom the session has dealt with."""
+        """Stores each row's email. Yields False for someone whom the session has already mailed."""
         send_once = self._mail.parts.acceptor.send_once
         spooled = self._spool.execute("SELECT key, row FROM rows ORDER BY line")
         for batch in _batches(spooled, self._batch):

@@ -62,7 +62,7 @@ async def follow(
             left, give_up_at = found.counts[Status.QUEUED], now + patience
         if not left or found.paused or now >= give_up_at:
             return
-        # Counting a large session takes a while, and must not crowd out its delivery.
+        # Counting a large session is slow, so poll less often to leave time for delivery.
         await asyncio.sleep(min(0.05 + 5 * (now - asked_at), 5))
 
 
