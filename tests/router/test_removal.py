@@ -24,13 +24,13 @@ async def test_pruning_goes_in_small_steps_and_spares_what_is_unfinished_or_rece
     await mail.queue.pause()
     unrouted = await mail.notify(topic="news", to="ada", title="Held")
 
-    async def prune(before):
+    async def prune_all(before):
         while deleted := await mail.core.database.write(prune, before, 7):
             assert deleted <= 7
 
-    await prune(clock.now() - DAY)
+    await prune_all(clock.now() - DAY)
     assert [n.id for n in (await mail.notifications.list()).data] == [unrouted.id, recent, waiting]
-    await prune(clock.now() + DAY)
+    await prune_all(clock.now() + DAY)
     assert [n.id for n in (await mail.notifications.list()).data] == [unrouted.id, waiting]
     assert await counts(mail) == [2, 2, 1, 1]
 
