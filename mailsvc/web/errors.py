@@ -23,7 +23,7 @@ class ErrorBody(Struct, frozen=True):
 
 
 def error_reply(request: Request[Any, Any, Any], raised: Exception) -> Response[ErrorBody]:
-    error = as_mail_error(request, raised)
+    error = _as_mail_error(request, raised)
     email_id = error.id if isinstance(error, DeliveryError) else UNSET
     body = ErrorBody(error.status, error.name, clean(error.message), email_id)
     headers = dict(raised.headers or {}) if isinstance(raised, HTTPException) else {}
@@ -34,7 +34,7 @@ def error_reply(request: Request[Any, Any, Any], raised: Exception) -> Response[
     return Response(body, status_code=error.status, headers=headers, media_type="application/json")
 
 
-def as_mail_error(request: Request[Any, Any, Any], error: Exception) -> MailError:
+def _as_mail_error(request: Request[Any, Any, Any], error: Exception) -> MailError:
     """What to tell the caller. An unexpected exception is logged, and its text is not shown."""
     if isinstance(error, MailError):
         return error

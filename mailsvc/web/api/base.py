@@ -70,7 +70,7 @@ async def provide_caller(request: ApiRequest, mail: Mail) -> Caller:
     """The caller that `require_api_key` found.
 
     It asks for `mail` only to be resolved after it. Litestar starts a task for each of several
-    independent dependencies, which would slow every send.
+    independent dependencies, which costs more than they do.
     """
     return request.user
 

@@ -15,6 +15,7 @@ from mailsvc.model.requests import AttachmentRequest, EmailFilter, Reschedule, S
 from mailsvc.web.access import Access
 from mailsvc.web.api.base import ApiController, CurrentCaller, IdempotencyKey, Mail
 from mailsvc.web.api.bodies import BatchDTO, EmailDTO, keywords
+from mailsvc.web.api.fast_path import fast_path
 from mailsvc.web.api.query import Query, query
 from mailsvc.web.api.resend_gaps import explain_gap
 
@@ -37,6 +38,7 @@ class EmailController(ApiController):
 
     @post(
         status_code=200,
+        middleware=[fast_path],
         dto=EmailDTO,
         example={
             "from": "Shop <shop@example.com>",
