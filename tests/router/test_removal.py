@@ -4,6 +4,7 @@ import pytest
 
 from mailsvc.model.clock import DAY
 from mailsvc.router import erasure
+from mailsvc.router.retention import prune
 from tests.support.mail import count_rows, sql
 from tests.support.routing import add, add_group, delivery, move_to, notify, subjects
 
