@@ -1,26 +1,23 @@
 """An email's content: how it is packed, stored and read back. Attachments are stored once."""
 
 import hashlib
-import sqlite3
 from collections.abc import Collection, Mapping, Sequence
 
 import msgspec
 from msgspec import Struct
 from sqlalchemy import Connection, bindparam, delete, insert, select
-from sqlalchemy.exc import DBAPIError
 
 from mailsvc.config.secrets import Vault
 from mailsvc.delivery.queries import Email
 from mailsvc.model.message import Attachment, Message
+from mailsvc.store.damage import detecting_damage
 from mailsvc.store.dialect import AnyOf, insert_or
 from mailsvc.store.prepared import Prepared
 from mailsvc.store.tables.emails import blob_uses, blobs, contents
-from mailsvc.store.transaction import DamagedError
 
 _INSERT = Prepared(insert(contents))
 _OF_EMAILS = contents.c.email_id.in_(bindparam("ids", expanding=True))
 _SELECT = Prepared(select(contents).where(AnyOf(contents.c.email_id, bindparam("ids"))))
-_POSTGRES_INTERNAL, _POSTGRES_DATA_CORRUPTED = "XX000", "XX001"
 
 
 class StoredFile(Struct, frozen=True, omit_defaults=True):
@@ -126,10 +123,8 @@ def insert_contents(
 
 
 def load_contents(conn: Connection, ids: Collection[str]) -> dict[str, bytes]:
-    try:
+    with detecting_damage():
         return {row[0]: row[1] for row in _SELECT.rows(conn, ids=list(ids))} if ids else {}
-    except DBAPIError as error:
-        raise _classified(error) from None
 
 
 def having_content(conn: Connection, ids: Collection[str]) -> set[str]:
@@ -138,10 +133,8 @@ def having_content(conn: Connection, ids: Collection[str]) -> set[str]:
 
 def load_blobs(conn: Connection, digests: Collection[str]) -> dict[str, bytes]:
     query = select(blobs.c.digest, blobs.c.data).where(blobs.c.digest.in_(digests))
-    try:
+    with detecting_damage():
         return dict(conn.execute(query).all())
-    except DBAPIError as error:
-        raise _classified(error) from None
 
 
 def read_through(conn: Connection, id: str) -> None:
@@ -156,22 +149,11 @@ def erase_contents(conn: Connection, ids: Collection[str]) -> None:
     """Deletes the emails' bodies, and those of their attachments that no other email carries."""
     if not ids:
         return
-    try:
+    with detecting_damage():
         conn.execute(delete(contents).where(_OF_EMAILS), {"ids": list(ids)})
-    except DBAPIError as error:
-        raise _classified(error) from None
-    unlinked = delete(blob_uses).where(blob_uses.c.email_id.in_(ids)).returning(blob_uses.c.digest)
-    if digests := set(conn.scalars(unlinked)):
-        in_use = select(blob_uses.c.digest).where(blob_uses.c.digest == blobs.c.digest).exists()
-        conn.execute(delete(blobs).where(blobs.c.digest.in_(digests), ~in_use))
-
-
-def _classified(error: DBAPIError) -> Exception:
-    state = getattr(error.orig, "sqlstate", None)
-    is_damage = (
-        getattr(error.orig, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_CORRUPT
-        or state == _POSTGRES_DATA_CORRUPTED
-        # Older servers call a lost part of a long value an internal error.
-        or (state == _POSTGRES_INTERNAL and "toast value" in str(error.orig))
-    )
-    return DamagedError() if is_damage else error
+        unlinked = (
+            delete(blob_uses).where(blob_uses.c.email_id.in_(ids)).returning(blob_uses.c.digest)
+        )
+        if digests := set(conn.scalars(unlinked)):
+            in_use = select(blob_uses.c.digest).where(blob_uses.c.digest == blobs.c.digest).exists()
+            conn.execute(delete(blobs).where(blobs.c.digest.in_(digests), ~in_use))

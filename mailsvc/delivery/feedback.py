@@ -3,7 +3,7 @@
 import asyncio
 from typing import Literal, Never
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
@@ -50,7 +50,7 @@ class Feedback:
         id: str,
         /,
         *,
-        type: Literal["delivered", "bounced", "complained"],
+        type: Literal["delivered", "bounced", "complained"] | UnsetType = UNSET,
         address: str | None = None,
         permanent: bool = False,
         detail: str = "",

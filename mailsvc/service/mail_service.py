@@ -185,7 +185,7 @@ class MailService:
     async def send_test(
         self,
         *,
-        to: str | Sequence[str],
+        to: str | Sequence[str] | UnsetType = UNSET,
         from_: str | None = None,
         provider: str | None = None,
         overrides: Mapping[str, Any] | None = None,

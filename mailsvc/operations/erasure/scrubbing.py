@@ -20,7 +20,6 @@ from mailsvc.operations.erasure.mentions import Mentions
 from mailsvc.operations.retention.queries import delete_emails, delete_unused_sessions
 from mailsvc.queue.queries import editing, job_control, pruning
 from mailsvc.router.status import cancel_for_erased_emails
-from mailsvc.store.damage import detecting_damage
 from mailsvc.store.tables.base import AnyRow
 from mailsvc.webhooks.events import EventPayload
 from mailsvc.webhooks.queries import KIND
@@ -83,8 +82,7 @@ def scrub_emails(conn: Connection, ids: Collection[str], scope: Scope) -> Scrubb
     kept = found.keys() - deleted
     _redact(conn, [found[id] for id in kept - routed], mentions)
     _redact(conn, [found[id] for id in kept & routed], scope.mailed_at)
-    with detecting_damage():
-        contents.erase_contents(conn, kept - unfinished)
+    contents.erase_contents(conn, kept - unfinished)
     return Scrubbed(sorted(deleted), sorted(kept - unfinished), sorted(unfinished), len(spared))
 
 

@@ -9,7 +9,6 @@ from mailsvc.delivery import contents as bodies
 from mailsvc.delivery.idempotency import remember_unsent
 from mailsvc.model.ids import first_id
 from mailsvc.queue.queries import lookup, pruning
-from mailsvc.store.damage import detecting_damage
 from mailsvc.store.tables.base import AnyRow, Query
 from mailsvc.store.tables.emails import contents, emails
 from mailsvc.store.tables.notifications import notifications
@@ -55,8 +54,7 @@ def erase_contents_if_ended(conn: Connection, ids: Collection[str], before: int)
     """Deletes content, and the dead letters that need it to be replayed. Returns both counts."""
     dead = pruning.delete_dead_letters_of_emails(conn, ids, before)
     ended = [row.id for row in _lock_if_ended(conn, ids, before)]
-    with detecting_damage():
-        bodies.erase_contents(conn, ended)
+    bodies.erase_contents(conn, ended)
     return len(ended), dead
 
 
@@ -71,8 +69,7 @@ def delete_emails(conn: Connection, ids: Collection[str]) -> None:
     """Also deletes their recipients, tags, attempts, events and unshared attachments."""
     if ids:
         remember_unsent(conn, ids)
-        with detecting_damage():
-            bodies.erase_contents(conn, ids)
+        bodies.erase_contents(conn, ids)
         conn.execute(delete(emails).where(emails.c.id.in_(ids)))
 
 
