@@ -1,4 +1,4 @@
-// Comforts on top of pages that work without them: live updates, a live preview, the theme.
+// Live updates, the live preview and the theme switch. Every page also works without this script.
 "use strict";
 
 const root = document.documentElement;
@@ -9,7 +9,7 @@ root.classList.add("has-script");
 remembered((storage) => {
   if (storage.theme) root.dataset.theme = storage.theme;
 });
-// A page that answered a form takes its own address, so that reloading it sends nothing again.
+// After a POST, put the page's own URL in the address bar, so that a reload doesn't post again.
 if (root.dataset.address) history.replaceState(null, "", root.dataset.address);
 
 function remembered(use) {
@@ -57,7 +57,8 @@ async function update(regions) {
 
 async function keepLive() {
   const regions = document.querySelectorAll("[data-live]");
-  // A secret on show must outlast a session that its own rotation has ended.
+  // Don't poll while a new secret is shown: rotating a key may end this session, and the
+  // redirect to the sign-in page would hide the secret.
   if (!regions.length || document.getElementById("secret")) return;
   if (!document.hidden) {
     const offline = document.getElementById("offline");
