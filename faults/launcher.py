@@ -54,9 +54,9 @@ def split_transaction() -> None:
     publishing: set[asyncio.Task[None]] = set()
     really_open = Database.open
 
-    async def open_and_note(database: Database) -> None:
+    async def open_and_note(database: Database, *arguments: Any) -> None:
         opened.append(database)
-        await really_open(database)
+        await really_open(database, *arguments)
 
     async def publish(new: list[NewJob]) -> None:
         await asyncio.sleep(_GAP_SECONDS)

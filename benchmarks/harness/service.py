@@ -113,11 +113,13 @@ async def mailsvc(
     database: Path | str | None = None,
     dkim: bool = False,
     workers: int = 0,
+    checkout: Path | None = None,
 ) -> AsyncIterator[Service]:
     """Run `serve`. `settings` are named without `MAILSVC_`.
 
     `database` is a SQLite file or a PostgreSQL URL, in place of a fresh database.
     With `workers`, that many worker processes deliver and `serve` only accepts.
+    `checkout` is another copy of the project to run in place of this one.
     """
     stack = ExitStack()
     try:
@@ -132,6 +134,8 @@ async def mailsvc(
             **(settings or {}),
         }
         env = {f"MAILSVC_{name}": str(value) for name, value in named.items()}
+        if checkout:
+            env["PYTHONPATH"] = str(checkout)
         if dkim:
             new_key = python("mailsvc", "dkim", "new", messages.DOMAIN)
             subprocess.run(
