@@ -58,14 +58,13 @@ def csrf_config(mail: MailService) -> CSRFConfig:
 def refuse_other_sites(app: ASGIApp) -> ASGIApp:
     """Refuses a form that the browser says came from another origin.
 
-    The CSRF token only has to match its cookie, which a sibling subdomain could set. Host and
-    the scheme are not checked, since a proxy may have rewritten them.
+    The CSRF token only has to match its cookie, which a sibling subdomain could set.
     """
 
     async def middleware(scope: Scope, receive: Receive, send: Send) -> None:
         request = ConsoleRequest(scope, receive)
         if request.method == "POST":
-            if request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
+            if _is_from_elsewhere(request):
                 raise PermissionDeniedException
             # Litestar's comparison raises TypeError for a token that is not ASCII.
             tokens = (await request.form()).getall("_csrf_token", [])
@@ -75,6 +74,17 @@ def refuse_other_sites(app: ASGIApp) -> ASGIApp:
         await app(scope, receive, send)
 
     return middleware
+
+
+def _is_from_elsewhere(request: ConsoleRequest) -> bool:
+    if site := request.headers.get("sec-fetch-site"):
+        return site in ("cross-site", "same-site")
+    # Over plain HTTP a browser sends only Origin. A proxy may have rewritten Host, so the origin
+    # that signed in is accepted too.
+    origin = request.headers.get("origin")
+    if origin is None or not request.session or origin == request.session.get("origin"):
+        return False
+    return origin.partition("://")[2] != request.headers.get("host")
 
 
 def _access(handler: BaseRouteHandler) -> Access:

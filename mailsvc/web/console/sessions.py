@@ -37,10 +37,12 @@ def middleware(mail: MailService) -> DefineMiddleware:
     return DefineMiddleware(SessionMiddleware, backend=_WriteOnChangeBackend(config))
 
 
-def new_session(mail: MailService, caller: Caller) -> dict[str, Any]:
+def new_session(mail: MailService, caller: Caller, origin: str | None) -> dict[str, Any]:
     return {
         "key_id": caller.key_id,
         "stamp": mail.keys.session_stamp(caller),
+        # The console's address as the browser sees it, whatever a proxy does to Host.
+        "origin": origin,
         # Ties the secrets that `tokens.seal_secret` encrypts to this session.
         "nonce": secrets.token_urlsafe(16),
     }

@@ -241,3 +241,25 @@ def test_the_pages_are_not_imported_before_their_first_request():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "mailsvc.web.mounts" in loaded
     assert not {"mailsvc.web.console", "mailsvc.web.public", "mailsvc.web.pages"} & set(loaded)
+
+
+@pytest.mark.parametrize(
+    ("origin", "status"),
+    [
+        ("http://mail.example.com", 303),
+        ("http://127.0.0.1", 303),
+        ("http://blog.example.com", 403),
+        ("null", 403),
+    ],
+)
+async def test_over_plain_http_a_form_must_come_from_where_the_operator_signed_in(
+    admin, origin, status
+):
+    admin.client.cookies.clear()
+    admin.client.headers["Origin"] = "http://mail.example.com"
+    await admin.sign_in()
+    form, headers = {"_csrf_token": await token_of(admin)}, {"Origin": origin}
+    answer = await admin.client.post(
+        "/admin/queue/pause", data=form, headers=headers, follow_redirects=False
+    )
+    assert answer.status_code == status

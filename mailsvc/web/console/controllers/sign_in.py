@@ -64,7 +64,7 @@ class SignInController(Controller):
                 "key: a sending key can't sign in; use a full-access or read-only one"
             )
         log(logging.INFO, "console sign-in", key=caller.name, address=address)
-        request.set_session(new_session(mail, caller))
+        request.set_session(new_session(mail, caller, request.headers.get("origin")))
         if _CONSOLE_PAGE.fullmatch(next):
             return redirect(next)
         needs_provider = caller.permission is Permission.FULL and not mail.providers.names()
@@ -76,7 +76,7 @@ class SignInController(Controller):
     ) -> Redirect:
         """The link that `serve --dev` prints."""
         if caller := caller_for_link(mail, token):
-            request.set_session(new_session(mail, caller))
+            request.set_session(new_session(mail, caller, request.headers.get("origin")))
         elif not request.user:
             return done(mail, "That link has expired. Sign in with the key.", url("sign-in"))
         return redirect(url("emails"))
