@@ -49,7 +49,7 @@ from mailsvc.queue.runner import Runner
 from mailsvc.store.transaction import after_commit, now
 
 EMAIL_JOB = "email.send"
-FOR_EVER = "\nonce"
+PERMANENT_KEY_SCOPE = "\nonce"
 
 
 def route_of(email: Email) -> Route:
@@ -83,21 +83,21 @@ class EmailStore:
         return stored
 
     def store(
-        self, conn: Connection, drafts: Sequence[Draft], barred: dict[str, str] | None = None
+        self, conn: Connection, drafts: Sequence[Draft], blocked: dict[str, str] | None = None
     ) -> list[Email]:
         """Writes the rows. The caller gives each `queued` one its job, in this transaction."""
         if not drafts:
             return []
-        if barred is None:
-            barred = self.screen.barred(conn, (r for draft in drafts for r in draft.recipients))
+        if blocked is None:
+            blocked = self.screen.blocked(conn, (r for draft in drafts for r in draft.recipients))
         sessions = queries.number_sessions(conn, {d.session_id for d in drafts if d.session_id})
         stored: list[Email] = []
         everyone: list[EnvelopeRecipient] = []
         for draft in drafts:
-            email, recipients = draft.email, screened(draft.recipients, barred)
+            email, recipients = draft.email, screened(draft.recipients, blocked)
             if draft.session_id:
                 email = replace(email, session_db_id=sessions[draft.session_id])
-            if barred and all(r.status != RecipientStatus.PENDING for r in recipients):
+            if blocked and all(r.status != RecipientStatus.PENDING for r in recipients):
                 email = ended(email, recipients, now(conn))
             stored.append(email)
             everyone += recipients
@@ -181,9 +181,9 @@ class Acceptor:
     async def dry_run(self, request: SendRequest) -> tuple[Draft, dict[str, str]]:
         """Checks a request and stores nothing. Also says, by address, who would not be mailed."""
         draft = await self._preparer.prepare(request)
-        barred = await self._database.read(self._email_store.screen.barred, draft.recipients)
+        blocked = await self._database.read(self._email_store.screen.blocked, draft.recipients)
         return draft, {
-            r.address: barred[r.address_key] for r in draft.recipients if r.address_key in barred
+            r.address: blocked[r.address_key] for r in draft.recipients if r.address_key in blocked
         }
 
     def draft_relayed(
@@ -204,7 +204,7 @@ class Acceptor:
         """Queues the mail, unless this key has ever been used before: then it returns None."""
         draft = await self._preparer.prepare(request)
         accepted = await self._store(
-            _Submission([draft], IdempotencyKey(FOR_EVER, key, "", None), False)
+            _Submission([draft], IdempotencyKey(PERMANENT_KEY_SCOPE, key, "", None), False)
         )
         return None if isinstance(accepted, EarlierRequest) else _result(accepted.emails[0])
 

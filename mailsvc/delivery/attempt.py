@@ -36,7 +36,7 @@ from mailsvc.store.transaction import DAMAGED, after_commit, now
 
 #: The total size of the large messages being sent at once. Each takes about four times its
 #: size in memory.
-_BYTES_IN_HAND = 64 * 1024 * 1024
+_MAX_BYTES_IN_FLIGHT = 64 * 1024 * 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,7 +105,7 @@ class AttemptStarter:
         """Puts in `started` the outcome of each email that the gate or suppression stops."""
         gated = [email for email in queued if email.gate]
         answers = self._gate(conn, gated) if gated else {}
-        barred = self._screen.barred(conn, (r for group in recipients.values() for r in group))
+        blocked = self._screen.blocked(conn, (r for group in recipients.values() for r in group))
         changes = []
         for email in queued:
             answer, before = answers.get(email.id), recipients[email.id]
@@ -115,7 +115,7 @@ class AttemptStarter:
             if isinstance(answer, Wait):
                 started[email.id] = answer
                 continue
-            after = screened(before, barred)
+            after = screened(before, blocked)
             if answer:
                 after = end_pending(after, RecipientStatus.CANCELED, answer.reason)
             if after is not before:
@@ -174,7 +174,7 @@ class AttemptRunner:
         self._selector = selector
         self._builder = builder
         self._clock = clock
-        self._budget = ByteBudget(_BYTES_IN_HAND)
+        self._budget = ByteBudget(_MAX_BYTES_IN_FLIGHT)
         #: The reports of attempts that a shutdown interrupted, by their job's id and token.
         self.cut_short: dict[tuple[int, int], AttemptReport] = {}
 

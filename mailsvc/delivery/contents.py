@@ -25,7 +25,7 @@ class StoredFile(Struct, frozen=True, omit_defaults=True):
     content_type: str
     content_id: str | None
     size: int
-    #: Of its blob. A sensitive attachment shares nothing, and is in `data` instead.
+    #: The SHA-256 of its blob. A sensitive attachment has none, and is in `data` instead.
     digest: str | None = None
     data: bytes = b""
 
@@ -137,7 +137,7 @@ def load_blobs(conn: Connection, digests: Collection[str]) -> dict[str, bytes]:
         return dict(conn.execute(query).all())
 
 
-def read_through(conn: Connection, id: str) -> None:
+def check_readable(conn: Connection, id: str) -> None:
     """Raises `DamagedError` unless the email's body and attachments can be read."""
     load_contents(conn, [id])
     load_blobs(

@@ -32,8 +32,8 @@ from mailsvc.queue.queries.jobs import Job
 from mailsvc.queue.queries.lane_heads import LaneHead
 from mailsvc.store.transaction import now
 
-#: The lane of jobs that hold a bare send request rather than an id.
-_BARE = ""
+#: The lane of jobs that hold a whole send request, not an id. Applications insert them by SQL.
+_RAW_REQUEST_LANE = ""
 _WORKER_LOST = "the worker stopped, or lost its lease, before it could record an answer"
 _SWEEP_BATCH = 1000
 #: A test mail that is still unfinished after this long has lost its process.
@@ -65,18 +65,18 @@ class EmailHandler(Handler[Attempt | None]):
         self._has_worker = has_worker
 
     def lane_slots(self, lane: str) -> int:
-        return 16 if lane == _BARE else self.slots
+        return 16 if lane == _RAW_REQUEST_LANE else self.slots
 
     def capacity(self, conn: Connection, lane: str, priority: int) -> Capacity:
         route = Route.of_lane(lane)
-        if lane == _BARE or self._selector.is_outdated(route):
+        if lane == _RAW_REQUEST_LANE or self._selector.is_outdated(route):
             return Capacity(self.slots)
         return self._selector.first_with_capacity(conn, route, priority)[1]
 
     def why_stranded(self, lane: str) -> str | None:
         route = Route.of_lane(lane)
         # A bare request, or mail in an outdated lane, gets its real lane when it is due.
-        if lane == _BARE or self._selector.is_outdated(route):
+        if lane == _RAW_REQUEST_LANE or self._selector.is_outdated(route):
             return None
         return self._selector.why_stranded(route)
 
@@ -112,7 +112,7 @@ class EmailHandler(Handler[Attempt | None]):
             if provider := self._selector.active_providers.get(name):
                 provider.publish_health(conn)
                 if not self._has_worker:
-                    provider.give_up_pace(conn)
+                    provider.release_rate_lease(conn)
         endings = [(job.email_id, outcome) for job, outcome in results]
         return record_attempts(conn, self._lifecycle, endings)
 
@@ -190,7 +190,7 @@ class EmailHandler(Handler[Attempt | None]):
         """Moves jobs to their right lanes, after a change to the providers' `from_domains`."""
         found = queries.load_emails(conn, [job.email_id or "" for job in held])
         lanes = {id: self._selector.resolve(route_of(email)).lane for id, email in found.items()}
-        moves = [(job, {"lane": lanes.get(job.email_id or "", _BARE)}) for job in held]
+        moves = [(job, {"lane": lanes.get(job.email_id or "", _RAW_REQUEST_LANE)}) for job in held]
         jobs.update_if_leased(conn, moves)
         return [Wait(now(conn))] * len(held)
 

@@ -47,7 +47,7 @@ class AttemptReport:
     #: As they were when the attempt began.
     email: Email
     recipients: list[EnvelopeRecipient]
-    #: The latest for each address.
+    #: The latest provider result for each address.
     results: dict[str, Result] = field(default_factory=dict)
     #: Each provider that was tried, with its reply.
     tries: list[tuple[str, str]] = field(default_factory=list)
@@ -57,7 +57,7 @@ class AttemptReport:
     #: Whether a provider that might still take the message was unavailable or was skipped.
     has_fallback: bool = False
     #: The attempt spends no retry if every temporary fault opened a breaker or found it open.
-    is_free: bool = True
+    spends_no_retry: bool = True
     #: Why the attempt ended without a provider's reply, if it did.
     interruption: str | None = None
     unconfirmed: bool = False
@@ -73,7 +73,7 @@ class AttemptReport:
             self.sender_refused |= fault is Fault.SENDER
             if CONSEQUENCES[fault].status is _PENDING:
                 self.has_fallback |= CONSEQUENCES[fault].fails_over
-                self.is_free &= probe_at is not None and fault in _BREAKER_FAULTS
+                self.spends_no_retry &= probe_at is not None and fault in _BREAKER_FAULTS
 
     def to_offer(self) -> tuple[str, ...]:
         """The addresses for the next provider."""
@@ -99,7 +99,7 @@ class AttemptReport:
         error = self.interruption or describe_recipients(pending) or ""
         if self.unconfirmed and self.email.unconfirmed + 1 >= MOST_UNCONFIRMED:
             return Dead(f"{MOST_UNCONFIRMED} attempts were unconfirmed; the last: {error}", self)
-        if self.unconfirmed or not self.is_free:
+        if self.unconfirmed or not self.spends_no_retry:
             return Retry(error, detail=self)
         if self.sender_refused:
             # A refused sender opens no breaker, so back off here to avoid a tight loop.

@@ -140,9 +140,9 @@ class Preparer:
         """The synchronous part of `prepare`. It does not check that a provider would carry it."""
         now = self._clock.now()
         id = new_id(now)
-        ours, theirs = _split_headers(request.headers or {})
-        options = read_options(ours, request, rendered)
-        headers, message_id = check_headers(theirs)
+        option_headers, custom_headers = _split_headers(request.headers or {})
+        options = read_options(option_headers, request, rendered)
+        headers, message_id = check_headers(custom_headers)
         sender = self._sender(request)
         text, html = _bodies(request, rendered)
         # Clients and forms send an empty subject where they have none.
@@ -283,8 +283,12 @@ def _is_heavy(request: SendRequest, rendered: Rendered) -> bool:
 
 
 def _split_headers(headers: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
-    ours = {n: v for n, v in headers.items() if n.strip().lower().startswith(HEADER_PREFIX)}
-    return ours, {n: v for n, v in headers.items() if n not in ours} if ours else headers
+    option_headers = {
+        n: v for n, v in headers.items() if n.strip().lower().startswith(HEADER_PREFIX)
+    }
+    return option_headers, {
+        n: v for n, v in headers.items() if n not in option_headers
+    } if option_headers else headers
 
 
 def _addresses(written: str | list[str] | None, field: str) -> tuple[Address, ...]:

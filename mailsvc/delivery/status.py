@@ -45,7 +45,7 @@ class EmailEvent:
     #: For feedback: the recipient whom it is about.
     address: str | None = None
     detail: str | None = None
-    #: Of a bounce.
+    #: For a bounce: whether it is permanent.
     permanent: bool = False
 
 
@@ -135,7 +135,7 @@ def describe_recipients(recipients: Sequence[EnvelopeRecipient]) -> str | None:
 def end_pending(
     recipients: Sequence[EnvelopeRecipient], status: RecipientStatus, why: str | None
 ) -> list[EnvelopeRecipient]:
-    """The recipients, with those still pending given `status`. With no `why` they keep a reply."""
+    """Gives `status` to the pending recipients. Without `why`, each keeps its last reply."""
     return [
         replace(r, status=status.value, reply=why or r.reply)
         if r.status == RecipientStatus.PENDING

@@ -162,22 +162,22 @@ class RecipientScreen:
         allowed = self._allowed
         return allowed is None or key in allowed or key.rpartition("@")[2] in allowed
 
-    def barred(self, conn: Connection, recipients: Iterable[EnvelopeRecipient]) -> dict[str, str]:
+    def blocked(self, conn: Connection, recipients: Iterable[EnvelopeRecipient]) -> dict[str, str]:
         """The reason for each address key that is pending and may not be mailed."""
         keys = {r.address_key for r in recipients if r.status == RecipientStatus.PENDING}
         return suppressed_among(conn, keys) | {k: NOT_ALLOWED for k in keys if not self.allows(k)}
 
 
 def screened(
-    recipients: list[EnvelopeRecipient], barred: dict[str, str]
+    recipients: list[EnvelopeRecipient], blocked: dict[str, str]
 ) -> list[EnvelopeRecipient]:
-    if not barred:
+    if not blocked:
         return recipients
     return [
         msgspec.structs.replace(
-            r, status=RecipientStatus.SUPPRESSED.value, reply=barred[r.address_key]
+            r, status=RecipientStatus.SUPPRESSED.value, reply=blocked[r.address_key]
         )
-        if r.status == RecipientStatus.PENDING and r.address_key in barred
+        if r.status == RecipientStatus.PENDING and r.address_key in blocked
         else r
         for r in recipients
     ]

@@ -99,12 +99,12 @@ class TestMail:
     def _begin(self, conn: Connection, draft: Draft, provider: ActiveProvider) -> Attempt | Email:
         """Gives just the email if ALLOW_RECIPIENTS leaves it nobody to go to."""
         keys = (recipient.address_key for recipient in draft.recipients)
-        barred = {key: NOT_ALLOWED for key in keys if not self.email_store.screen.allows(key)}
-        [email] = self.email_store.store(conn, [draft], barred)
+        blocked = {key: NOT_ALLOWED for key in keys if not self.email_store.screen.allows(key)}
+        [email] = self.email_store.store(conn, [draft], blocked)
         if email.status != Status.QUEUED:
             return email
         [permit] = provider.take(conn, email.priority, 1)
-        attempt = Attempt(email, screened(draft.recipients, barred), permit, draft.content)
+        attempt = Attempt(email, screened(draft.recipients, blocked), permit, draft.content)
         begin_attempts(conn, self.lifecycle, [attempt])
         return attempt
 

@@ -128,7 +128,7 @@ class ActiveProvider:
             self._holds_pace = True
         return permits
 
-    def give_up_pace(self, conn: Connection) -> None:
+    def release_rate_lease(self, conn: Connection) -> None:
         """Releases the lease on a rate-limited provider, so that another process can use it."""
         is_done = self.pace and self._holds_pace and not self.busy
         if is_done and queries.lock_pace(conn, self.name).holder == self.process.holder:

@@ -1,4 +1,4 @@
-"""The contract between the queue and a kind of job. A handler returns a value."""
+"""`Handler`, the contract between the queue and a kind of job, and the outcomes that it returns."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence

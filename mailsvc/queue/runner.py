@@ -46,7 +46,7 @@ from mailsvc.store.transaction import (
 _LONGEST_WAIT = 5 * MINUTE
 T = TypeVar("T")
 
-#: Real seconds between tries at a database that is away.
+#: Real seconds between tries at an unreachable database.
 STORE_RETRY_SECONDS = 0.25
 
 
@@ -281,7 +281,7 @@ class Runner:
         with suppress(Exception):
             return await self._write(self._settle, result)
         with suppress(Exception):
-            return await self._write(_settle_bare, JobResult(result.job, Dead(error)))
+            return await self._write(_settle_without_handler, JobResult(result.job, Dead(error)))
         return None
 
     async def _write(
@@ -321,5 +321,5 @@ class Runner:
             self._renewing = None
 
 
-def _settle_bare(conn: Connection, results: list[JobResult]) -> list[Outcome | None]:
+def _settle_without_handler(conn: Connection, results: list[JobResult]) -> list[Outcome | None]:
     return settle(conn, results, {}, 0)

@@ -72,7 +72,7 @@ def decide(
 
     `default_timezone` is the service's, for a recipient who has none.
 
-    `not_set_up` is why the channel can't be used, such as "no email provider is configured".
+    `not_set_up` is why the channel can't be used, such as "no email provider is set up".
 
     `bad_address` is why the address that the notification gave for this channel was refused.
 

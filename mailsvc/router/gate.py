@@ -1,7 +1,8 @@
 """Connects the router to the emails that it has queued.
 
-Delivery calls `ask_gate` before every attempt, so that a retry obeys mutes and quiet hours too. It
-calls `follow_emails` when an email changes, so that the deliveries show the same outcome.
+Delivery calls `ask_gate` before every attempt, so that a retry obeys mutes and quiet hours too.
+A digest that is already rendered is withdrawn only if all of its topics are muted. Delivery calls
+`follow_emails` when an email changes, so that the deliveries show the same outcome.
 """
 
 from collections.abc import Sequence

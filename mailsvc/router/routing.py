@@ -137,16 +137,16 @@ class RoutingHandler(Handler[None]):
             if _change_notification_status(conn, job, "failed", "routing")
         }
 
-    def cancel_session(self, conn: Connection, session_db_id: int, limit: int) -> int:
+    def cancel_session(self, conn: Connection, session_db_id: int, most: int) -> int:
         """Cancels what canceling the session's pending jobs would miss.
 
         A large audience's job is nearly always running, and a digest's job belongs to no session.
         """
         stopped = sum(
             change_status_if(conn, id, "routing", "canceled")
-            for id in routing_in_session(conn, session_db_id, limit)
+            for id in routing_in_session(conn, session_db_id, most)
         )
-        return stopped + cancel_digest_items_in_session(conn, session_db_id, limit)
+        return stopped + cancel_digest_items_in_session(conn, session_db_id, most)
 
     def _first_page(self, conn: Connection, id: str) -> _Page | None:
         notification = load_notification(conn, id)

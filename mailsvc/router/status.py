@@ -68,7 +68,7 @@ _OF_EMAIL_AND_HOLDER = _OF_EMAIL.where(
     .exists()
 )
 _WAITING_IN_DIGEST = (deliveries.c.status == "waiting", deliveries.c.decision == "digest")
-_FOLDED = update(deliveries).where(
+_DIGEST_ITEMS_BY_ID = update(deliveries).where(
     deliveries.c.id.in_(bindparam("ids", expanding=True)), *_WAITING_IN_DIGEST
 )
 _BATCHED_FOR_RECIPIENT = update(deliveries).where(
@@ -112,7 +112,7 @@ def cancel_digest_items_in_session(conn: Connection, session_db_id: int, limit: 
     if not ids:
         return 0
     row = {"ids": ids, "bundle_id": None, "deliver_at": None}
-    return change_status(conn, _FOLDED, DeliveryStatus.CANCELED, [row])
+    return change_status(conn, _DIGEST_ITEMS_BY_ID, DeliveryStatus.CANCELED, [row])
 
 
 def skip_unsent(conn: Connection, recipient_id: str, reason: str) -> None:

@@ -131,7 +131,7 @@ async def _damage(mail: MailService) -> list[Diagnosis]:
     try:
         for id in await database.read(job_control.emails_of_open_jobs, _MOST_BODIES):
             try:
-                await database.read(contents.read_through, id)
+                await database.read(contents.check_readable, id)
             except DamagedError:
                 unreadable.append(id)
     except UnavailableError as error:

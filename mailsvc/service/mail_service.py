@@ -1,4 +1,4 @@
-"""`MailService`: `send()`, `notify()`, and one attribute for each topic, such as `emails`."""
+"""`MailService`: `send()`, `notify()`, and one attribute for each feature, such as `emails`."""
 
 import asyncio
 import os

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from mailsvc.delivery import idempotency
-from mailsvc.delivery.accept import FOR_EVER
+from mailsvc.delivery.accept import PERMANENT_KEY_SCOPE
 from mailsvc.delivery.idempotency import IdempotencyKey
 from mailsvc.mime.addresses import address_key, parse_address
 from mailsvc.model.errors import InvalidRequestError, UnavailableError
@@ -158,7 +158,11 @@ def _key(session_id: str, mailbox: str) -> str:
 
 
 def _used_among(conn: Connection, keys: list[str]) -> set[str]:
-    return {key for key in keys if idempotency.recall(conn, IdempotencyKey(FOR_EVER, key, ""))}
+    return {
+        key
+        for key in keys
+        if idempotency.recall(conn, IdempotencyKey(PERMANENT_KEY_SCOPE, key, ""))
+    }
 
 
 def _batches(items: Iterator[T], size: int) -> Iterator[list[T]]:

@@ -67,7 +67,7 @@ from mailsvc.webhooks.job import WebhookHandler
 
 
 class Parts:
-    """They serve for one run, since they hold threads and belong to an event loop."""
+    """The service's parts. Each start needs new ones: they hold threads and an event loop."""
 
     def __init__(self, config: Config, clock: Clock, *, has_worker: bool) -> None:
         self._has_worker = has_worker
@@ -245,7 +245,7 @@ class Parts:
 
         def release(conn: Connection) -> None:
             for provider in limited:
-                provider.give_up_pace(conn)
+                provider.release_rate_lease(conn)
 
         if limited:
             with suppress(MailError):

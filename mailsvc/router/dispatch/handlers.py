@@ -69,7 +69,7 @@ class ChannelHandler(Handler[DeliveryBatch]):
         return [
             self._decide(conn, id, groups[id], recipients.get(owners.get(id, "")), windows.get(id))
             if id
-            else Dead("the job cannot be decoded: it names no bundle")
+            else Dead("the job cannot be decoded: it has no bundle_id")
             for id in ids
         ]
 
