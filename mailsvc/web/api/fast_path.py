@@ -1,8 +1,8 @@
-"""A shorter way into the handlers of `POST /emails` and `POST /notifications`.
+"""A shorter way into the handler of `POST /emails`.
 
-Litestar's guards, dependencies and response building add about a tenth to the CPU time of a send.
-This middleware takes the same steps itself and calls the handler directly. Without it the routes
-behave the same, only more slowly, so no other route needs it.
+Litestar's guards, dependencies and response building add over a tenth to an email's CPU time.
+This middleware takes the same steps itself and calls the handler directly. Without it the route
+behaves the same, only more slowly. A notification costs more, and would gain under 5%.
 """
 
 import msgspec

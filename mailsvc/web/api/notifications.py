@@ -15,7 +15,6 @@ from mailsvc.router.notify import Accepted, NotificationRequest, Preview, Previe
 from mailsvc.web.access import Access
 from mailsvc.web.api.base import ApiController, CurrentCaller, IdempotencyKey, Mail
 from mailsvc.web.api.bodies import keywords
-from mailsvc.web.api.fast_path import fast_path
 from mailsvc.web.api.query import Query, query
 
 _EXAMPLE = {"topic": "comment", "to": ["ada"], "title": "Bo replied"}
@@ -26,7 +25,7 @@ class NotificationController(ApiController):
     tags = ("Notifications",)
     opt = {"access": Access.ANY_KEY}
 
-    @post(status_code=200, access=Access.SEND, middleware=[fast_path], example=_EXAMPLE)
+    @post(status_code=200, access=Access.SEND, example=_EXAMPLE)
     async def notify(
         self,
         mail: Mail,
