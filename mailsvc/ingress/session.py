@@ -12,11 +12,10 @@ from typing import Any, cast
 
 from aiosmtpd.smtp import SMTP, AuthResult, LoginPassword, TLSSetupException
 
-from mailsvc.ingress.data import DataReader
 from mailsvc.ingress.envelope import Envelope, read_mail, read_rcpt
 from mailsvc.ingress.policy import IngressPolicy, Peer
 from mailsvc.ingress.replies import RefusedError, reply_for, too_large
-from mailsvc.ingress.submission import accepted, draft_of, received_header, submit
+from mailsvc.ingress.submission import DataReader, accepted, draft_of, received_header, submit
 from mailsvc.model import limits
 from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.clock import DAY, MINUTE, SECOND

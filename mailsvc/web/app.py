@@ -1,15 +1,22 @@
 """The ASGI application: the REST API, its `/docs`, the console and the public pages."""
 
-from litestar import Litestar
+import asyncio
+from collections.abc import Callable
+from typing import cast
+from urllib.parse import parse_qsl, quote, unquote, urlencode
+
+from litestar import Litestar, route
 from litestar.datastructures import State
+from litestar.handlers import HTTPRouteHandler
+from litestar.types import ASGIApp, Receive, Scope, Send
 
 from mailsvc.model.limits import ByteBudget
+from mailsvc.model.text import clean
 from mailsvc.service.mail_service import MailService
 from mailsvc.web.api.controllers import CONTROLLERS
 from mailsvc.web.api.request import BODY_BUDGET_BYTES
 from mailsvc.web.docs import DocsController
 from mailsvc.web.errors import error_reply
-from mailsvc.web.mounts import page_mounts
 
 
 def create_app(mail: MailService) -> Litestar:
@@ -26,3 +33,59 @@ def create_app(mail: MailService) -> Litestar:
         openapi_config=None,
         logging_config=None,
     )
+
+
+def page_mounts(mail: MailService) -> list[HTTPRouteHandler]:
+    def console() -> Litestar:
+        from mailsvc.web.console.app import create_console
+
+        return create_console(mail)
+
+    def public_pages() -> Litestar:
+        from mailsvc.web.public.preferences import create_public_pages
+
+        return create_public_pages(mail)
+
+    # Not `asgi(is_mount=True)`, which matches by prefix and would also take `/users`.
+    return [
+        _mount(["/admin", "/admin/{page:path}"], console),
+        _mount(["/u/{token:str}", "/u/{token:str}/unsubscribe"], public_pages),
+    ]
+
+
+def _mount(paths: list[str], build: Callable[[], Litestar]) -> HTTPRouteHandler:
+    app: Litestar | None = None
+    building = asyncio.Lock()
+
+    async def forward(scope: Scope, receive: Receive, send: Send) -> None:
+        nonlocal app
+        async with building:
+            # In a thread, so that sends are answered meanwhile.
+            app = app or await asyncio.to_thread(build)
+        await app(_page_scope(scope), receive, send)
+
+    @route(paths, http_method=["GET", "HEAD", "POST"], include_in_schema=False)
+    async def mount() -> ASGIApp:
+        return forward
+
+    return mount
+
+
+def _page_scope(scope: Scope) -> Scope:
+    """The request as a mounted application sees it."""
+    raw_path = scope["raw_path"].partition(b"?")[0].decode(errors="replace")
+    query = parse_qsl(scope["query_string"].decode(errors="replace"))
+    changes = {
+        # Still percent-encoded, so that the slash in an id like `a%2Fb` is not a separator.
+        "path": "/".join(quote(unquote(part), safe="@") for part in raw_path.split("/")),
+        # A search box that was left blank is the same as no parameter.
+        "query_string": urlencode(
+            [(clean(name), text) for name, value in query if (text := clean(value).strip())]
+        ).encode(),
+        # Litestar keeps its own data about a request here, and each application needs its own.
+        "state": {},
+    }
+    if scope.get("method") == "HEAD":
+        # Litestar's GET handlers don't answer HEAD. The server leaves out the body.
+        changes["method"] = "GET"
+    return cast("Scope", {**scope, **changes})

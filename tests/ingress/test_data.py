@@ -6,7 +6,7 @@ import re
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mailsvc.ingress.data import DataReader
+from mailsvc.ingress.submission import DataReader
 
 LINES = st.lists(st.sampled_from([b"", b".", b"..", b".a", b"a.", b"\xff", b"a\r."]), max_size=8)
 

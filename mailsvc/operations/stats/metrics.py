@@ -1,10 +1,98 @@
-"""`mail.metrics`: the console's overview and the Prometheus metrics, read from the database."""
+"""`mail.metrics`: the figures of the console's overview, and the way to the Prometheus metrics."""
+
+from collections import Counter
+from collections.abc import Mapping
+from datetime import datetime
+
+from msgspec import Struct
+from sqlalchemy import Connection
 
 from mailsvc.config.core import Core
+from mailsvc.config.queries import read_paused
 from mailsvc.model import values
-from mailsvc.operations.stats.overview import SPANS, Overview, read_overview
+from mailsvc.model.clock import DAY, HOUR, SECOND, to_datetime
+from mailsvc.model.emails import Priority
+from mailsvc.operations.stats import counters
 from mailsvc.providers.admin import Providers
+from mailsvc.queue.queries import queue_state
 from mailsvc.queue.runner import Runner
+from mailsvc.store.transaction import now
+
+#: Each span's number of buckets, and their width. The last bucket is the one under way.
+SPANS = {"24h": (24, HOUR), "7d": (28, 6 * HOUR), "30d": (30, DAY)}
+
+
+class Bucket(Struct, frozen=True):
+    start: datetime
+    sent: int
+    failed: int
+    suppressed: int
+
+
+class Overview(Struct, frozen=True, kw_only=True):
+    span: str
+    bucket_seconds: int
+    #: Oldest first, empty ones too, on boundaries in UTC.
+    buckets: list[Bucket]
+    sent: int
+    failed: int
+    suppressed: int
+    bounced: int
+    complained: int
+    #: From due to accepted by a provider, estimated from a histogram. None with nothing sent.
+    median_seconds: float | None
+    p95_seconds: float | None
+    #: The queue's depth: jobs that are due, scheduled or waiting to retry.
+    pending: int
+    processing: int
+    #: How long the longest-due job has been due. None if none is.
+    oldest_wait_seconds: float | None
+    dead_letters: int
+    stuck: int
+    #: The priorities that are paused.
+    paused: list[str]
+
+
+def read_overview(conn: Connection, span: str, kinds: tuple[str, ...]) -> Overview:
+    count, width = SPANS[span]
+    first = (now(conn) // width - count + 1) * width
+    series = counters.read_series(conn, first, width)
+    counts = {t: series.get(t, Counter()) for t in range(first, first + count * width, width)}
+    total: Counter[str] = sum(counts.values(), Counter())
+    queue = queue_state.read_totals(conn)
+    return Overview(
+        span=span,
+        bucket_seconds=width // SECOND,
+        buckets=[
+            Bucket(to_datetime(start), c["sent"], c["failed"], c["suppressed"])
+            for start, c in counts.items()
+        ],
+        sent=total["sent"],
+        failed=total["failed"],
+        suppressed=total["suppressed"],
+        bounced=total["bounced"],
+        complained=total["complained"],
+        median_seconds=_quantile(total, 0.5),
+        p95_seconds=_quantile(total, 0.95),
+        pending=queue.pending,
+        processing=queue.processing,
+        oldest_wait_seconds=max(queue_state.longest_waits(conn, kinds).values()) / SECOND or None,
+        dead_letters=queue.failed,
+        stuck=queue.stuck,
+        paused=[Priority(priority).label for priority in sorted(read_paused(conn))],
+    )
+
+
+def _quantile(counts: Mapping[str, int], share: float) -> float | None:
+    """Interpolates as Prometheus does. Past the last bound, it gives that bound."""
+    if not counts["sent"]:
+        return None
+    rank, lower = share * counts["sent"], 0
+    for name, upper in counters.BOUNDS.items():
+        if rank <= counts[name]:
+            return round(lower + (upper - lower) * rank / counts[name]) / SECOND
+        rank, lower = rank - counts[name], upper
+    return lower / SECOND
 
 
 class Metrics:

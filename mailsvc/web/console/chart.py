@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, count
 
-from mailsvc.operations.stats.overview import Bucket, Overview
+from mailsvc.operations.stats.metrics import Bucket, Overview
 from mailsvc.web.formatting import absolute
 
 _LINES = 4

@@ -7,6 +7,7 @@ from mailsvc.model.errors import MailError
 
 #: An error names its fields first: `to[0]: …`, or `host, port: …`.
 _FIELDS_AND_CAUSE = re.compile(r"([\w.\[\]]+(?:, [\w.]+)*): (.+)", re.DOTALL)
+HELP = "daily, weekly, off, every 10m, or cron such as 0 9 * * 1."
 
 
 @dataclass(slots=True)
@@ -65,3 +66,12 @@ def words(text: str) -> list[str]:
 def optional_bool(choice: str) -> bool | None:
     """The value of a menu that offers `true`, `false` and "Not set"."""
     return {"true": True, "false": False}.get(choice)
+
+
+def read_digest(typed: str) -> str | dict[str, str] | None:
+    words = typed.lower().split()
+    if len(words) < 2:
+        return words[0] if words else None
+    if words[0] in ("every", "cron"):
+        return {words[0]: " ".join(words[1:])}
+    return {"cron": " ".join(words)}

@@ -8,7 +8,7 @@ import lxml.html
 import pytest
 from litestar import Litestar
 
-from mailsvc.web.mounts import page_mounts
+from mailsvc.web.app import page_mounts
 from tests.support.processes import ADMIN_KEY
 
 

@@ -239,7 +239,7 @@ def test_the_pages_are_not_imported_before_their_first_request():
         "create_app(MailService(database_url='sqlite://', environ={})); print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "mailsvc.web.mounts" in loaded
+    assert "mailsvc.web.app" in loaded
     assert not {"mailsvc.web.console", "mailsvc.web.public", "mailsvc.web.pages"} & set(loaded)
 
 

@@ -4,7 +4,7 @@ from litestar import Controller, get
 from litestar.params import FromQuery
 from litestar.response import Template
 
-from mailsvc.operations.stats.overview import SPANS
+from mailsvc.operations.stats.metrics import SPANS
 from mailsvc.web.console.auth import READ
 from mailsvc.web.console.chart import lay_out
 from mailsvc.web.console.requests import ConsoleRequest, Mail

@@ -12,8 +12,7 @@ from mailsvc.model.errors import ConflictError, InvalidRequestError, NotFoundErr
 from mailsvc.operations.erasure.erase import Erasure
 from mailsvc.router.recipients.quiet_hours import DAYS
 from mailsvc.service.mail_service import MailService
-from mailsvc.web.console import schedules
-from mailsvc.web.console.forms import optional_bool
+from mailsvc.web.console.forms import HELP, optional_bool, read_digest
 from mailsvc.web.console.requests import FIRST_PAGE, ConsoleRequest, Mail, Paging, filled
 from mailsvc.web.console.responses import done, on_error, page, url
 from mailsvc.web.formatting import counted
@@ -55,7 +54,7 @@ class RuleForm(Form):
             "topic": self.topic or "*",
             "channel": self.channel or "*",
             "enabled": optional_bool(self.enabled),
-            "digest": schedules.read_digest(self.digest),
+            "digest": read_digest(self.digest),
             "quiet_hours": quiet,
         }
 
@@ -89,7 +88,7 @@ async def _recipient_page(request: ConsoleRequest, mail: MailService, id: str) -
         digests=(await mail.recipients.digests(id)).data,
         channels=mail.channel_names,
         days=DAYS,
-        digest_help=schedules.HELP,
+        digest_help=HELP,
     )
 
 

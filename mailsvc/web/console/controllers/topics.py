@@ -9,8 +9,7 @@ from mailsvc.model.callers import Caller
 from mailsvc.model.errors import ConflictError, NotFoundError, quoted
 from mailsvc.router.topics import Topic
 from mailsvc.service.mail_service import MailService
-from mailsvc.web.console import schedules
-from mailsvc.web.console.forms import words
+from mailsvc.web.console.forms import HELP, read_digest, words
 from mailsvc.web.console.requests import ConsoleRequest, Mail, Paging, filled
 from mailsvc.web.console.responses import done, on_error, page, url
 from mailsvc.web.forms import Checkboxes, Form, ticked
@@ -38,7 +37,7 @@ async def _topic_page(
         url("topics", name) if name else url("new-topic"),
         topic=await mail.topics.get(name) if name else Topic(id="", name=""),
         channels=mail.channel_names,
-        digest_help=schedules.HELP,
+        digest_help=HELP,
     )
 
 
@@ -91,7 +90,7 @@ async def _save(mail: MailService, caller: Caller, name: str, form: TopicForm) -
         channels=ticked(form.channels),
         providers=words(form.providers),
         mandatory=bool(form.mandatory),
-        digest=schedules.read_digest(form.digest),
+        digest=read_digest(form.digest),
         **filled(title=form.title, template=form.template, reply_to=form.reply_to),
         **filled(**{"from": form.from_}),
     )
