@@ -148,7 +148,9 @@ class EmailController(ApiController):
             "inline_content_id": "Another name for `content_id`.",
             "path": "Refused: mailsvc fetches no URLs.",
         },
-        SendResult: {"status": "`queued`, `sent` or `suppressed`."},
+        SendResult: {
+            "status": "`queued`, `sent` or `suppressed`; for a repeat, also `canceled` or `failed`."
+        },
         EmailFilter: {
             "tag": "`name`, or `name:value`.",
             "q": "Text to find in the subject, sender or a recipient; or an id or Message-ID.",

@@ -154,3 +154,14 @@ async def test_the_overview_charts_each_hour_and_asks_for_a_person(mail, admin, 
     ]
     assert page.find("//rect[@class='failed']/@height")[-2] == "75.0%"
     assert len((await admin.open("?span=30d")).find("//g")) == 30
+
+
+async def test_mail_whose_provider_was_deleted_is_explained_until_it_is_canceled(mail, admin):
+    await mail.providers.put("backup", host="127.0.0.1", tls="none")
+    sent = await mail.send(**MESSAGE, providers=["backup"], scheduled_at=LATER)
+    await mail.providers.delete("backup")
+    reason = "it is limited to providers that are deleted or unusable: backup"
+    assert f"1 waiting job cannot go: {reason}" in (await admin.open("")).text
+    assert reason in (await admin.open(f"/emails/{sent.id}")).text
+    await mail.emails.cancel(sent.id)
+    assert reason not in (await admin.open("")).text
