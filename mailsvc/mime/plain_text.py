@@ -345,7 +345,7 @@ class _Reader:
 
     def _end(self, tag: str) -> None:
         top = self._stack[-1]
-        if tag == "body":
+        if tag in ("body", "html"):
             return  # Browsers show what follows, such as an appended footer.
         if tag == top.tag:
             self._close(self._stack.pop())

@@ -39,6 +39,8 @@ URL = "https://example.com/r?t=abc&timestamp=17&region=eu&copy=1&amp;x=%20"
         ("<pre>a\n  b</pre>", "a\n  b"),
         ('<?xml version="1.0" encoding="latin1"?><meta charset="gbk"><p>é語😀', "é語😀"),
         ("<html><body><p>Hi</p></body></html><p>Footer</p>", "Hi\n\nFooter"),
+        ("<html><p>Hi</p></html>", "Hi"),
+        ("<html><head><title>T</title></head>Hi</html>\n</html><p>Footer", "Hi\n\nFooter"),
         ("👨\u200d👩\u200d👧", "👨\u200d👩\u200d👧"),
         ('<p style="margin-left:99999999em">Hi', "Hi"),
         ("&amp;lt;b&amp;gt; &amp;times", "&lt;b&gt; &times"),
@@ -256,3 +258,31 @@ def test_odd_html_gives_storable_text():
     rng = random.Random(1)
     for _ in range(2000):
         assert b"\0" not in text_from_html("".join(rng.choices(pieces, k=12))).encode()
+
+
+def test_any_order_of_start_and_end_tags_gives_text():
+    names = [
+        "html",
+        "head",
+        "body",
+        "p",
+        "a",
+        "b",
+        "li",
+        "ol",
+        "table",
+        "tr",
+        "td",
+        "br",
+        "img",
+        "svg",
+        "template",
+        "pre",
+        "h1",
+        "option",
+    ]
+    tags = [form.format(name) for name in names for form in ("<{}>", "</{}>", "<{}/>")]
+    chance = random.Random(1)
+    for _ in range(2000):
+        html = "".join(chance.choices(tags, k=chance.randint(1, 8)))
+        assert text_from_html("Hi" + html) == "Hi", html
