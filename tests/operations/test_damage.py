@@ -99,6 +99,25 @@ async def test_an_erasure_does_the_rest_and_fails_for_the_damaged_email(
 
 
 @pytest.mark.only_on("sqlite")
+async def test_repeating_an_erasure_by_id_fails_until_the_damaged_email_is_gone(start, break_page):
+    mail = await start()
+    await add(mail, "ada")
+    id = await sent_among_others(mail, text=LONG_TEXT)
+    repair = break_page()
+    mail = await start(worker=False)
+    for _ in range(2):
+        with pytest.raises(MailError, match=f"incomplete.*{id}"):
+            await mail.erasures.erase(recipient_id="ada")
+    assert (await mail.erasures.erase(recipient_id="bo")).emails_deleted == 0
+
+    await mail.stop()
+    repair()
+    mail = await start(worker=False)
+    assert (await mail.erasures.erase(recipient_id="ada")).emails_deleted == 1
+    assert await email_ids(mail) == []
+
+
+@pytest.mark.only_on("sqlite")
 async def test_a_worker_finishes_the_erasure_once_the_page_is_repaired(
     start, clock, break_page, caplog
 ):

@@ -147,8 +147,14 @@ class Erasures(Handler[None]):
 
         payload, job_id, deleted = await self._database.write_heavy(begin)
         payload = await self._with_former_addresses(payload)
+        earlier = await self._earlier_erasures(payload)
         counts, damaged = await self._erase_all(payload, None)
         await self._database.write(job_control.delete_jobs, [job_id])
+        # Only an earlier erasure's job still knows the addresses of a recipient who is gone.
+        for each in earlier:
+            results, skipped = await self._scrub_remaining(each)
+            counts["deleted"] += sum(len(result.deleted) for result in results)
+            damaged = sorted({*damaged, *skipped})
         if damaged:
             raise _incomplete(counts, damaged)
         fate: Literal["kept", "removed"] = "removed" if payload.remove_suppression else "kept"
@@ -171,10 +177,7 @@ class Erasures(Handler[None]):
             await self._erase_all(payload, first_id(payload.asked_at + 1))
             return Commit(partial(_clear_payload, job))
         scope = self._scope(payload)
-        results, damaged = await skipping_damaged(
-            lambda ids: self._database.write_heavy(scrubbing.scrub_emails, ids, scope),
-            payload.email_ids,
-        )
+        results, damaged = await self._scrub_remaining(payload)
         if unfinished := [id for result in results for id in result.unfinished]:
             return Wait(await self._database.read(_next_check, unfinished))
         # The emails' last attempts may have put the address in new replies and webhook events.
@@ -188,6 +191,30 @@ class Erasures(Handler[None]):
             )
             return Wait(self._core.clock.now() + _RETRY_DAMAGED_AFTER)
         return Commit(partial(_clear_payload, job))
+
+    async def _earlier_erasures(self, payload: _ErasurePayload) -> list[_ErasurePayload]:
+        """Earlier erasures of the same recipient or address that have emails left to erase."""
+        scope, found = self._scope(payload), []
+        for stored in await self._database.read(lookup.payloads_of_kind, self.kind):
+            try:
+                earlier = msgspec.json.decode(stored, type=_ErasurePayload)
+                theirs = self._scope(earlier)
+            except (msgspec.DecodeError, ValueError):
+                continue  # a job that can't be read fails alone
+            is_same_id = not set(scope.recipient_ids).isdisjoint(theirs.recipient_ids)
+            if earlier.email_ids and (is_same_id or scope.own.keys & theirs.own.keys):
+                found.append(earlier)
+        return found
+
+    async def _scrub_remaining(
+        self, payload: _ErasurePayload
+    ) -> tuple[list[scrubbing.Scrubbed], list[str]]:
+        """Erases the emails that a job has left. Also returns those that are too damaged."""
+        scope = self._scope(payload)
+        return await skipping_damaged(
+            lambda ids: self._database.write_heavy(scrubbing.scrub_emails, ids, scope),
+            payload.email_ids,
+        )
 
     async def _with_former_addresses(self, payload: _ErasurePayload) -> _ErasurePayload:
         """Adds every address that the recipients were mailed at.

@@ -65,6 +65,12 @@ def jobs_containing(
     return conn.scalars(query.order_by(jobs.c.id).limit(most)).all()
 
 
+def payloads_of_kind(conn: Connection, kind: str) -> Sequence[str]:
+    """The payloads of the waiting, running and dead jobs of one kind. It scans the table."""
+    query = select(jobs.c.payload).where(jobs.c.kind == kind, text(NOT_PROCESSED))
+    return conn.scalars(query).all()
+
+
 def email_has_unfinished_job(email_id: ColumnElement[str]) -> Exists:
     """A condition for a query on another table."""
     unfinished = text("mailsvc_jobs.status IN ('pending', 'processing')")
