@@ -225,9 +225,11 @@ class Acceptor:
         drafts, errors = [], []
         for index, request in enumerate(requests):
             try:
-                drafts.append(
-                    await self._preparer.prepare(convert(request, SendRequest), caller.key_id)
-                )
+                message = convert(request, SendRequest)
+                if index and message.html and message.text is None:
+                    # Short HTML has its text derived on the event loop, so let other work run.
+                    await asyncio.sleep(0)
+                drafts.append(await self._preparer.prepare(message, caller.key_id))
             except MailError as error:
                 if not (permissive and isinstance(error, InvalidRequestError)):
                     error.message = f"emails[{index}]: {error.message}"

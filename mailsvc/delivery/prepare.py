@@ -28,7 +28,7 @@ from mailsvc.model.text import clean
 from mailsvc.model.times import parse_duration, parse_instant
 from mailsvc.providers.selector import ProviderSelector, Route
 from mailsvc.templating.library import Library
-from mailsvc.templating.source import Rendered
+from mailsvc.templating.source import Rendered, is_blank
 
 HEADER_PREFIX = "x-mailsvc-"
 DEFAULT_EXPIRY = 5 * DAY
@@ -127,6 +127,8 @@ class Preparer:
         """`gate` is kept for the router's check before an attempt. `rendered` skips rendering."""
         if rendered is None:
             rendered = await self._render(request) if request.template else _NOTHING_RENDERED
+        if request.template and not request.attachments and is_blank(rendered):
+            self._templates.refuse_empty_file(request.template.id, request.template.locale)
         if _is_heavy(request, rendered):
             draft = await asyncio.to_thread(self.build, request, rendered, owner, gate)
         else:

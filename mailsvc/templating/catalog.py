@@ -73,8 +73,12 @@ class Catalog:
                 inherited[field] = next((value for value in values if value is not None), None)
         return structs.replace(chosen, **inherited)
 
+    def best(self, name: str, locale: str) -> CatalogEntry | None:
+        """The entry that `choose` starts from."""
+        return next(self._matches(name, locale), None) or next(self._matches(name, "en"), None)
+
     def is_built_in(self, name: str, locale: str) -> bool:
-        entry = next(self._matches(name, locale), None)
+        entry = self.best(name, locale)
         return entry is not None and entry.origin == "built-in"
 
     def include(self, name: str, part: Part, locale: str) -> tuple[TemplateSource, Part] | None:

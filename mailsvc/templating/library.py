@@ -25,6 +25,7 @@ from mailsvc.templating.source import (
     TemplateSource,
     check_name,
     check_options,
+    is_blank,
     label,
 )
 
@@ -72,6 +73,12 @@ class Library:
             )
         await self._pool.run(Check(source.name, source, leftovers), self._current())
 
+    def refuse_empty_file(self, name: str, locale: str | None) -> None:
+        """For a mail that came out blank. A template that has any code may mean it to be."""
+        entry = self._current().best(name, normalize_locale(locale, "locale") if locale else "")
+        if entry and entry.origin == "file" and is_blank(entry.source):
+            raise InvalidRequestError(_empty_file(entry.source))
+
     def variants(self, name: str) -> list[tuple[str, TemplateSource]]:
         """The origin and source of each variant in effect, default first; none if it is unknown."""
         return [(entry.origin, entry.source) for entry in self._current().variants(name)]
@@ -111,13 +118,13 @@ class Library:
             if refusal := await self._refusal(entry, leftovers=True):
                 found.append(refusal)
             elif entry.origin == "file" and self._sends_blank(entry.source):
-                found.append(f"{label(entry.source)}: its file is empty, so its mail has no body")
+                found.append(_empty_file(entry.source))
         return found
 
     def _sends_blank(self, source: TemplateSource) -> bool:
         """Whether it would send an empty email. With no subject, it is probably an include."""
-        is_blank = not ((source.html or "").strip() or (source.text or "").strip())
-        return is_blank and (source.subject is not None or bool(builtin_example(source.name)))
+        is_mail = source.subject is not None or bool(builtin_example(source.name))
+        return is_mail and is_blank(source)
 
     async def _refusal(self, entry: CatalogEntry, *, leftovers: bool) -> str | None:
         try:
@@ -135,6 +142,10 @@ class Library:
             files = self._directory.entries if self._directory else []
             self._catalog = Catalog([*self._stored, *files, *builtin_entries()])
         return self._catalog
+
+
+def _empty_file(source: TemplateSource) -> str:
+    return f"{label(source)}: its file is empty; for a mail with no body, write {{# no body #}}"
 
 
 def _check_fields(source: TemplateSource) -> None:

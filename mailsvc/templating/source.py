@@ -62,6 +62,11 @@ def check_options(source: TemplateSource) -> None:
         raise InvalidRequestError("required: a variable's name cannot be empty")
 
 
+def is_blank(template: TemplateSource | Rendered) -> bool:
+    """Whether neither body has anything but white space."""
+    return all(not body or body.isspace() for body in (template.html, template.text))
+
+
 def label(source: TemplateSource) -> str:
     """How error messages name a variant."""
     return f"template {source.name!r}" + (f" ({source.locale})" if source.locale else "")

@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 
 from mailsvc import ConflictError, InvalidRequestError, UnavailableError
+from mailsvc.delivery import prepare
 from mailsvc.model.clock import DAY, HOUR, MINUTE, to_datetime
 from tests.support.mail import HELLO, count_rows, drained, hello, send_many, sql
 from tests.support.waiting import at_rest, reaches
@@ -265,3 +266,37 @@ async def test_a_repeat_says_that_its_email_failed(mail, clock):
     await reaches(mail, first.data[0].id, "failed", advancing=clock, by=MINUTE)
     again = await mail.send_batch([hello(expires_in="1m")], idempotency_key="k")
     assert again.data[0].status == "failed"
+
+
+async def test_other_work_runs_between_the_derived_texts_of_a_batch(mail, monkeypatch):
+    steps, derive = [], prepare.text_from_html
+
+    def derive_and_queue_other_work(html):
+        steps.append("derived")
+        asyncio.get_running_loop().call_soon(steps.append, "other work")
+        return derive(html)
+
+    monkeypatch.setattr(prepare, "text_from_html", derive_and_queue_other_work)
+    await mail.send_batch([hello(text=None, html="<p>Hi</p>")] * 3)
+    assert steps == ["derived", "other work"] * 3
+
+
+async def test_an_empty_template_file_sends_no_blank_mail(start, tmp_path):
+    folder = tmp_path / "templates"
+    folder.mkdir()
+    files = {"empty.html": "", "magic_link.txt": "\n", "page.txt": "{# The subject says it. #}"}
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    mail = await start(templates_dir=folder)
+    await mail.templates.put("saved", subject="Only a subject")
+
+    for name in ("empty", "magic_link"):
+        with pytest.raises(InvalidRequestError, match=f"template '{name}': its file is empty"):
+            await mail.send(to="ada@example.com", template={"id": name})
+    assert await count_rows(mail, "emails") == 0
+
+    attached = [{"filename": "invoice.txt", "content": b"7"}]
+    await mail.send(to="ada@example.com", template={"id": "empty"}, attachments=attached)
+    for name in ("page", "saved"):
+        await mail.send(to="ada@example.com", template={"id": name})
+    assert await count_rows(mail, "emails") == 3

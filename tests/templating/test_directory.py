@@ -111,6 +111,6 @@ async def test_a_missing_folder_is_a_problem_and_leaves_the_built_ins(tmp_path):
 async def test_an_empty_file_is_reported_if_it_would_be_sent_as_a_mail(folder_bench, tmp_path):
     write(tmp_path, {"a.subject": "Hi", "a.html": "", "footer.html": "", "magic_link.txt": "\n"})
     assert await folder_bench.library.leftovers() == [
-        f"template {name!r}: its file is empty, so its mail has no body"
+        f"template {name!r}: its file is empty; for a mail with no body, write {{# no body #}}"
         for name in ("a", "magic_link")
     ]
