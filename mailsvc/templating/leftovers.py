@@ -65,11 +65,14 @@ _PLACEHOLDERS = [
     )
 ]
 _EMBEDDED_IMAGE = re.compile(r";base64,[A-Za-z0-9+/=]{1000,}")
-_QUOTED_PRINTABLE = re.compile(r"""=3D(?:(?<=href=3D)|(?<=src=3D)|(?<=style=3D))["']""")
+_QUOTED_PRINTABLE = re.compile(r"""=3D(?:(?<=\shref=3D)|(?<=\ssrc=3D)|(?<=\sstyle=3D))["']""")
 #: Code samples show such things on purpose, and no reader sees a comment, unless it is Outlook's.
 _SAMPLE_OR_COMMENT = re.compile(
-    r"<(code|pre)\b.*?(?:</\1|\Z)|<!--(?!\[if|>|<!).*?(?:-->|\Z)", re.DOTALL | re.IGNORECASE
+    r"<(code|pre|kbd|samp|tt|textarea)\b.*?(?:</\1|\Z)|<!--(?!\[if|>|<!).*?(?:-->|\Z)",
+    re.DOTALL | re.IGNORECASE,
 )
+#: Plain text marks its code samples as Markdown does.
+_SAMPLE_IN_TEXT = re.compile(r"```.*?```|`[^`\n]+`", re.DOTALL)
 
 # Tags of other languages, with their strings emptied. `\1` in a fix is the pattern's group.
 
@@ -165,8 +168,8 @@ def find_leftovers(sandbox: Environment, text: str, part: Part) -> list[Leftover
     """The leftovers in a template that compiles, in the order of their lines."""
     text = _EMBEDDED_IMAGE.sub("", text)  # most of a large template, and of no interest
     literal, tags = _split(sandbox, text)
-    if part == "html":
-        literal = _SAMPLE_OR_COMMENT.sub(lambda found: " " + "\n" * found[0].count("\n"), literal)
+    samples = _SAMPLE_OR_COMMENT if part == "html" else _SAMPLE_IN_TEXT
+    literal = samples.sub(lambda found: " " + "\n" * found[0].count("\n"), literal)
     found = [*_in_text(literal), *_in_expressions(sandbox, text, part)]
     for line, tag in tags:
         # It compiled, so most patterns could match it only by mistake.
@@ -221,7 +224,7 @@ def _in_text(literal: str) -> Iterator[Leftover]:
         return Leftover(line, f"{_shown(match[0])} {message}; {_AS_IT_IS}")
 
     tries = (_BROKEN_BRACES.match(literal, each.start()) for each in _MAYBE_OPEN.finditer(literal))
-    if match := next(filter(None, tries), None):
+    if match := next((each for each in tries if each and not _is_nested(each)), None):
         fix = _retyped(unquote(match[0]).replace("｛", "{").replace("｝", "}"))
         if not fix.startswith("{%"):
             fix = "{{ " + fix.strip("{} ") + " }}"
@@ -234,6 +237,13 @@ def _in_text(literal: str) -> Iterator[Leftover]:
             yield at(match, f"is {language}, and would not be filled in; write {fix}")
     if match := _QUOTED_PRINTABLE.search(literal):
         yield at(match, "is quoted-printable, from a mail's source; paste the decoded HTML")
+
+
+def _is_nested(match: re.Match[str]) -> bool:
+    """Whether the last brace of `{n}}` closes one from earlier on its line, as in `x^{y_{n}}`."""
+    before = match.string[max(match.start() - 400, 0) : match.start()].rpartition("\n")[2]
+    has_spare_brace = match[0].count("}") > match[0].count("{")
+    return has_spare_brace and before.count("{") > before.count("}")
 
 
 def _in_expressions(sandbox: Environment, text: str, part: Part) -> Iterator[Leftover]:

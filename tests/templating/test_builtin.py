@@ -149,6 +149,22 @@ async def test_a_brand_that_cannot_be_shown_is_refused_only_where_it_would_be(be
     assert await bench.text("{{ brand." + key + " }}", variables) == str(value)
 
 
+@pytest.mark.parametrize(
+    "data",
+    [
+        "Zenith",
+        {"name": "Zenith", "id": 3},
+        {"name": "Zenith", "color": "red"},
+        {"name": {"en": "Zenith"}},
+        {"logo_url": "/zenith.png"},
+    ],
+)
+async def test_a_brand_that_is_the_templates_own_data_leaves_the_layout_alone(bench, data):
+    body = '{% extends "mailsvc_layout" %}{% block content %}Back in stock{% endblock %}'
+    bench.library.load([TemplateSource("t", html=body, text=body)])
+    assert await bench.named("t", {"brand": data}, brand=OURS) == await bench.named("t", brand=OURS)
+
+
 async def test_a_digest_heads_a_topic_with_its_title_if_it_has_one(bench):
     items = [
         {"topic": "cmt_v2", "topic_title": "Comments_2.0", "title": "a"},

@@ -106,6 +106,9 @@ async def test_a_leftover_is_refused_with_its_line_and_the_mend(bench, written, 
         ('<script type="application/ld+json">{"a":{"b":{}}}</script>', None),
         ('<a href="/?q=%7B%22a%22%3A%7B%22b%22%3A1%7D%7D&k={keyword}&e=%E2%80%99">', None),
         ("<code>${name} &#123;&#123; name &#125;&#125;</code><!-- was *|FNAME|* -->", None),
+        ("<kbd>${a}</kbd><samp>${a}</samp><tt>${a}</tt><textarea>${a}</textarea>", None),
+        ("x^{y_{i}} or function f() { return {a}}", None),
+        ('<a href="/view?style=3D">', None),
         ("GET /users/{id} needs ${HOME} or %APPDATA%; 10%% or 20%% off | *new* | *", None),
         ('<a href="%unsubscribe_url%"><%asm_group_unsubscribe_raw_url%>', None),
     ],
@@ -113,6 +116,13 @@ async def test_a_leftover_is_refused_with_its_line_and_the_mend(bench, written, 
 async def test_an_honest_template_is_saved_and_sent_as_written(bench, written, sent):
     await bench.library.check(Source("t", html=written))
     assert await bench.html(written, {"a": 1}) == (sent or written)
+
+
+async def test_a_code_sample_in_the_text_is_left_alone_and_the_rest_is_checked(bench):
+    samples = "Use `${name}`, or:\n```\n<%= name %>\n```\n"
+    assert await bench.text(samples) == samples
+    with pytest.raises(InvalidRequestError, match=r"line 5: .* is a JavaScript"):
+        await bench.text(samples + "Bye, ${name}")
 
 
 async def test_the_built_in_templates_can_be_saved_as_ones_own(bench):

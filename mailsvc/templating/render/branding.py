@@ -36,6 +36,14 @@ def brand_and_colors(settings: Brand, given: Any) -> tuple[dict[str, Any], Any]:
     return brand, structs.asdict(palette(brand["color"]))
 
 
+def is_senders_brand(settings: Brand, given: Any) -> bool:
+    """Whether `given` has only a brand's keys, and values that a layout can show."""
+    if not isinstance(given, dict) or given.keys() - Brand.__struct_fields__:
+        return False
+    brand, _ = brand_and_colors(settings, given)
+    return not any(isinstance(value, Undefined) for value in brand.values())
+
+
 def _unusable(key: str, wanted: str) -> Undefined:
-    """Fails only when it is read, since a template may mean something else by `brand`."""
+    """Fails only when it is read, so that the error has a place in the template."""
     return StrictUndefined(hint=f"variable 'brand.{key}' must be {wanted}", exc=BrandError)

@@ -11,7 +11,10 @@ STYLES = ("short", "medium", "long", "full")
 _DIGITS = re.compile(r"-?[0-9]{1,30}(\.[0-9]+)?")
 # `fromisoformat` alone is too lenient: it reads 1799020800 as a day in 1799, and the offset of
 # 2027-01-04-05:00 as five in the morning.
-_ISO_DATE = re.compile(r"[0-9]{4}-?(?:[0-9]{2}-?[0-9]{2}|W[0-9]{2}(?:-?[0-9])?)([T _].+)?")
+_ISO_DATE = re.compile(
+    r"[0-9]{4}-?(?:[0-9]{2}-?[0-9]{2}|W[0-9]{2}(?:-?[0-9])?)"
+    r"((?:[^-+0-9]|-(?=[0-9]{2}:[0-9]{2}:)).+)?"
+)
 _DAY_OR_MONTH = "(?:0[1-9]|[12][0-9]|3[01])"
 _YEAR_FIRST = re.compile(rf"(?:19|20)[0-9]{{2}}{_DAY_OR_MONTH}{{2}}")
 _YEAR_LAST = re.compile(rf"{_DAY_OR_MONTH}{{2}}(?:19|20)[0-9]{{2}}")
@@ -40,8 +43,11 @@ class UnclearDateError(Exception):
     """Its message completes "the date filter ...", and never holds the value."""
 
 
-def read_moment(value: Any, zone: tzinfo) -> date | time:
-    """`value` in `zone`. One with no offset is taken to be there already."""
+def read_moment(value: Any, zone: tzinfo, *, shows_zone: bool) -> date | time:
+    """`value` in `zone`. One with no offset is taken to be there already.
+
+    A time with no date cannot be moved. If it is in another zone, the output must show that zone.
+    """
     try:
         if isinstance(value, str):
             value = _from_text(value.strip().upper())
@@ -51,7 +57,7 @@ def read_moment(value: Any, zone: tzinfo) -> date | time:
             return value.astimezone(zone) if value.tzinfo else value.replace(tzinfo=zone)
     except (ValueError, OverflowError, OSError):
         raise UnclearDateError(_WANTED) from None
-    if isinstance(value, time) and value.tzinfo and not _is_local(value, zone):
+    if isinstance(value, time) and value.tzinfo and not (shows_zone or _is_local(value, zone)):
         raise UnclearDateError("needs the date too, to move a time into the reader's time zone")
     if not isinstance(value, date | time):
         raise UnclearDateError(_WANTED)
@@ -75,6 +81,12 @@ def has_hours(pattern: str) -> bool:
     return pattern not in STYLES and bool(re.search("[HhKk]", _QUOTED.sub("", pattern)))
 
 
+def has_zone(pattern: str) -> bool:
+    if pattern in STYLES:
+        return pattern in ("long", "full")
+    return bool(re.search("[zZOvVxX]", _QUOTED.sub("", pattern)))
+
+
 def pattern_mistake(pattern: str) -> str | None:
     """What to write instead, if `pattern` was written for strftime, PHP, Moment.js or Go."""
     fields = _QUOTED.sub("", pattern)
@@ -90,7 +102,7 @@ def pattern_mistake(pattern: str) -> str | None:
 def _from_text(text: str) -> date | time:
     if _DIGITS.fullmatch(text):
         if len(text) == 8 and text.isdigit():  # ISO 8601's basic form
-            if not "1900" <= text[:4] < "2200":
+            if text[:4] < "1300":  # more likely a month and a day than a year
                 raise UnclearDateError(_WANTED)
             return date.fromisoformat(text)
         return _from_number(float(text))

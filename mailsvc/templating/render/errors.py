@@ -12,7 +12,7 @@ from mailsvc.model.errors import MailError
 from mailsvc.model.text import one_line
 from mailsvc.templating.leftovers import Leftover, explain_syntax
 from mailsvc.templating.render.branding import BrandError
-from mailsvc.templating.render.filters import FilterError
+from mailsvc.templating.render.filters import FilterError, NotANumberError
 from mailsvc.templating.render.protocol import TOO_MUCH_MEMORY, TOO_SLOW
 from mailsvc.templating.render.sandbox import MissingError, NumberAsTextError, TooLargeError
 
@@ -91,7 +91,7 @@ def _cause(error: BaseException, code: str, written: str) -> str:
         case TemplateNotFound():
             name = f" {error.name!r}" if _is_written(error.name, written) else " of that name"
             return f"there is no template{name} with this part to extend, include or import"
-        case FilterError() | BrandError() | MailError():
+        case FilterError() | NotANumberError() | BrandError() | MailError():
             return str(error)
         case NumberAsTextError():
             cause = "a number given as text is multiplied; write (value | float) * count"

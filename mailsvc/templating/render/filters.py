@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Callable
-from datetime import date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal, InvalidOperation
 from functools import lru_cache, wraps
 from typing import TYPE_CHECKING, Any
 
-from jinja2 import Undefined, pass_context, pass_eval_context
+from jinja2 import StrictUndefined, Undefined, UndefinedError, pass_context, pass_eval_context
 from jinja2.filters import do_float, do_int
 from jinja2.nodes import EvalContext
 from jinja2.runtime import Context
@@ -20,6 +20,7 @@ from mailsvc.templating.render.dates import (
     UnclearDateError,
     cldr_pattern,
     has_hours,
+    has_zone,
     read_moment,
 )
 
@@ -27,11 +28,51 @@ if TYPE_CHECKING:
     from babel import Locale
 
 _NO_DEFAULT: Any = object()
+_SECONDS_IN_A_DAY = 86400
+#: Everyday names of the yuan, the shekel and the Taiwan dollar, which ISO 4217 does not list.
+_INFORMAL_CURRENCIES = ("RMB", "NIS", "NTD")
 _LINE_BREAK = re.compile(r"\r\n?|\n")
 
 
 class FilterError(Exception):
     """A filter was given the wrong thing. The message never holds the value."""
+
+
+class NotANumberError(UndefinedError):
+    """What `int` or `float` could not read was printed, or used in arithmetic."""
+
+
+class _NotANumber(StrictUndefined):
+    """What `int` and `float` make of `1,234.50`: it compares as Jinja's 0, but can't be shown."""
+
+    __slots__ = ()
+
+    def __bool__(self) -> bool:  # type: ignore[override]
+        return False
+
+    def __eq__(self, other: object) -> bool:  # type: ignore[override]
+        return other == 0
+
+    def __ne__(self, other: object) -> bool:  # type: ignore[override]
+        return other != 0
+
+    def __lt__(self, other: Any) -> Any:
+        return other > 0
+
+    def __le__(self, other: Any) -> Any:
+        return other >= 0
+
+    def __gt__(self, other: Any) -> Any:
+        return other < 0
+
+    def __ge__(self, other: Any) -> Any:
+        return other <= 0
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return 0
+
+    def __repr__(self) -> str:  # or a printed list would show "Undefined"
+        return str(self)
 
 
 # Each takes the context, which also keeps Jinja from folding a call into a compiled template.
@@ -65,6 +106,8 @@ def _time(
 ) -> str:
     from babel.dates import format_time
 
+    if timezone == "UTC" and type(value) in (int, float) and 0 <= value < _SECONDS_IN_A_DAY:
+        value = datetime.fromtimestamp(value, UTC)  # the usual way to write seconds as a clock
     moment = _moment(context, value, timezone, "time", format)
     if not isinstance(moment, datetime | time):
         raise FilterError("the time filter was given a date with no time")
@@ -152,6 +195,8 @@ def _currency(context: Context, value: Any, code: Any = None, *, locale: str | N
     rounds = _is_known_currency(code)
     if not rounds and isinstance(value, float):
         amount = Decimal(f"{value:.15g}")
+        # A float that fills all its digits comes from a division, such as 10 / 3.
+        rounds = abs(amount) >= 1 and len(amount.as_tuple().digits) == 15
     return format_currency(
         amount, code, locale=_locale(context, locale), decimal_quantization=rounds
     )
@@ -161,26 +206,25 @@ def _currency(context: Context, value: Any, code: Any = None, *, locale: str | N
 def _is_known_currency(code: str) -> bool:
     from babel.numbers import is_currency
 
-    return is_currency(code)
+    return is_currency(code) or code in _INFORMAL_CURRENCIES
 
 
-def _int(value: Any, default: Any = _NO_DEFAULT, base: int = 10) -> Any:
-    return _or_refuse(do_int(value, default, base), value, "int", 0)
+def _int(value: Any, default: Any = _NO_DEFAULT, base: int = 10, *, variable: str = "") -> Any:
+    return _or_not_a_number(do_int(value, default, base), value, "int", 0, variable)
 
 
-def _float(value: Any, default: Any = _NO_DEFAULT) -> Any:
-    return _or_refuse(do_float(value, default), value, "float", 0.0)
+def _float(value: Any, default: Any = _NO_DEFAULT, *, variable: str = "") -> Any:
+    return _or_not_a_number(do_float(value, default), value, "float", 0.0, variable)
 
 
-def _or_refuse(number: Any, value: Any, name: str, zero: float) -> Any:
-    """Jinja's own filters turn `1,234.50` into 0. Here only null and blank text are 0."""
+def _or_not_a_number(number: Any, value: Any, name: str, zero: float, variable: str) -> Any:
+    """Jinja's own filters turn `1,234.50` into 0. Here only null and blank values are 0."""
     if number is not _NO_DEFAULT:
         return number
-    if value is None or not str(value).strip():
+    if not value or not str(value).strip():
         return zero
-    raise FilterError(
-        f"the {name} filter needs a number, such as 1234.5, or a fallback, as in {name}(0)"
-    )
+    hint = f"the {name} filter needs a number, such as 1234.5, or a fallback, as in {name}(0)"
+    return _NotANumber(hint=f"{variable}: {hint}" if variable else hint, exc=NotANumberError)
 
 
 def _naming_variable(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -218,7 +262,7 @@ STRICT_FILTERS: dict[str, Callable[..., Any]] = {
     "float": _float,
 }
 FILTERS = {name: _naming_variable(each) for name, each in STRICT_FILTERS.items()}
-FILTERS["nl2br"] = _nl2br
+FILTERS |= {"int": _int, "float": _float, "nl2br": _nl2br}  # the first two name it themselves
 
 
 def _moment(
@@ -232,7 +276,7 @@ def _moment(
         raise FilterError(f"the {name} filter was given an unknown time zone") from None
     _fail_if_undefined(value)
     try:
-        return read_moment(value, zone)
+        return read_moment(value, zone, shows_zone=has_zone(format))
     except UnclearDateError as error:
         raise FilterError(f"the {name} filter {error}") from None
 

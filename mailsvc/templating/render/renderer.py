@@ -12,7 +12,7 @@ from mailsvc.model.errors import InvalidRequestError
 from mailsvc.model.text import clean, one_line
 from mailsvc.templating.catalog import Catalog
 from mailsvc.templating.leftovers import find_leftovers
-from mailsvc.templating.render.branding import brand_and_colors
+from mailsvc.templating.render.branding import brand_and_colors, is_senders_brand
 from mailsvc.templating.render.errors import Loaded, OutOfTime, explain, explain_leftovers
 from mailsvc.templating.render.inlining import inline_css
 from mailsvc.templating.render.protocol import Render
@@ -53,10 +53,10 @@ class Renderer:
             raise InvalidRequestError(f"{label(source)}: required {words} missing")
         self._locale = work.locale or source.locale
         given = work.variables.get("brand")
-        # Text in `brand` is the sender's name only in built-in templates. In others it may be data.
-        is_name = isinstance(given, str) and given and work.draft is None
-        if is_name and self.catalog.is_built_in(work.name, work.locale):
-            given = {"name": given}
+        if given and work.draft is None and self.catalog.is_built_in(work.name, work.locale):
+            given = {"name": given} if isinstance(given, str) else given
+        elif given and not is_senders_brand(work.brand, given):
+            given = None  # the template's own data, such as the brand of a product
         brand, colors = brand_and_colors(work.brand, given)
         # A layout reads `mailsvc`, since the caller's `brand` may lack a key or be anything.
         surroundings: dict[str, Any] = {

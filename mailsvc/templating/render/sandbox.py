@@ -12,6 +12,7 @@ from jinja2.lexer import Token, TokenStream
 from jinja2.runtime import Context, Macro
 from jinja2.sandbox import SandboxedEnvironment
 from jinja2.utils import missing
+from markupsafe import Markup
 
 from mailsvc.model import limits
 from mailsvc.templating.render.filters import FILTERS, STRICT_FILTERS, FilterError
@@ -106,6 +107,7 @@ class Sandbox(SandboxedEnvironment):
         """`place` is the file name of the code, by which a traceback leads back to the template."""
         tree = self.parse(text, place)
         _keep_conditions_lenient(tree)
+        _keep_repeated_digits(tree)
         _name_variables(tree)
         return self.compile(tree, place, place)
 
@@ -132,7 +134,9 @@ class Sandbox(SandboxedEnvironment):
             if repeats and len(sequence) * times > limits.RENDER_BYTES:
                 raise TooLargeError
             if repeats and isinstance(sequence, str) and _is_repeated_number(sequence, times):
-                raise NumberAsTextError
+                if not isinstance(sequence, Markup):  # see `_keep_repeated_digits`
+                    raise NumberAsTextError
+                return str(sequence) * times
         return left * right
 
 
@@ -155,6 +159,18 @@ def _keep_conditions_lenient(tree: nodes.Template) -> None:
             continue
         if use.name in ("int", "float"):
             use.args.append(nodes.Const(0, lineno=use.lineno, environment=tree.environment))
+
+
+def _keep_repeated_digits(tree: nodes.Template) -> None:
+    """Lets `"9" * 4` repeat: one digit that the template itself quotes is meant as text."""
+    for product in list(tree.find_all(nodes.Mul)):
+        for side in ("left", "right"):
+            factor = getattr(product, side)
+            if isinstance(factor, nodes.Const) and factor.value in tuple("123456789"):
+                # `safe` makes it Markup, which `call_binop` repeats. A digit needs no escaping.
+                marked = nodes.Filter(factor, "safe", [], [], None, None, lineno=factor.lineno)
+                marked.environment = tree.environment
+                setattr(product, side, marked)
 
 
 def _name_variables(tree: nodes.Template) -> None:

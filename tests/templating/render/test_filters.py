@@ -48,6 +48,16 @@ LATE = "2027-01-04T23:30:00Z"
         ("datetime('DD.MM.YYYY HH:mm')", "2027-03-01T09:00", "de", "01.03.2027 09:00"),
         ("time", "09:05+01:00", "de", "09:05"),
         ("currency('BTC')", 0.004, "en", "BTC0.004"),
+        ("currency('BTC')", 1.005, "en", "BTC1.005"),
+        ("currency('PTS')", 10 / 3, "en", "PTS3.33"),
+        ("currency('NIS')", 19.9 * 1.17, "en", "NIS23.28"),
+        ("date", "18991231", "en", "Dec 31, 1899"),
+        ("date", "99991231", "en", "Dec 31, 9999"),
+        ("datetime", "2027-01-04-09:05:00", "de", "04.01.2027, 09:05"),
+        ("datetime", "2027-01-04\xa009:05", "de", "04.01.2027, 09:05"),
+        ("time('HH:mm z')", "09:05Z", "en", "09:05 UTC"),
+        ("time('mm:ss', timezone='UTC')", 754, "en", "12:34"),
+        ("int", [], "en", "0"),
         ("int", "12.7", "en", "12"),
         ("int", None, "en", "0"),
         ("float", " ", "en", "0.0"),
@@ -150,6 +160,29 @@ async def test_asking_for_a_number_and_padding_work_as_in_jinja(bench):
     assert await bench.text(source, {"a": "n/a"}) == "no 000"
     source = "{{ a | int or 5 }} {{ a | float | default(6, true) }}"
     assert await bench.text(source, {"a": "n/a"}) == "5 6"
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("{% set n = a | int %}{% if n > 0 %}{{ n }}{% elif not n %}none{% endif %}", "none"),
+        ("{% for x in [a, '2'] if x | float >= 1 %}{{ x }}{% endfor %}", "2"),
+        ("{{ [a | int, 1] | max }} {{ a | int == 0 }} {{ a | int != a | float }}", "1 True False"),
+        ("{{ [a, '2'] | map('int') | select | list }}", "[2]"),
+        ("{{ '9' * 4 }} {{ 2 * '1' + '<' }} {{ '-' * 3 }}", "9999 11< ---"),
+    ],
+)
+async def test_what_shows_no_wrong_number_renders_as_in_jinja(bench, source, expected):
+    assert await bench.text(source, {"a": "n/a"}) == expected
+
+
+@pytest.mark.parametrize(
+    "use",
+    ["n", "n + 1", "2 * n", "[n]", "[n] | sum", "'%d' % n", "n ~ ''", "n | tojson", "n | int"],
+)
+async def test_an_unread_number_is_refused_wherever_it_would_show(bench, use):
+    with pytest.raises(InvalidRequestError, match="variable 'a': the float filter needs a number"):
+        await bench.text("{% set n = a | float %}{{ " + use + " }}", {"a": "1,234.50"})
 
 
 async def test_line_breaks_are_kept_and_the_rest_escaped(bench):
