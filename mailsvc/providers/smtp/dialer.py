@@ -10,7 +10,7 @@ import aiosmtplib
 from aiosmtplib.auth import auth_plain_encode, auth_xoauth2_encode
 
 from mailsvc.model.tls import client_context
-from mailsvc.providers.contract import Result, Setup, Stage
+from mailsvc.providers.contract import Fault, Result, Setup, Stage
 from mailsvc.providers.oauth2 import TokenError, Tokens
 from mailsvc.providers.redaction import redact
 from mailsvc.providers.smtp.connection import (
@@ -51,7 +51,8 @@ class Dialer:
         try:
             token = await self._tokens.get()
             connection, result = await self._open(token)
-            if result.stage is Stage.AUTH and result.reply.startswith("535"):
+            is_refused = result.stage is Stage.AUTH and result.reply.startswith("535")
+            if is_refused and result.fault is Fault.PROVIDER:
                 return await self._open(await self._tokens.get(refused=token))
         except TokenError as error:
             return None, judge_error(Stage.AUTH, error)

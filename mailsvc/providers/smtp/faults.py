@@ -27,6 +27,7 @@ from mailsvc.providers.smtp.connection import (
 _ENHANCED = re.compile(r"#?([245]\.[0-9]{1,3}\.[0-9]{1,3})(?![.0-9])")  # RFC 3463 §2
 #: Replies quote addresses and links, whose words (`suspended@…`) say nothing of the cause.
 _QUOTED = re.compile(r"<[^<>]*>|(?<!\S)\S*(?:@|://)\S*")
+_STATED_WAIT = re.compile(r"(?:enabled|again|retry) (?:in|after) ([0-9]{1,6}) seconds", re.I)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +41,8 @@ class Row:
     enhanced: str = ""
     words: str = ""
     error: type[BaseException] | None = None
+    #: Seconds to hold the provider back, unless the reply says how long.
+    wait: float | None = None
 
 
 _CONNECT, _TLS, _AUTH = (Stage.CONNECT,), (Stage.TLS,), (Stage.AUTH,)
@@ -56,6 +59,10 @@ _SIGN_IN = "The server wants a sign-in: set `username`, and `password` or `oauth
 _SLOW_DOWN = "Lower `rate` or `connections` to what the provider allows."
 _QUOTA = "The account's quota is spent: raise it, set `rate` to fit it, or add another provider."
 _ACCOUNT = "The provider has stopped the account named by `username`: see its dashboard."
+_BLOCKED = (
+    "The provider has blocked the sending mailbox, usually on suspicion of spam: sign in to it, or "
+    "have its administrator unblock it."
+)
 _SENDER = "Verify the `from` address or its domain with this provider, or set `from_domains`."
 _RECIPIENT_LATER = "The server cannot take mail for this recipient now; it will be tried again."
 _RECIPIENT = "The server refuses this recipient: check the address in `to`, `cc` or `bcc`."
@@ -110,6 +117,24 @@ TABLE = (
         "`pipelining` to false.", error=Exception),
     Row(Fault.PROVIDER, "The server answered out of turn: set `pipelining` to false.",
         _ENVELOPE_OR_DATA, code="[^45].."),
+
+    # The account's trouble, under codes that otherwise mean one mailbox, sender or message.
+    Row(Fault.THROTTLED, "The account is on probation: set `rate` to the limit in the reply, and "
+        "ask the provider to lift it.", words=r"(your|this) (account|domain)[\w ]{0,20} probation"),
+    Row(Fault.THROTTLED, "The provider limits how often the account signs in, so it is left alone "
+        "for a minute. Lower `connections`, and look for other programs that use the account.",
+        _CONNECT + _AUTH, wait=60,
+        words=r"too many (login|log-in|sign.?in|auth\w*) (attempts|requests)|too many logins"),
+    Row(Fault.THROTTLED, "The provider has locked sign-ins after failed ones. Check `username` and "
+        "`password`, here and in other programs that use the account.", _CONNECT + _AUTH, wait=60,
+        words=r"too many (failed|bad|invalid) (login|auth)|too many (login|auth\w*) failures"),
+    Row(Fault.THROTTLED, _SLOW_DOWN, words=r"peak smtp relay limit|verdict is throttle"),
+    # Exchange Online throttles a sending address with 4.7.500 to 4.7.699 and 4.7.850 to 4.7.899.
+    Row(Fault.THROTTLED, _SLOW_DOWN, code=_4XX, enhanced=r"[45]\.7\.([56]\d|8[5-9])\d"),
+    Row(Fault.QUOTA, _QUOTA, words=r"refusequota|smtp relay (sending )?limit"),
+    Row(Fault.PROVIDER, _BLOCKED, words=r"outboundspamexception|bad outbound sender"
+        r"|unusual sending activity"),
+    Row(Fault.PROVIDER, _BLOCKED, enhanced=r"5\.7\.50[123]", words="spam abuse|banned sender"),
 
     # Plainly about one mailbox, whatever words such as "quota" or "disabled" come with it.
     Row(Fault.SENDER, _SENDER, _ENVELOPE_OR_DATA, _5XX, r"5\.[12]\.\d+", _SENDER_WORDS),
@@ -196,7 +221,10 @@ _SPENT_CONNECTION = re.compile(
 def judge_reply(stage: Stage, code: int, text: str, secrets: Collection[str] = ()) -> Result:
     """Classifies an unexpected reply. `text` is what follows the code."""
     row = _find_row(stage, str(code), text, None)
-    return Result(f"{code} {redact(text, secrets)}".rstrip(), row.fault, stage, row.hint)
+    wait = row.wait
+    if row.fault in (Fault.THROTTLED, Fault.QUOTA) and (stated := _STATED_WAIT.search(text)):
+        wait = int(stated[1])
+    return Result(f"{code} {redact(text, secrets)}".rstrip(), row.fault, stage, row.hint, wait)
 
 
 def judge_error(stage: Stage, error: Exception, secrets: Collection[str] = ()) -> Result:

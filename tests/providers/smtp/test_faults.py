@@ -14,7 +14,6 @@ REPLIES = {
         tls 454 4.7.0 TLS not available due to local problem
         auth 535 5.7.8 Username and Password not accepted.
         auth 534 5.7.9 Application-specific password required.
-        auth 454 4.7.0 Too many login attempts, please try again later.
         auth 535 5.7.139 Authentication unsuccessful, SmtpClientAuthentication is disabled
         sender 530 5.7.0 Must issue a STARTTLS command first
         sender 530 5.7.57 Client not authenticated to send mail.
@@ -30,6 +29,10 @@ REPLIES = {
         recipient 554 5.7.1 <unknown[192.0.2.1]>: Client host rejected: Access denied
         recipient 504 5.5.2 <box>: Helo command rejected: need fully-qualified hostname
         recipient 550 Your account has been suspended
+        recipient 550 5.1.8 Access denied, bad outbound sender AS(42004)
+        recipient 550 5.7.501 Access denied, spam abuse detected
+        data 554 5.2.0 STOREDRV.Submission.Exception:OutboundSpamException; verdict is HipNotify
+        data 550 5.4.6 Unusual sending activity detected. Please try after sometime.
         recipient 421 4.3.0 Closing
         recipient 354 Go ahead
         data 554 Message rejected: Sending paused for this account.
@@ -50,10 +53,17 @@ REPLIES = {
         data 432 4.3.2 STOREDRV.ClientSubmit; sender thread limit exceeded
         data 421 4.7.28 Our system has detected an unusual rate of unsolicited mail
         data 550 Too many requests.
+        auth 454 4.7.0 Too many login attempts, please try again later.
+        auth 535 Too many failed login requests from 192.0.2.1. Try again later.
+        auth 535 5.7.0 Your account is on probation and domains are limited to 100 messages / hour
+        recipient 451 4.7.500 Server busy. Please try again later from [192.0.2.1].
+        recipient 451 4.7.650 The mail server [192.0.2.1] has been temporarily limited
+        data 554 5.2.0 STOREDRV.Submission.Exception:OutboundSpamException; verdict is Throttle
     """,
     Fault.QUOTA: """
         auth 451 Authentication failed: Maximum credits exceeded
         sender 550 Quota exceeded
+        recipient 550 5.7.1 Daily SMTP relay limit exceeded for customer.
         recipient 550 5.4.5 Daily user sending limit exceeded.
         recipient 554 5.7.1 <a@example.com>: Sender address rejected: daily quota exceeded
         data 454 Throttling failure: Daily message quota exceeded
@@ -65,7 +75,7 @@ REPLIES = {
         sender 553 5.7.1 Not yours
         sender 501 5.1.7 Bad sender address syntax
         sender 550 5.1.1 Unknown user
-        recipient 550 5.1.8 Access denied, bad outbound sender
+        recipient 550 5.1.8 <shop@example.com>: Sender address rejected: Domain not found
         recipient 553 5.7.1 <shop@example.com>: Sender address rejected: not owned by user a
         recipient 550 5.1.1 <shop@example.com>: Sender address rejected: User unknown
         recipient 550 Sender verify failed
@@ -93,6 +103,8 @@ REPLIES = {
     """,
     Fault.RECIPIENT_FOR_NOW: """
         recipient 451 4.3.0 Try later
+        recipient 451 4.7.1 Access denied, please try again later
+        recipient 450 4.2.1 <refusequota@example.com>: Mailbox busy
         recipient 450 4.2.0 <ada@example.com>: Recipient address rejected: Greylisted
         recipient 452 4.5.3 Too many recipients
         recipient 552 Too many recipients
