@@ -29,6 +29,10 @@ class SilenceError(ConversationError):
     """The server did not answer in time."""
 
 
+class ConnectTimeoutError(ConversationError):
+    """No connection was made in time."""
+
+
 class GarbageError(ConversationError):
     """What came is not an SMTP reply, or has no end."""
 

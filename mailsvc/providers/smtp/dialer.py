@@ -15,6 +15,7 @@ from mailsvc.providers.oauth2 import TokenError, Tokens
 from mailsvc.providers.redaction import redact
 from mailsvc.providers.smtp.connection import (
     Connection,
+    ConnectTimeoutError,
     ConversationError,
     GarbageError,
     ImplicitTlsError,
@@ -179,6 +180,9 @@ class Dialer:
                 self._trust = None  # So that a corrected `ca_file` is read again.
         elif isinstance(error, ImplicitTlsError):
             stage = Stage.TLS
+        elif isinstance(cause, TimeoutError) and not isinstance(cause, aiosmtplib.SMTPException):
+            # aiosmtplib has errors of its own for a server that connects and then keeps silent.
+            error = ConnectTimeoutError(f"Connecting to {where} timed out")
         elif isinstance(error, TimeoutError):
             error = SilenceError(f"{where} did not answer within {server.timeout:g}s")
         elif isinstance(cause, ConnectionRefusedError):

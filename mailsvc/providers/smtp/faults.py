@@ -13,6 +13,7 @@ from mailsvc.providers.contract import Fault, Result, Stage
 from mailsvc.providers.oauth2 import TokenError
 from mailsvc.providers.redaction import redact
 from mailsvc.providers.smtp.connection import (
+    ConnectTimeoutError,
     GarbageError,
     ImplicitTlsError,
     No8BitError,
@@ -110,6 +111,9 @@ TABLE = (
         error=GarbageError),
     Row(Fault.PROVIDER, "Check `tls` and `port`; the server must speak TLS 1.2 or later.", _TLS,
         error=Exception),
+    Row(Fault.PROVIDER, "This machine's hosting company or firewall may block the port: many block "
+        "25, 465 and 587. Ask for it to be opened, or set `port` to another that the provider "
+        "offers, such as 2525 or 2587. Check `host` too.", error=ConnectTimeoutError),
     Row(Fault.PROVIDER, "Check `host`, `port` and any firewall; for a slow server, raise "
         "`timeout`.", error=SilenceError),
     Row(Fault.PROVIDER, _ADDRESS, _CONNECT, error=Exception),

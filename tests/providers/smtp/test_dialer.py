@@ -9,7 +9,7 @@ import pytest
 from mailsvc.providers.contract import Fault, Stage
 from mailsvc.providers.smtp import dialer
 from mailsvc.testing.conformance import outgoing
-from tests.support.smtp import DROP, Hold
+from tests.support.smtp import DROP, HOST, Hold
 
 LOGIN = ("mailer", "correct hörse/battery")
 
@@ -169,6 +169,21 @@ async def test_silence_ends_at_the_timeout(serve, provide, pass_time, stage):
     assert result.fault is Fault.PROVIDER
     assert "within 45s" in result.reply
     assert "`timeout`" in result.hint
+
+
+@pytest.mark.parametrize("tls", ["starttls", "tls"])
+async def test_a_connect_that_times_out_hints_at_a_blocked_port(provide, pass_time, tls):
+    # A listener whose backlog is full drops new connections' packets, as a firewall does.
+    with socket.create_server((HOST, 0), backlog=0) as full:
+        port = full.getsockname()[1]
+        with socket.create_connection((HOST, port)):
+            sending = asyncio.create_task(send(provide({"host": HOST, "port": port, "tls": tls})))
+            while not sending.done():
+                await pass_time(10)
+    result = await sending
+    assert (result.fault, result.stage) == (Fault.PROVIDER, Stage.CONNECT)
+    assert result.reply == f"Connecting to {HOST} port {port} timed out"
+    assert "may block the port" in result.hint
 
 
 async def test_a_server_that_does_not_know_ehlo_gets_helo(serve, provide):
