@@ -46,7 +46,7 @@ _ITEMS = {
 #: A tag inside one of these elements cannot close an element outside it.
 _SCOPES = frozenset({"table", "caption", "template", *_CELLS})
 _VOID = frozenset({"area", "br", "embed", "hr", "img", "input", "source", "track", "wbr"})
-_WRITING = frozenset({"a", "area", "br", "img", "li", "ol"})
+_WRITING = frozenset({"a", "area", "br", "img", "li", "ol", "sup"})
 _IGNORED = frozenset({"base", "col", "colgroup", "frame", "head", "html", "link", "meta", "param"})
 _FOREIGN = ("svg", "xml")
 _UNSEEN = frozenset(
@@ -99,6 +99,8 @@ class _Text:
         self.indent = 0
         #: A list item's bullet or number, until its first words.
         self.marker = ""
+        #: Whether a superscript has begun, and has no words yet.
+        self.is_raised = False
         self._follows_link = False
         #: Whether the line holds only no-break spaces, which is how editors write an empty one.
         self._is_spacer = False
@@ -151,10 +153,13 @@ class _Text:
             gap = "\n" * self.breaks + margin + gap if self.pieces else margin
         elif self._follows_link and not gap and words[0] != " " and not _PUNCTUATION.match(words):
             gap = " "
+        elif self.is_raised and not gap and words[0].isdigit() and self.pieces[-1][-1].isdigit():
+            # Run together, `$19<sup>99</sup>` would read as another number.
+            gap = "^"
         self.pieces += (gap, words)
         self.length += len(words)
         self.breaks, self.gap, self.marker = 0, "", ""
-        self._follows_link = self._is_spacer = False
+        self._follows_link = self._is_spacer = self.is_raised = False
 
     def end_link(self, link: "_Link") -> None:
         """Writes the URL after the link's text, unless the text is the URL."""
@@ -312,6 +317,8 @@ class _Reader:
         tag, text = element.tag, self.text
         if tag == "br":
             text.end_line()
+        elif tag == "sup":
+            text.is_raised = True
         elif tag == "ol":
             element.number = _number(attributes.get("start"), 1)
         elif not element.is_visible:
@@ -382,6 +389,8 @@ class _Reader:
         if not element.tag:
             return
         self._open[element.tag].pop()
+        if element.tag == "sup":
+            self.text.is_raised = False
         element.tag = ""
         if element.link:
             self.text.end_link(element.link)

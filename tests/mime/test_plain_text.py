@@ -31,6 +31,7 @@ URL = "https://example.com/r?t=abc&timestamp=17&region=eu&copy=1&amp;x=%20"
         ("<title>T</title><style>p{}</style><script>x()</script>Hi", "Hi"),
         ('<div style="DISPLAY: none !important"><a href="x:y">Peek</a></div>Hi', "Hi"),
         ('<div style="max-height:0;overflow:hidden">Peek</div><p hidden>x</p>Hi', "Hi"),
+        ("$19<sup>99</sup>, 1<sup>st</sup>, m<sup>2</sup>, 4<sup></sup>2", "$19^99, 1st, m2, 42"),
         ('<span class="preheader">Peek</span>Hi' + "&zwnj;&nbsp;" * 20, "Hi"),
         ('<div style="font-size:0;mso-hide:all;opacity:0.9">Hi</div>', "Hi"),
         ("<!--[if mso]>Old<![endif]--><!--[if !mso]><!-->New<!--<![endif]-->", "New"),
