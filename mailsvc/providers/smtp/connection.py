@@ -53,6 +53,10 @@ class NoStartTlsError(ConversationError):
     """The server does not offer STARTTLS."""
 
 
+class NoEhloError(ConversationError):
+    """The server does not know EHLO, which STARTTLS and AUTH need."""
+
+
 class NoAuthError(ConversationError):
     """The server offers no way to sign in that fits the settings."""
 

@@ -4,6 +4,7 @@ import asyncio
 import socket
 import ssl
 from base64 import b64encode
+from contextlib import ExitStack
 from typing import cast
 
 import aiosmtplib
@@ -13,6 +14,7 @@ from mailsvc.model.tls import client_context
 from mailsvc.providers.contract import Fault, Result, Setup, Stage
 from mailsvc.providers.oauth2 import TokenError, Tokens
 from mailsvc.providers.redaction import redact
+from mailsvc.providers.smtp.auth import Authenticator
 from mailsvc.providers.smtp.connection import (
     Connection,
     ConnectTimeoutError,
@@ -20,7 +22,7 @@ from mailsvc.providers.smtp.connection import (
     GarbageError,
     ImplicitTlsError,
     LostError,
-    NoAuthError,
+    NoEhloError,
     NoStartTlsError,
     NoTlsError,
     SilenceError,
@@ -36,6 +38,7 @@ _NOT_TLS = ("WRONG_VERSION_NUMBER", "UNKNOWN_PROTOCOL", "RECORD_LAYER_FAILURE")
 class Dialer:
     def __init__(self, server: Server, setup: Setup) -> None:
         self._server = server
+        self._authenticator = Authenticator(server)
         self._tokens: Tokens | None = None
         if server.grant:
             self._tokens = Tokens(
@@ -84,18 +87,18 @@ class Dialer:
             words = await self._connect(client)
             transport = _transport_of(client)
             client.local_hostname = server.ehlo or _own_name(transport)
-            await _say_hello(client)
+            await _say_hello(client, server)
             if server.tls == "starttls":
                 stage = Stage.TLS
                 if not client.supports_extension("starttls"):
                     raise NoStartTlsError("The server does not offer STARTTLS")
-                await client.starttls()
+                await client.starttls(server_hostname=server.tls_name)
                 stage = Stage.CONNECT
                 transport = _transport_of(client)
-                await _say_hello(client)
+                await _say_hello(client, server)
             if server.username:
                 stage = Stage.AUTH
-                words = await _sign_in(client, server.username, server.password, token)
+                words = await self._authenticator.sign_in(client, token)
             if (task := asyncio.current_task()) and task.cancelling():
                 raise asyncio.CancelledError  # Swallowed on the way; see `_connect`.
             unwanted = set() if server.pipelining else {"pipelining"}
@@ -116,7 +119,7 @@ class Dialer:
 
     async def _connect(self, client: aiosmtplib.SMTP) -> aiosmtplib.SMTPResponse:
         """Returns the greeting. A server that gives none may be waiting for a TLS handshake."""
-        connecting = asyncio.create_task(client.connect())
+        connecting = asyncio.create_task(_dial(client, self._server))
         probe = asyncio.create_task(self._finds_implicit_tls(client))
         try:
             await asyncio.wait([connecting, probe], return_when=asyncio.FIRST_COMPLETED)
@@ -190,33 +193,45 @@ class Dialer:
         return judge_error(stage, error, secrets)
 
 
-async def _say_hello(client: aiosmtplib.SMTP) -> None:
+async def _say_hello(client: aiosmtplib.SMTP, server: Server) -> None:
     try:
         await client.ehlo()
     except aiosmtplib.SMTPHeloError as refusal:
         # RFC 5321 §3.2: a server that does not know EHLO gets HELO.
         if refusal.code not in (500, 502) or not client.is_connected:
             raise
+        if server.tls == "starttls" or server.username:
+            raise NoEhloError(
+                f"The server refuses EHLO: {refusal.code} {refusal.message}"
+            ) from None
         await client.helo()
 
 
-async def _sign_in(
-    client: aiosmtplib.SMTP, username: str, password: str | None, token: str | None
-) -> aiosmtplib.SMTPResponse:
-    """Tries one mechanism only: each wrong try counts towards locking the account."""
-    offered = client.server_auth_methods
-    if token and "xoauth2" in offered:
-        return await client.auth_xoauth2(username, token)
-    if password and "plain" in offered:
-        return await client.auth_plain(username, password)
-    if password and "login" in offered:
-        return await client.auth_login(username, password)
-    if password and "cram-md5" in offered:
-        return await client.auth_crammd5(username, password)
-    if not offered:
-        raise NoAuthError("The server does not offer AUTH")
-    wanted = "XOAUTH2" if token else "PLAIN, LOGIN or CRAM-MD5"
-    raise NoAuthError(f"The server offers AUTH {' '.join(offered).upper()}, not {wanted}")
+async def _dial(client: aiosmtplib.SMTP, server: Server) -> aiosmtplib.SMTPResponse:
+    if server.tls != "tls" or not server.tls_name:
+        return await client.connect()
+    # aiosmtplib checks the certificate against the name that it dials, unless it is given a socket.
+    async with asyncio.timeout(server.timeout):
+        sock = await _open_socket(server.host, server.port)
+    return await client.connect(hostname=server.tls_name, port=None, sock=sock)
+
+
+async def _open_socket(host: str, port: int) -> socket.socket:
+    """Connects to the first of the host's addresses that answers."""
+    loop = asyncio.get_running_loop()
+    failure = OSError(f"{host} has no address")
+    for family, *_, address in await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM):
+        try:
+            with ExitStack() as on_failure:
+                sock = on_failure.enter_context(socket.socket(family))
+                sock.setblocking(False)
+                await loop.sock_connect(sock, address)
+                sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                on_failure.pop_all()
+                return sock
+        except OSError as error:
+            failure = error
+    raise failure
 
 
 def _transport_of(client: aiosmtplib.SMTP) -> asyncio.Transport:

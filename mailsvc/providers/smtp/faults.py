@@ -18,6 +18,7 @@ from mailsvc.providers.smtp.connection import (
     ImplicitTlsError,
     No8BitError,
     NoAuthError,
+    NoEhloError,
     NoSmtpUtf8Error,
     NoStartTlsError,
     NoTlsError,
@@ -57,6 +58,10 @@ _ONE_MAILBOX = (
 
 _ADDRESS = "Check `host` and `port`, and that no firewall blocks the way."
 _SIGN_IN = "The server wants a sign-in: set `username`, and `password` or `oauth2`."
+_PASSWORD = (
+    "Check `username`, and `password` or `oauth2`. If the password is right, try `auth` set to "
+    "login: some servers offer a mechanism that does not work."
+)
 _SLOW_DOWN = "Lower `rate` or `connections` to what the provider allows."
 _QUOTA = "The account's quota is spent: raise it, set `rate` to fit it, or add another provider."
 _ACCOUNT = "The provider has stopped the account named by `username`: see its dashboard."
@@ -91,8 +96,8 @@ TABLE = (
         "implicit TLS port, usually 465.", error=NoTlsError),
     Row(Fault.PROVIDER, "Use a `port` that offers STARTTLS, usually 587. On a network that you "
         "trust, set `tls` to none (tls=none in a URL).", error=NoStartTlsError),
-    Row(Fault.PROVIDER, "Set `host` to a name that is on the server's certificate.",
-        words="mismatch", error=ssl.SSLCertVerificationError),
+    Row(Fault.PROVIDER, "Set `host`, or else `tls_name`, to a name that is on the server's "
+        "certificate.", words="mismatch", error=ssl.SSLCertVerificationError),
     Row(Fault.PROVIDER, "Renew the certificate of `host`, or correct this machine's clock.",
         words="expired|not yet valid", error=ssl.SSLCertVerificationError),
     Row(Fault.PROVIDER, "Set `ca_file` to a PEM file with the certificate of the authority that "
@@ -100,7 +105,10 @@ TABLE = (
     Row(Fault.PROVIDER, "Check `oauth2.tenant` or `oauth2.token_url`, `oauth2.client_id`, "
         "`oauth2.client_secret`, `oauth2.scope` and `oauth2.refresh_token`.", error=TokenError),
     Row(Fault.PROVIDER, "Check `port` and `tls`: most servers offer a sign-in only over TLS. If "
-        "this one needs none, leave out `username`.", error=NoAuthError),
+        "this one needs none, leave out `username`. If `auth` is set, it must be one that the "
+        "server offers.", error=NoAuthError),
+    Row(Fault.PROVIDER, "This server is too old for STARTTLS or a sign-in. On a network that you "
+        "trust, set `tls` to none and leave out `username`.", error=NoEhloError),
     Row(Fault.SENDER, "Use an ASCII `from` address, or a provider that offers SMTPUTF8.", _MAIL,
         error=NoSmtpUtf8Error),
     Row(Fault.RECIPIENT_FOR_GOOD, "Name a provider that offers SMTPUTF8 in `providers`.",
@@ -180,7 +188,7 @@ TABLE = (
         words=r"account[\w ]{0,30}(disabled|deactivated|locked|blocked|inactive)"),
     Row(Fault.QUOTA, _QUOTA, _MAIL, words="quota"),
     Row(Fault.QUOTA, _QUOTA, enhanced=r"[45]\.7\.\d+", words=r"^(?!.*(mailbox|recipient)).*quota"),
-    Row(Fault.PROVIDER, "Check `username`, and `password` or `oauth2`.", _AUTH),
+    Row(Fault.PROVIDER, _PASSWORD, _AUTH),
     Row(Fault.PROVIDER, "The server could not start TLS: check `tls` and `port`.", _TLS),
     Row(Fault.PROVIDER, "The server refuses our name: set `ehlo` to this machine's full name.",
         words=r"\b(helo|ehlo) (command rejected|name|argument|host)|invalid (helo|ehlo)"),
@@ -240,6 +248,11 @@ def judge_error(stage: Stage, error: Exception, secrets: Collection[str] = ()) -
 def asks_to_reconnect(code: int, text: str) -> bool:
     """Whether a refusal, on a connection that has been used, is only about that connection."""
     return code == 421 or (code >= 400 and bool(_SPENT_CONNECTION.search(text)))
+
+
+def blames_password(code: int, text: str) -> bool:
+    """Whether a reply to AUTH refuses the credentials for good, and gives no other cause."""
+    return code >= 500 and _find_row(Stage.AUTH, str(code), text, None).hint == _PASSWORD
 
 
 def _find_row(stage: Stage, code: str, text: str, error: Exception | None) -> Row:

@@ -14,6 +14,8 @@ from mailsvc.model.errors import InvalidRequestError
 from mailsvc.providers import oauth2
 from mailsvc.providers.contract import Setting
 
+#: The ways to sign in with a password, in the order in which they are first tried.
+MECHANISMS = ("plain", "login", "cram-md5")
 _PORTS = {"starttls": 587, "tls": 465, "none": 25}
 #: Underscores are no part of a domain name, but containers' names have them.
 _HOST = re.compile(r"(?=.{1,254}$)[\w-]{1,63}(\.[\w-]{1,63})*\.?", re.ASCII)
@@ -51,9 +53,11 @@ class Server:
     tls: str
     username: str | None = field(repr=False)
     password: str | None = field(repr=False)
+    auth: str
     grant: oauth2.Grant | None
     timeout: float
     ca_file: str | None
+    tls_name: str | None
     ehlo: str | None
     pipelining: bool
 
@@ -96,6 +100,19 @@ def declare(preset: Preset) -> tuple[Setting, ...]:
             directs_secrets=True,
             help="A PEM file of certificates to trust instead of the system's.",
         ),
+        Setting(
+            "tls_name",
+            "Certificate name",
+            directs_secrets=True,
+            help="The name that the server's certificate must have. By default the host.",
+        ),
+        Setting(
+            "auth",
+            "Sign-in mechanism",
+            default="auto",
+            choices=("auto", *MECHANISMS),
+            help="How the password is sent. With auto, one that the server offers and accepts.",
+        ),
         Setting("ehlo", "EHLO name", help="By default this machine's name or address."),
         Setting(
             "pipelining",
@@ -116,7 +133,8 @@ def derive(preset: Preset, settings: Mapping[str, Any]) -> dict[str, Any]:
         if host is None or re.fullmatch(preset.host.format(region=_REGION), host):
             host = preset.host.format(region=region)
     return {
-        "host": host and _read_host(host),
+        "host": host and _read_host(host, "host"),
+        "tls_name": settings["tls_name"] and _read_host(settings["tls_name"], "tls_name"),
         "port": _PORTS[settings["tls"]] if port is None else port,
     }
 
@@ -141,6 +159,10 @@ def read_server(preset: Preset, settings: Mapping[str, Any]) -> Server:
         raise InvalidRequestError(f"username: this field is required, unless {unwanted} is null")
     if username and not (grant or password):
         raise InvalidRequestError("password: this field, or oauth2, is required to sign in")
+    if grant and settings["auth"] != "auto":
+        raise InvalidRequestError("auth: must be auto with oauth2, which signs in by XOAUTH2")
+    if settings["tls_name"] and settings["tls"] == "none":
+        raise InvalidRequestError("tls_name: must be null when tls is none, which checks no name")
     if settings["ca_file"]:
         _check_ca_file(settings["ca_file"])
     return Server(
@@ -149,9 +171,11 @@ def read_server(preset: Preset, settings: Mapping[str, Any]) -> Server:
         tls=settings["tls"],
         username=username,
         password=password,
+        auth=settings["auth"],
         grant=grant,
         timeout=settings["timeout"],
         ca_file=settings["ca_file"],
+        tls_name=settings["tls_name"],
         ehlo=ehlo,
         pipelining=settings["pipelining"],
     )
@@ -161,7 +185,7 @@ def is_full_name(name: str) -> bool:
     return "." in name and bool(_HOST.fullmatch(name))
 
 
-def _read_host(host: str) -> str:
+def _read_host(host: str, setting: str) -> str:
     host = host.strip()
     if host.isascii() and host.isprintable():
         with contextlib.suppress(ValueError):
@@ -169,11 +193,11 @@ def _read_host(host: str) -> str:
     if _HOST.fullmatch(host):
         return host.lower()
     try:
-        return ascii_domain(host, "host")
+        return ascii_domain(host, setting)
     except InvalidRequestError:
         # Not shown, since people paste whole URLs here, password and all.
         raise InvalidRequestError(
-            "host: must be a host name or an IP address, with no scheme or port"
+            f"{setting}: must be a host name or an IP address, with no scheme or port"
         ) from None
 
 

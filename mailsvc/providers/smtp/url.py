@@ -5,7 +5,17 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from mailsvc.model.errors import InvalidRequestError
 
-_OPTIONS = ("tls", "connections", "rate", "timeout", "ca_file", "ehlo", "pipelining")
+_OPTIONS = (
+    "tls",
+    "connections",
+    "rate",
+    "timeout",
+    "ca_file",
+    "ehlo",
+    "pipelining",
+    "auth",
+    "tls_name",
+)
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 _ESCAPING = "in a user name or password, write / as %2F, ? as %3F, # as %23 and [ as %5B"
 

@@ -8,6 +8,7 @@ import pytest
 
 from mailsvc.providers.contract import Fault, Stage
 from mailsvc.providers.smtp import dialer
+from mailsvc.providers.smtp.url import fields_from_url
 from mailsvc.testing.conformance import outgoing
 from tests.support.smtp import DROP, HOST, Hold
 
@@ -171,13 +172,13 @@ async def test_silence_ends_at_the_timeout(serve, provide, pass_time, stage):
     assert "`timeout`" in result.hint
 
 
-@pytest.mark.parametrize("tls", ["starttls", "tls"])
+@pytest.mark.parametrize("tls", [{}, {"tls": "tls"}, {"tls": "tls", "tls_name": "a.example.com"}])
 async def test_a_connect_that_times_out_hints_at_a_blocked_port(provide, pass_time, tls):
     # A listener whose backlog is full drops new connections' packets, as a firewall does.
     with socket.create_server((HOST, 0), backlog=0) as full:
         port = full.getsockname()[1]
         with socket.create_connection((HOST, port)):
-            sending = asyncio.create_task(send(provide({"host": HOST, "port": port, "tls": tls})))
+            sending = asyncio.create_task(send(provide({"host": HOST, "port": port} | tls)))
             while not sending.done():
                 await pass_time(10)
     result = await sending
@@ -191,3 +192,35 @@ async def test_a_server_that_does_not_know_ehlo_gets_helo(serve, provide):
     server.on("ehlo", "502 Not implemented")
     assert (await send(provide(server.fields()))).fault is None
     assert server.commands[2] == "MAIL FROM:<shop@example.com>"
+
+
+@pytest.mark.parametrize("options", [{"tls": "starttls"}, {"login": LOGIN}], ids=["tls", "auth"])
+async def test_helo_never_stands_in_where_tls_or_a_sign_in_is_needed(serve, provide, options):
+    server = serve(**options)
+    server.on("ehlo", "502 Not implemented")
+    result = await send(provide(server.fields()))
+    assert (result.fault, verbs(server)) == (Fault.PROVIDER, ["EHLO"])
+    assert result.reply == "The server refuses EHLO: 502 Not implemented"
+    assert "too old" in result.hint
+
+
+@pytest.mark.parametrize("tls", ["starttls", "tls"])
+async def test_the_certificate_must_have_tls_name_in_place_of_the_host(serve, provide, tls):
+    server = serve(tls=tls, login=LOGIN, certified_name="relay.example.com")
+    for wrong in ({}, {"tls_name": "other.example.com"}):
+        result = await send(provide(server.fields(**wrong)))
+        assert (result.fault, result.stage) == (Fault.PROVIDER, Stage.TLS)
+        assert "`tls_name`" in result.hint
+    untrusted = provide(server.fields(tls_name="relay.example.com", ca_file=None))
+    assert "`ca_file`" in (await send(untrusted)).hint
+    assert "AUTH" not in verbs(server)
+    provider = provide(fields_from_url(server.url(tls_name="Relay.example.com")))
+    assert (await send(provider)).fault is None
+    server.stop()
+    assert (await send(provider)).reply.startswith("Connection refused")
+
+
+@pytest.mark.parametrize("tls", ["starttls", "tls"])
+async def test_with_tls_name_a_certificate_for_the_host_is_not_enough(serve, provide, tls):
+    result = await send(provide(serve(tls=tls).fields(tls_name="relay.example.com")))
+    assert (result.fault, result.stage) == (Fault.PROVIDER, Stage.TLS)
