@@ -1,6 +1,7 @@
 """Feedback on mail that a provider accepted: deliveries, bounces and complaints."""
 
 import asyncio
+from collections.abc import Iterable
 from typing import Literal, Never
 
 from msgspec import UNSET, Struct, UnsetType
@@ -38,6 +39,11 @@ class BounceResult(Struct, frozen=True, kw_only=True):
     events: list[RecordedFeedback] = []
     #: Why nothing was recorded.
     reason: str | None = None
+
+
+class BouncePreview(Struct, frozen=True):
+    #: Empty if the message is not a bounce or a complaint.
+    findings: list[Finding]
 
 
 class Feedback:
@@ -84,19 +90,30 @@ class Feedback:
 
     async def read_bounce(self, message: bytes) -> BounceResult:
         """Records what a bounce or complaint message says about mail that we sent."""
-        if not message.strip():
-            raise InvalidRequestError("body: send the whole message, as message/rfc822")
-        report = await asyncio.to_thread(read_report, message)
+        report = await _read(message)
         if report is None:
             return BounceResult(matched=False, reason="it is not a bounce or a complaint")
         if events := await self._database.write(self._apply_report, report):
             return BounceResult(matched=True, events=events)
         return BounceResult(matched=False, reason="it matches no email and recipient of ours")
 
+    async def preview_bounce(self, message: bytes) -> BouncePreview:
+        """What a bounce or complaint message says, whoever sent the original. Stores nothing."""
+        report = await _read(message)
+        return BouncePreview(list(report.findings) if report else [])
+
     def _apply_report(self, conn: Connection, report: BounceReport) -> list[RecordedFeedback]:
         ids = [id for m in report.message_ids[:20] for id in search.find_by_message_id(conn, m)]
+        recorded = self._apply_each(conn, ids, report.findings)
+        if not recorded and report.fallback:
+            return self._apply_each(conn, ids, [report.fallback])
+        return recorded
+
+    def _apply_each(
+        self, conn: Connection, ids: list[str], findings: Iterable[Finding]
+    ) -> list[RecordedFeedback]:
         recorded = []
-        for finding in report.findings:
+        for finding in findings:
             matches = (self._apply(conn, id, finding) for id in ids)
             if feedback := next(filter(None, matches), None):
                 recorded.append(feedback)
@@ -135,6 +152,12 @@ class Feedback:
         if email.status == Status.SENT and weight > weight_of(email.last_event):
             return replace(email, last_event=finding.type)
         return email
+
+
+async def _read(message: bytes) -> BounceReport | None:
+    if not message.strip():
+        raise InvalidRequestError("body: send the whole message, as message/rfc822")
+    return await asyncio.to_thread(read_report, message)
 
 
 def _about(recipients: list[EnvelopeRecipient], address: str | None) -> EnvelopeRecipient | None:

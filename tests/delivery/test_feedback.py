@@ -59,6 +59,66 @@ async def test_only_a_dead_mailbox_on_our_own_mail_is_suppressed(mail, sent):
     ]
 
 
+def notice(message_id, text):
+    return (
+        "From: MAILER-DAEMON@mx.example\nSubject: Mail delivery failed\n\n"
+        f"{text}\n\nMessage headers follow.\nMessage-ID: {message_id}\n"
+    ).encode()
+
+
+@pytest.mark.parametrize(
+    ("status", "words", "dead"),
+    [
+        ("5.1.1", "550 5.7.1 IP address blocked", False),
+        ("5.1.1", "552 5.2.2 Over quota", False),
+        ("5.0.0", "550 User unknown", True),
+    ],
+)
+async def test_the_servers_words_decide_a_suppression(mail, sent, status, words, dead):
+    message = report(sent.message_id, status=f"{status}\r\nDiagnostic-Code: smtp; {words}")
+    assert [event.suppressed for event in (await mail.feedback.read_bounce(message)).events] == [
+        dead
+    ]
+    assert await suppressed(mail) == ([("ada@example.com", "bounce")] if dead else [])
+
+
+async def test_a_plain_text_notice_suppresses_the_recipient_that_it_names(mail, sent):
+    text = "We could not deliver to <bo@example.com>.\n550 5.1.1"
+    await mail.feedback.read_bounce(notice(sent.message_id, text))
+    assert await suppressed(mail) == [("bo@example.com", "bounce")]
+
+
+async def test_a_notice_that_names_a_forwarding_address_is_recorded_and_suppresses_nobody(mail):
+    sent = await mail.emails.get((await mail.send_inline(**HELLO)).id)
+    text = "We could not deliver to <elsewhere@example.net>.\n550 5.1.1"
+    result = await mail.feedback.read_bounce(notice(sent.message_id, text))
+    assert [(event.type, event.address) for event in result.events] == [
+        ("bounced", "ada@example.com")
+    ]
+    assert await suppressed(mail) == []
+
+
+async def test_a_preview_shows_the_findings_and_stores_nothing(mail, api, sent):
+    finding = {
+        "type": "bounced",
+        "address": "ada@example.com",
+        "permanent": True,
+        "dead_mailbox": True,
+        "detail": "5.1.1",
+    }
+    for message_id in (sent.message_id, "<never-ours@example.org>"):
+        answer = await api.post("/bounces/preview", content=report(message_id))
+        assert answer.json() == {"findings": [finding]}
+    assert await mail.emails.get(sent.id) == sent
+    assert await suppressed(mail) == []
+
+
+async def test_a_preview_finds_nothing_in_other_mail_and_refuses_an_empty_body(mail):
+    assert (await mail.feedback.preview_bounce(b"Subject: Hi\n\nHi\n")).findings == []
+    with pytest.raises(InvalidRequestError, match="body: "):
+        await mail.feedback.preview_bounce(b" ")
+
+
 @pytest.mark.parametrize(
     ("news", "origin"),
     [
@@ -67,6 +127,9 @@ async def test_only_a_dead_mailbox_on_our_own_mail_is_suppressed(mail, sent):
         ({"type": "bounced", "permanent": True, "detail": "550 5.7.1 Blocked as spam"}, None),
         ({"type": "bounced", "permanent": True, "detail": "550 5.1.1 Unknown user"}, "bounce"),
         ({"type": "bounced", "permanent": True}, "bounce"),
+        ({"type": "bounced", "permanent": True, "detail": "Mailbox full"}, "bounce"),
+        ({"type": "bounced", "permanent": True, "detail": "550 5.1.1 Blocked"}, "bounce"),
+        ({"type": "bounced", "permanent": True, "detail": "550 5.0.0 User unknown"}, None),
         ({"type": "complained"}, "complaint"),
     ],
 )

@@ -34,6 +34,7 @@ API = {
     (READ_ONLY, FULL): "GET /metrics, GET /queue/state, GET /queue/failed",
     (FULL,): """
         POST /emails/*/retry, POST /emails/*/events, POST /bounces, POST /mail/test
+        POST /bounces/preview
         GET /templates, GET PUT DELETE /templates/*, POST /templates/*/render
         GET POST /suppressions, GET DELETE /suppressions/*
         POST /suppressions/batch/add, POST /suppressions/batch/remove

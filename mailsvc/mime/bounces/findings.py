@@ -8,7 +8,7 @@ from mailsvc.mime.read.message import read_addresses
 
 _DETAIL_CHARACTERS = 500
 #: RFC 3463 §3.2 and RFC 7505 §4.1: no such mailbox, moved away, or a domain that takes no mail.
-_DEAD_STATUSES = frozenset({"5.1.1", "5.1.6", "5.1.10"})
+DEAD_STATUSES = frozenset({"5.1.1", "5.1.6", "5.1.10"})
 #: Not a piece of an IP address or a version.
 _STATUS = re.compile(r"(?<![\w.])[245]\.[0-9]{1,3}\.[0-9]{1,3}(?!\.?\w)")
 #: Some servers refuse an unknown sender in the code and words for an unknown recipient.
@@ -37,7 +37,8 @@ def statuses_in(text: str) -> list[str]:
 
 
 def is_dead(status: str, words: str) -> bool:
-    return status in _DEAD_STATUSES and not blames_sender(words)
+    """Goes by the code. A bounce message is held to more: see `evidence.shows_dead_mailbox`."""
+    return status in DEAD_STATUSES and not blames_sender(words)
 
 
 def blames_sender(words: str) -> bool:

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from mailsvc.mime.bounces.findings import Finding, as_detail, is_dead, mailbox_in, statuses_in
-from mailsvc.mime.bounces.free_form import read_notice
+from mailsvc.mime.bounces.evidence import leaves_it_to_words, shows_dead_mailbox
+from mailsvc.mime.bounces.findings import Finding, as_detail, mailbox_in, statuses_in
+from mailsvc.mime.bounces.free_form import read_notice, words_by_address
 from mailsvc.mime.plain_text import text_from_html
 from mailsvc.mime.read.message import read_addresses, read_message_id
 from mailsvc.mime.read.parts import HEADER_BYTES, Part, leaves, read_part, split_header
@@ -30,6 +31,8 @@ _COMPLAINTS = ("abuse", "fraud", "opt-out", "other")
 #: What a server writes when it has not understood the reply that it quotes.
 _VAGUE_STATUSES = ("", "5.0.0")
 _QUOTED_ID = re.compile(r"^[> \t]{0,9}message-id:\s{0,20}(<[^<>\s]{1,900}>)", re.I | re.M)
+#: Only the text for people says which command was refused.
+_AT_MAIL_FROM = re.compile(r"(?:after|reply\s++to)\s++(?:pipelined\s++)?MAIL\s++FROM", re.I)
 _ESCAPED = re.compile(r"\\x\{([0-9A-Fa-f]{2,5}|10[0-9A-Fa-f]{4})\}")
 
 
@@ -38,6 +41,8 @@ class BounceReport:
     #: Candidates for the original's Message-ID, in angle brackets, likeliest first. May be empty.
     message_ids: tuple[str, ...]
     findings: tuple[Finding, ...]
+    #: Where the addresses were guessed: what to record if none of them is a recipient.
+    fallback: Finding | None = None
 
 
 def read_report(data: bytes) -> BounceReport | None:
@@ -50,16 +55,17 @@ def read_report(data: bytes) -> BounceReport | None:
     text = _text(parts)
     blocks = islice((block for part in statuses for block in _blocks(part)), _MOST_BLOCKS)
     findings: list[Finding]
+    fallback = None
     if feedback:
         findings = _complaints(next(_blocks(feedback[0]), feedback[0]), originals)
     elif recipients := [block for block in blocks if block.get(b"action")]:
-        findings = [finding for block in recipients if (finding := _delivery(block))]
-    else:
-        findings = _outlook_complaints(root, originals) or read_notice(root, text)
+        findings = _deliveries(recipients, text)
+    elif not (findings := _outlook_complaints(root, originals)):
+        findings, fallback = read_notice(root, text)
     if not findings:
         return None
     unique = tuple(dict.fromkeys(findings))[: limits.RECIPIENTS]
-    return BounceReport(_message_ids(root, originals, text), unique)
+    return BounceReport(_message_ids(root, originals, text), unique, fallback)
 
 
 def _text(parts: list[Part]) -> str:
@@ -92,19 +98,38 @@ def _blocks(part: Part) -> Iterator[Part]:
         yield Part(fields, b"")
 
 
-def _delivery(block: Part) -> Finding | None:
+def _deliveries(blocks: list[Part], text: str) -> list[Finding]:
+    # The original recipient is the one that we know; the final one may be where it forwards to.
+    addresses = [
+        _recipient(block, b"original-recipient") or _recipient(block, b"final-recipient")
+        for block in blocks
+    ]
+    prose = words_by_address(text, list(filter(None, addresses)))
+    return [
+        finding
+        for block, address in zip(blocks, addresses, strict=True)
+        # Popped, so that the text is read once however often a report repeats an address.
+        if (finding := _delivery(block, address, prose.pop(address or "", "")))
+    ]
+
+
+def _delivery(block: Part, address: str | None, prose: str) -> Finding | None:
     """RFC 3464 §2.3. The actions `relayed` and `expanded` are not final, and are ignored."""
     action = block.get(b"action").lower()
-    # The original recipient is the one that we know; the final one may be where it forwards to.
-    address = _recipient(block, b"original-recipient") or _recipient(block, b"final-recipient")
-    words = _untyped(block.get(b"diagnostic-code"))
+    diagnostic = block.get(b"diagnostic-code")
+    words = _untyped(diagnostic)
     status = next(iter(statuses_in(block.get(b"status"))), "")
     if status in _VAGUE_STATUSES:
         status = next(iter(statuses_in(words)), status)
     detail = as_detail(words if status in words else f"{status} {words}")
     if action.startswith("fail"):
         permanent = not status.startswith("4")
-        return Finding("bounced", address, permanent, is_dead(status, words), detail)
+        # Where no server's reply is quoted, the cause may be only in the text for people. That
+        # text also holds general advice, so it is not asked when the status is clear.
+        if not diagnostic.lower().startswith("smtp") and leaves_it_to_words(status):
+            words = f"{words} {prose}"
+        dead = permanent and shows_dead_mailbox(status, words) and not _AT_MAIL_FROM.search(prose)
+        return Finding("bounced", address, permanent, dead, detail)
     if action.startswith("delayed"):
         return Finding("delayed", address, False, False, detail)
     if action.startswith("delivered"):

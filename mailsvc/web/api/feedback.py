@@ -1,15 +1,19 @@
 """Deliveries, bounces and complaints that are reported after an email was sent."""
 
-from typing import Annotated
+from typing import Annotated, TypeAlias
 
 from litestar import post
 from litestar.params import Body, FromPath, JSONBody
 
-from mailsvc.delivery.feedback import BounceResult
+from mailsvc.delivery.feedback import BouncePreview, BounceResult
 from mailsvc.model.paging import Reference
 from mailsvc.model.requests import FeedbackRequest
 from mailsvc.web.api.base import ApiController, CurrentCaller, Mail
 from mailsvc.web.api.bodies import BodyDTO, keywords
+
+WholeMessage: TypeAlias = Annotated[
+    bytes, Body(media_type="message/rfc822", schema_extra={"format": "binary"})
+]
 
 
 class FeedbackController(ApiController):
@@ -27,15 +31,14 @@ class FeedbackController(ApiController):
         return await mail.feedback.record(id, caller=caller, **keywords(data))
 
     @post("/bounces", status_code=200, dto=BodyDTO)
-    async def read_bounce(
-        self,
-        mail: Mail,
-        data: Annotated[
-            bytes, Body(media_type="message/rfc822", schema_extra={"format": "binary"})
-        ],
-    ) -> BounceResult:
+    async def read_bounce(self, mail: Mail, data: WholeMessage) -> BounceResult:
         """Record a whole bounce or complaint message, sent as `message/rfc822`."""
         return await mail.feedback.read_bounce(data)
+
+    @post("/bounces/preview", status_code=200, dto=BodyDTO)
+    async def preview_bounce(self, mail: Mail, data: WholeMessage) -> BouncePreview:
+        """Show what a bounce or complaint message says, and store nothing."""
+        return await mail.feedback.preview_bounce(data)
 
     field_descriptions = {
         FeedbackRequest: {

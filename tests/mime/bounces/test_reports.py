@@ -71,7 +71,7 @@ def test_the_detail_is_the_servers_words_on_that_recipient():
         ("relayed", "2.0.0", "250 OK", None),
     ],
 )
-def test_only_three_statuses_mean_a_dead_mailbox(action, status, words, expected):
+def test_the_action_and_the_status_decide_a_recipients_fate(action, status, words, expected):
     fields = f"Final-Recipient: rfc822; {ADA}\nAction: {action}\nStatus: {status}\n"
     found = verdicts(dsn(f"{fields}Diagnostic-Code: smtp; {words}\n"))
     assert found == (expected and {ADA: expected})
