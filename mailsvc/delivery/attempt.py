@@ -1,10 +1,12 @@
 """One attempt to deliver an email, in three steps.
 
 It begins in the claim's transaction, runs by offering the message to each eligible provider at
-most once, and is recorded on the email's own row in the transaction that frees the job.
+most once (in groups, if it has too many recipients), and is recorded on the email's own row in the
+transaction that frees the job.
 """
 
 import asyncio
+import dataclasses
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -18,7 +20,7 @@ from sqlalchemy import Connection
 
 from mailsvc.delivery import contents, queries
 from mailsvc.delivery.message_builder import MessageBuilder, is_large
-from mailsvc.delivery.outcome import AttemptReport
+from mailsvc.delivery.outcome import CONSEQUENCES, AttemptReport
 from mailsvc.delivery.queries import Email, EnvelopeRecipient
 from mailsvc.delivery.status import Lifecycle, end_pending, ended, save_changed
 from mailsvc.delivery.suppressions import RecipientScreen, screened, suppress
@@ -28,7 +30,7 @@ from mailsvc.model.limits import ByteBudget
 from mailsvc.model.logs import log
 from mailsvc.providers.active import ActiveProvider, Permit
 from mailsvc.providers.calling import Handover, StopSendingError
-from mailsvc.providers.contract import Outgoing
+from mailsvc.providers.contract import Fault, Outgoing, Result
 from mailsvc.providers.selector import ProviderSelector, Route
 from mailsvc.queue.handler import Dead, Done, Outcome, Wait
 from mailsvc.queue.queries.jobs import Job
@@ -217,19 +219,24 @@ class AttemptRunner:
                 handing_over=handover,
                 check_lease=handover.check,
             )
+            results: dict[str, Result] = {}
             try:
-                results = await permit.offer(mail, handover)
+                await _offer_in_groups(permit, mail, handover, results)
             except StopSendingError:
                 report.interruption = "the lease ran out before the message was handed over"
                 report.has_fallback = True
                 break
             except asyncio.CancelledError:
                 report.interruption = "the service stopped during the attempt"
-                report.has_fallback, report.unconfirmed = True, handover.happened
+                report.has_fallback = True
+                report.unconfirmed |= handover.happened
                 if job:
                     self.cut_short[job.id, job.token] = report
                 raise
-            report.add(permit.active.name, results, probe_at=permit.probe_at)
+            finally:
+                # Also when interrupted, so that the groups who have the mail don't get it again.
+                if results:
+                    report.add(permit.active.name, results, probe_at=permit.probe_at)
             permit = (
                 await self._fail_over(job, report, asked) if job and report.to_offer() else None
             )
@@ -253,6 +260,34 @@ class AttemptRunner:
                     return permit
             report.has_fallback = True
         return None
+
+
+async def _offer_in_groups(
+    permit: Permit, mail: Outgoing, handover: Handover, results: dict[str, Result]
+) -> None:
+    """Offers the mail to all of its recipients, then in smaller groups if they are too many.
+
+    It fills in `results` as it goes, so that they outlast an interruption.
+    """
+    waiting = mail.recipients
+    size = len(waiting)
+    while True:
+        answers = await permit.offer(mail, handover)
+        results |= answers
+        group, waiting = waiting[:size], waiting[size:]
+        excess = [to for to in group if answers[to].fault is Fault.TOO_MANY_RECIPIENTS]
+        if excess and len(group) > 1:
+            some_taken = any(answer.fault is None for answer in answers.values())
+            size = len(group) - len(excess) if some_taken else (len(group) + 1) // 2
+            waiting = (*excess, *waiting)
+        elif waiting and all(CONSEQUENCES[a.fault].fails_over for a in answers.values()):
+            # The provider would refuse the other groups too.
+            results |= dict.fromkeys(waiting, answers[group[-1]])
+            return
+        if not waiting:
+            return
+        handover.happened = False
+        mail = dataclasses.replace(mail, recipients=waiting[:size])
 
 
 def reports_for(conn: Connection, ids: Sequence[str]) -> dict[str, AttemptReport]:

@@ -29,6 +29,9 @@ CONSEQUENCES: dict[Fault | None, Consequence] = {
     Fault.THROTTLED: Consequence(_PENDING, fails_over=True),
     Fault.QUOTA: Consequence(_PENDING, fails_over=True),
     Fault.SENDER: Consequence(_FAILED, fails_over=True),
+    Fault.TOO_LARGE: Consequence(_FAILED, fails_over=True),
+    # The attempt has already split the recipients as far as it could.
+    Fault.TOO_MANY_RECIPIENTS: Consequence(_PENDING, fails_over=True),
     Fault.MESSAGE_FOR_NOW: Consequence(_PENDING),
     Fault.MESSAGE_FOR_GOOD: Consequence(_FAILED),
     Fault.RECIPIENT_FOR_NOW: Consequence(_PENDING),
@@ -37,6 +40,8 @@ CONSEQUENCES: dict[Fault | None, Consequence] = {
     # It may have arrived, so another provider would make a second copy likely.
     Fault.UNCONFIRMED: Consequence(_PENDING),
 }
+#: One provider's refusal for good. The mail waits if another that may take it is unavailable.
+_REFUSED_HERE = (Fault.SENDER, Fault.TOO_LARGE)
 _BREAKER_FAULTS = (Fault.PROVIDER, Fault.THROTTLED, Fault.QUOTA, Fault.MESSAGE_FOR_NOW)
 
 
@@ -61,7 +66,7 @@ class AttemptReport:
     #: Why the attempt ended without a provider's reply, if it did.
     interruption: str | None = None
     unconfirmed: bool = False
-    sender_refused: bool = False
+    refused_by_one: bool = False
 
     def add(self, provider: str, results: dict[str, Result], *, probe_at: int | None) -> None:
         self.results |= results
@@ -70,7 +75,7 @@ class AttemptReport:
         for result in results.values():
             fault = result.fault
             self.unconfirmed |= fault is Fault.UNCONFIRMED
-            self.sender_refused |= fault is Fault.SENDER
+            self.refused_by_one |= fault in _REFUSED_HERE
             if CONSEQUENCES[fault].status is _PENDING:
                 self.has_fallback |= CONSEQUENCES[fault].fails_over
                 self.spends_no_retry &= probe_at is not None and fault in _BREAKER_FAULTS
@@ -101,8 +106,8 @@ class AttemptReport:
             return Dead(f"{MOST_UNCONFIRMED} attempts were unconfirmed; the last: {error}", self)
         if self.unconfirmed or not self.spends_no_retry:
             return Retry(error, detail=self)
-        if self.sender_refused:
-            # A refused sender opens no breaker, so back off here to avoid a tight loop.
+        if self.refused_by_one:
+            # A refused sender or size opens no breaker, so back off here to avoid a tight loop.
             return Wait(now + backoff(self.email.attempt_count), error, self)
         # Wait until the breaker's next probe, so that a different message is used as the probe.
         return Wait(max(now, min(self.probes_at, default=0)), error, self)
@@ -123,7 +128,7 @@ class AttemptReport:
         if (result := self.results.get(recipient.address)) is None:
             return recipient
         status = CONSEQUENCES[result.fault].status
-        if result.fault is Fault.SENDER and self.has_fallback:
+        if result.fault in _REFUSED_HERE and self.has_fallback:
             status = _PENDING
         return replace(recipient, status=status.value, reply=result.reply)
 

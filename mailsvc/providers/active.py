@@ -164,7 +164,7 @@ class ActiveProvider:
 
 
 class Permit:
-    """The right to send one message once: it holds a connection and a share of the rate."""
+    """The right to send one email once: it holds a connection and a share of the rate."""
 
     def __init__(self, active: ActiveProvider, bulk: bool, started: int) -> None:
         self.active = active
@@ -191,6 +191,10 @@ class Permit:
     async def offer(self, mail: Outgoing, handover: calling.Handover) -> dict[str, Result]:
         clock = self.active.process.clock
         started = clock.monotonic()
+        if self._pace is None and self.active.pace and self._instance is self.active.instance:
+            # A further group of recipients is a further message, which later mail must wait for.
+            self._pace = self.active.pace
+            self._pace.start(started, bulk=self._bulk)
         results = await calling.offer(self.provider, self._instance.spec, mail, handover)
         self._breaker.record(mail.id, results.values(), clock.monotonic(), probe=self._probe)
         self._probe = False

@@ -46,6 +46,10 @@ class Fault(StrEnum):
     NO_SUCH_MAILBOX = "no_such_mailbox"
     #: The message was handed over and no answer came: it may or may not have been taken.
     UNCONFIRMED = "unconfirmed"
+    #: The message is larger than this provider takes. Another may take it.
+    TOO_LARGE = "too_large"
+    #: The provider takes fewer recipients at once, so these are offered again in smaller groups.
+    TOO_MANY_RECIPIENTS = "too_many_recipients"
 
 
 @dataclass(frozen=True, slots=True)

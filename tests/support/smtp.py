@@ -81,7 +81,8 @@ class SmtpServer:
     """Use as a context manager. `login` may be changed while it runs.
 
     `accepts_token` is a function of an access token; with it the server demands XOAUTH2.
-    `hide` names EHLO keywords or AUTH mechanisms not to offer.
+    `hide` names EHLO keywords or AUTH mechanisms not to offer. A message to more than
+    `most_recipients` is refused at its end, as SES does.
     """
 
     def __init__(
@@ -93,11 +94,13 @@ class SmtpServer:
         *,
         accepts_token=None,
         size=100_000_000,
+        most_recipients=None,
         hide=(),
         certified_name=HOST,
     ):
         self.tls, self.login, self.accepts_token = tls, login, accepts_token
         self.smtputf8, self.pipelining, self.size, self.hide = smtputf8, pipelining, size, hide
+        self.most_recipients = most_recipients
         self.context = server_context(certified_name) if tls else None
         self.host, self.port = HOST, 0
         self.messages = []
@@ -328,6 +331,8 @@ class _Session(SMTP):
         return reply
 
     async def handle_DATA(self, server, session, envelope):  # noqa: N802
+        if (most := self._server.most_recipients) and len(envelope.rcpt_tos) > most:
+            return f"554 Transaction failed: Recipient count exceeds {most}."
         action = self._server.action_for("dot", envelope.content)
         if not isinstance(action, str | bytes) or _accepts(action):
             sender = "" if envelope.mail_from == "<>" else envelope.mail_from

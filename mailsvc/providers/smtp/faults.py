@@ -74,6 +74,7 @@ _RECIPIENT_LATER = "The server cannot take mail for this recipient now; it will 
 _RECIPIENT = "The server refuses this recipient: check the address in `to`, `cc` or `bcc`."
 _NO_MAILBOX = "This mailbox does not exist: correct the address in `to`, `cc` or `bcc`."
 _TOO_LARGE = "The message is larger than this server allows: send smaller `attachments`."
+_TOO_MANY = "The server takes fewer recipients at once: name fewer in `to`, `cc` and `bcc`."
 _LATER = "The server cannot take the message now; it will be tried again."
 _SENDER_WORDS = (
     r"send ?as ?denied|send as this sender|sender (address )?(rejected|refused|denied|verify fail)"
@@ -157,6 +158,10 @@ TABLE = (
     Row(Fault.RECIPIENT_FOR_NOW, _RECIPIENT_LATER, _RCPT, "4(?!21)..", words=_ONE_MAILBOX),
     Row(Fault.RECIPIENT_FOR_GOOD, _RECIPIENT, _RCPT, _5XX, words=_ONE_MAILBOX),
 
+    # The size, in words that would pass for a rate below.
+    Row(Fault.TOO_LARGE, _TOO_LARGE, _MAIL + _DATA, _5XX,
+        words=r"^(?!.*(quota|daily|hourly)).*(too much mail data|message size)"),
+
     # The account's limits.
     Row(Fault.QUOTA, _QUOTA, enhanced=r"5\.4\.5|5\.7\.23[23]"),
     Row(Fault.QUOTA, _QUOTA, words=r"(daily|monthly)[\w ]{0,30}(quota|limit)|submissionquota"
@@ -170,7 +175,9 @@ TABLE = (
         r"|hourly[\w ]{0,30}(quota|limit)|sending limit"),
 
     # RFC 5321 §4.5.3.1.10: a 552 for too many recipients is to be read as 452.
-    Row(Fault.RECIPIENT_FOR_NOW, _RECIPIENT_LATER, _RCPT, "[45]52", words="too many recipients"),
+    Row(Fault.THROTTLED, _SLOW_DOWN, words=r"too many recipients[\w ]{0,30} (hour|minute)"),
+    Row(Fault.TOO_MANY_RECIPIENTS, _TOO_MANY, _RCPT + _DATA, "(?!421)...",
+        words=r"too ?many ?recipients|recipient count exceed|max(imum)? number of recipients"),
 
     # The provider, or our account with it.
     Row(Fault.PROVIDER, "Turn on SMTP AUTH for the mailbox, and use `oauth2` instead of "
@@ -213,8 +220,12 @@ TABLE = (
     Row(Fault.SENDER, _SENDER, _MAIL, "553"),
 
     # The message, or one recipient.
-    Row(Fault.MESSAGE_FOR_GOOD, _TOO_LARGE, code=_5XX, enhanced=r"5\.3\.4"),
-    Row(Fault.MESSAGE_FOR_GOOD, _TOO_LARGE, _MAIL + _DATA, _5XX, words="size|too (large|big|long)"),
+    Row(Fault.TOO_MANY_RECIPIENTS, _TOO_MANY, _RCPT + _DATA, enhanced=r"4\.5\.3"),
+    Row(Fault.TOO_LARGE, _TOO_LARGE, code=_5XX, enhanced=r"5\.3\.4"),
+    Row(Fault.TOO_LARGE, _TOO_LARGE, _MAIL + _DATA, _5XX, r"5\.2\.3"),
+    Row(Fault.TOO_LARGE, _TOO_LARGE, _MAIL, "552"),  # RFC 1870 §6.1
+    Row(Fault.TOO_LARGE, _TOO_LARGE, _MAIL + _DATA, _5XX,
+        words="size|too (large|big|long)|exceeded storage allocation"),
     Row(Fault.RECIPIENT_FOR_NOW, _RECIPIENT_LATER, _RCPT, _4XX),
     Row(Fault.RECIPIENT_FOR_GOOD, _RECIPIENT, _RCPT),
     Row(Fault.MESSAGE_FOR_NOW, _LATER, code=_4XX),

@@ -53,6 +53,7 @@ REPLIES = {
         data 432 4.3.2 STOREDRV.ClientSubmit; sender thread limit exceeded
         data 421 4.7.28 Our system has detected an unusual rate of unsolicited mail
         data 550 Too many requests.
+        recipient 452 Too many recipients received this hour
         auth 454 4.7.0 Too many login attempts, please try again later.
         auth 535 Too many failed login requests from 192.0.2.1. Try again later.
         auth 535 5.7.0 Your account is on probation and domains are limited to 100 messages / hour
@@ -70,6 +71,7 @@ REPLIES = {
         data 554 5.2.0 STOREDRV.Submission.Exception:SubmissionQuotaExceededException
         data 550 You have reached your daily email sending quota.
         data 550 5.7.1 Quota exceeded
+        data 550 Daily message size quota exceeded
     """,
     Fault.SENDER: """
         sender 553 5.7.1 Not yours
@@ -87,6 +89,23 @@ REPLIES = {
         data 550 The from address does not match a verified Sender Identity.
         data 550 The example.com domain is not verified.
     """,
+    Fault.TOO_LARGE: """
+        sender 552 5.3.4 Message size exceeds fixed limit
+        sender 552 Refused
+        recipient 552 5.3.4 Message too big for system
+        data 552 Error: Too much mail data
+        data 552 Message is too long.
+        data 552 Message size exceeds your sending limit
+        data 552 5.2.3 Message exceeds the administrative limit
+        data 552 Requested mail action aborted: exceeded storage allocation
+    """,
+    Fault.TOO_MANY_RECIPIENTS: """
+        recipient 452 4.5.3 Too many recipients
+        recipient 452 4.5.3 Domain policy size per transaction exceeded
+        recipient 552 Too many recipients
+        recipient 550 5.5.3 Too many recipients
+        data 554 Transaction failed: Recipient count exceeds 50.
+    """,
     Fault.MESSAGE_FOR_NOW: """
         sender 452 4.3.1 Insufficient system storage
         recipient 450 4.1.8 <shop@example.com>: Sender address rejected: Domain not found
@@ -94,11 +113,11 @@ REPLIES = {
         data 454 Temporary service failure
     """,
     Fault.MESSAGE_FOR_GOOD: """
-        sender 552 5.3.4 Message size exceeds fixed limit
         sender 550 5.7.1 Refused
         data 554 5.7.1 Spam message rejected
         data 550 5.1.1 Unknown user
         data 552 5.2.2 Mailbox over quota
+        data 552 5.7.0 This message was blocked because its content presents a security issue.
         data 554 Transaction failed: Illegal header
     """,
     Fault.RECIPIENT_FOR_NOW: """
@@ -106,8 +125,6 @@ REPLIES = {
         recipient 451 4.7.1 Access denied, please try again later
         recipient 450 4.2.1 <refusequota@example.com>: Mailbox busy
         recipient 450 4.2.0 <ada@example.com>: Recipient address rejected: Greylisted
-        recipient 452 4.5.3 Too many recipients
-        recipient 552 Too many recipients
         recipient 452 4.2.2 The email account that you tried to reach is over quota.
         recipient 450 4.2.1 The user you are trying to contact is receiving mail too quickly.
         recipient 450 4.1.1 <ada@example.com>: Recipient address rejected: unverified address
@@ -156,7 +173,7 @@ def test_no_wording_makes_a_passing_or_early_refusal_final(stage, code, text):
     result = judge_reply(stage, code, text)
     assert result.hint
     if code < 500:
-        assert not result.fault.endswith(("for_good", "mailbox", "sender"))
+        assert not result.fault.endswith(("for_good", "mailbox", "sender", "too_large"))
     if stage in (Stage.CONNECT, Stage.TLS, Stage.AUTH):
         assert result.fault in (Fault.PROVIDER, Fault.THROTTLED, Fault.QUOTA)
     if result.fault is Fault.NO_SUCH_MAILBOX:

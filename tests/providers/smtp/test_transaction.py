@@ -161,7 +161,7 @@ async def test_a_large_message_is_not_copied_into_the_send_buffer(serve, provide
 @pytest.mark.parametrize(
     ("then", "fault"),
     [
-        (b"552 5.3.4 Too big\r\n", Fault.MESSAGE_FOR_GOOD),
+        (b"552 5.3.4 Too big\r\n", Fault.TOO_LARGE),
         (b"250 Ok\r\n", Fault.PROVIDER),
         (b"", Fault.PROVIDER),
     ],
@@ -237,7 +237,7 @@ async def test_8_bit_data_is_declared_or_refused(serve, provide):
 
 async def test_a_message_over_the_servers_size_is_refused_before_the_upload(serve, provide):
     result = (await provide(serve(size=100).fields()).send(outgoing(ADA)))[ADA]
-    assert (result.fault, result.stage) == (Fault.MESSAGE_FOR_GOOD, Stage.SENDER)
+    assert (result.fault, result.stage) == (Fault.TOO_LARGE, Stage.SENDER)
     assert result.reply.startswith("552 ")
 
 
