@@ -2,8 +2,9 @@ PYTHON ?= python3
 PYTHON313 ?= python3.13
 BIN := .venv/bin
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
-# uv compiles nothing as it installs, so Python must be allowed to keep what it compiles.
-SAMPLE = PYTHONDONTWRITEBYTECODE= $(1)/bin/python -m pytest --sample --assert=plain -n auto --dist worksteal
+# The tests start hundreds of processes. Let Python keep what it compiles, or each compiles it again.
+PYTEST = PYTHONDONTWRITEBYTECODE= $(1)/bin/python -m pytest -n auto --dist worksteal
+SAMPLE = $(call PYTEST,$(1)) --sample --assert=plain
 
 .PHONY: run test test-lowest test-3.13 lint bench faults constraints
 
@@ -11,7 +12,7 @@ run: .venv/run.stamp
 	$(BIN)/mailsvc serve --dev
 
 test: lint
-	$(BIN)/pytest -n auto --dist worksteal
+	$(call PYTEST,.venv)
 
 # A sample of the tests, on the lowest versions that pyproject.toml allows. The test tools stay pinned.
 test-lowest: .venv/test.stamp

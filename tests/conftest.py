@@ -1,6 +1,7 @@
 """Fixtures for the whole suite: real databases, a real SMTP server, and an injected clock."""
 
 import asyncio
+import gc
 import os
 import shutil
 from contextlib import AsyncExitStack
@@ -48,6 +49,12 @@ def pytest_collection_modifyitems(config, items):
         (kept if is_kept else dropped).append(item)
     config.hook.pytest_deselected(items=dropped)
     items[:] = kept
+
+
+def pytest_collection_finish():
+    # The imported modules live to the end. Without this, every full collection walks them again.
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_generate_tests(metafunc):
