@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from sqlalchemy import Connection
@@ -50,6 +50,8 @@ class ProviderSelector:
     def use(self, providers: list[ActiveProvider], *, some_broken: bool) -> None:
         self.active_providers = {provider.name: provider for provider in providers}
         self._some_broken = some_broken
+        # Each message asks this several times, and the answer changes only here.
+        self._matching = lru_cache(maxsize=256)(self._find_matching)
         self._named = {domain for provider in providers for domain in provider.spec.from_domains}
         # The checksum changes with `from_domains`, which tells `is_outdated` to route a job again.
         self._others = f"*{zlib.crc32(' '.join(sorted(self._named)).encode()):x}"
@@ -145,7 +147,7 @@ class ProviderSelector:
         finally:
             provider.waiters -= 1
 
-    def _matching(self, route: Route) -> Sequence[ActiveProvider]:
+    def _find_matching(self, route: Route) -> Sequence[ActiveProvider]:
         chosen = route.chosen.split(",") if route.chosen else self.active_providers
         return [
             provider

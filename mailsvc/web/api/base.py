@@ -14,7 +14,7 @@ from mailsvc.model.errors import AccessError
 from mailsvc.service.mail_service import MailService
 from mailsvc.web.access import Access
 from mailsvc.web.api.bodies import JsonDTO
-from mailsvc.web.api.request import ApiRequest, BodyBudgetMiddleware
+from mailsvc.web.api.request import ApiRequest, release_body_budget
 
 #: A handler asks for these as `mail: Mail` and `caller: CurrentCaller`.
 Mail: TypeAlias = NamedDependency[SkipValidation[MailService]]
@@ -88,7 +88,7 @@ class ApiController(Controller):
     guards = (require_api_key,)
     dependencies = {"mail": Provide(provide_mail), "caller": Provide(provide_caller)}
     request_class = ApiRequest
-    middleware = (BodyBudgetMiddleware(),)
+    middleware = (release_body_budget,)
     dto = JsonDTO
     return_dto = None
 

@@ -5,7 +5,6 @@ from contextlib import AsyncExitStack
 from typing import Any
 
 from litestar import Request
-from litestar.middleware import ASGIMiddleware
 from litestar.types import ASGIApp, Message, Receive, Scope, Send
 
 from mailsvc.model import limits
@@ -36,11 +35,12 @@ class ApiRequest(Request[Caller, None, Any]):
         body = bytearray()
         while declared < limits.LARGE_BYTES and len(body) < limits.LARGE_BYTES:
             chunk, more = await self._next_chunk()
-            body += chunk
             if not more:
-                return bytes(body) or _EmptyBody()
+                return (bytes(body) + chunk if body else chunk) or _EmptyBody()
+            body += chunk
         share = self.app.state.body_budget.holding(declared or limits.REQUEST_BYTES)
-        await self.scope["state"]["until_answered"].enter_async_context(share)
+        held = self.scope["state"]["budget_share"] = AsyncExitStack()
+        await held.enter_async_context(share)
         await self._read_rest_into(body)
         return bytes(body) or _EmptyBody()
 
@@ -65,19 +65,25 @@ class ApiRequest(Request[Caller, None, Any]):
         return event.get("body", b""), event.get("more_body", False)
 
 
-class BodyBudgetMiddleware(ASGIMiddleware):
+def release_body_budget(app: ASGIApp) -> ASGIApp:
     """Gives back a large body's share of the budget when its request is answered or abandoned."""
 
-    async def handle(self, scope: Scope, receive: Receive, send: Send, next_app: ASGIApp) -> None:
-        async with AsyncExitStack() as until_answered:
-            scope["state"]["until_answered"] = until_answered
+    async def middleware(scope: Scope, receive: Receive, send: Send) -> None:
+        state = scope["state"]
 
-            # Released before sending, so that a client that reads slowly holds up nobody.
-            async def release_and_send(message: Message) -> None:
-                await until_answered.aclose()
-                await send(message)
+        # Released before sending, so that a client that reads slowly holds up nobody.
+        async def release_and_send(message: Message) -> None:
+            if held := state.pop("budget_share", None):
+                await held.aclose()
+            await send(message)
 
-            await next_app(scope, receive, release_and_send)
+        try:
+            await app(scope, receive, release_and_send)
+        finally:
+            if held := state.pop("budget_share", None):
+                await held.aclose()
+
+    return middleware
 
 
 class _EmptyBody(bytes):
