@@ -30,6 +30,8 @@ CONSEQUENCES: dict[Fault | None, Consequence] = {
     Fault.QUOTA: Consequence(_PENDING, fails_over=True),
     Fault.SENDER: Consequence(_FAILED, fails_over=True),
     Fault.TOO_LARGE: Consequence(_FAILED, fails_over=True),
+    Fault.UNSUPPORTED: Consequence(_FAILED, fails_over=True),
+    Fault.UNKNOWN: Consequence(_FAILED, fails_over=True),
     # The attempt has already split the recipients as far as it could.
     Fault.TOO_MANY_RECIPIENTS: Consequence(_PENDING, fails_over=True),
     Fault.MESSAGE_FOR_NOW: Consequence(_PENDING),
@@ -41,7 +43,7 @@ CONSEQUENCES: dict[Fault | None, Consequence] = {
     Fault.UNCONFIRMED: Consequence(_PENDING),
 }
 #: One provider's refusal for good. The mail waits if another that may take it is unavailable.
-_REFUSED_HERE = (Fault.SENDER, Fault.TOO_LARGE)
+_REFUSED_HERE = (Fault.SENDER, Fault.TOO_LARGE, Fault.UNSUPPORTED, Fault.UNKNOWN)
 _BREAKER_FAULTS = (Fault.PROVIDER, Fault.THROTTLED, Fault.QUOTA, Fault.MESSAGE_FOR_NOW)
 
 

@@ -50,6 +50,10 @@ class Fault(StrEnum):
     TOO_LARGE = "too_large"
     #: The provider takes fewer recipients at once, so these are offered again in smaller groups.
     TOO_MANY_RECIPIENTS = "too_many_recipients"
+    #: This provider can't carry the message as it was written. Another may.
+    UNSUPPORTED = "unsupported"
+    #: A refusal for good that does not say whether the message or the account is at fault.
+    UNKNOWN = "unknown"
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +69,8 @@ class Result:
     hint: str | None = None
     #: Seconds that the provider asked us to wait, with `THROTTLED` or `QUOTA`.
     retry_after: float | None = None
+    #: The provider's own id for the message, by which its events and bounces are matched.
+    provider_message_id: str | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -168,3 +174,9 @@ class ProviderKind:
     #: Given the checked settings, returns the defaults that depend on others, such as a port
     #: that follows from `tls`. It may raise `ValueError` as `create` does.
     derive: Callable[[Mapping[str, Any]], Mapping[str, Any]] = lambda settings: {}
+    #: Defaults for the operator's `max_recipients` (in one call to `send`) and `max_bytes` (of
+    #: `Outgoing.data`). None is no limit.
+    max_recipients: int | None = None
+    max_bytes: int | None = None
+    #: The default for the operator's `dkim`. False where the provider changes what we would sign.
+    dkim: bool = True
