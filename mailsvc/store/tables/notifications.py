@@ -119,12 +119,17 @@ class InboxRow(Model, table=True):
     __table_args__ = (
         index("inbox_by_notification", "notification_id"),
         index("inbox_unread", "recipient_id", where="read_at IS NULL"),
+        index("inbox_in_order", "recipient_id", "position", where="position IS NOT NULL"),
         CLUSTERED,
     )
 
     recipient_id: str = _recipient_id()
     notification_id: str = _notification_id(primary_key=True)
     read_at: int | None = column(BigInteger)
+    archived_at: int | None = column(BigInteger)
+    #: Grows in the order in which one recipient's items were committed, so a stream can resume.
+    #: Null for items added before streams existed.
+    position: int | None = column(BigInteger)
 
 
 class DedupRow(Model, table=True):
