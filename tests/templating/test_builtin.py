@@ -22,11 +22,11 @@ LEAST = {
     "notification": {"title": "Hello"},
     "digest": {"items": [{"topic": "a", "title": "Hello"}]},
 }
-LOCALES = ("en", "es", "ja", "zh-CN")
+LOCALES = ("en", "de", "es", "fr", "ja", "pt", "zh-CN")
 
 
 @pytest.mark.parametrize("name", LEAST)
-async def test_each_needs_little_and_speaks_four_languages(bench, name):
+async def test_each_needs_little_and_speaks_every_language(bench, name):
     example = bench.library.example_variables(name)
     nulls = dict.fromkeys(example) | LEAST[name]
     for variables, brand in ((LEAST[name], Brand()), (nulls, Brand()), (example, Brand("Acme"))):

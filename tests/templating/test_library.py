@@ -101,9 +101,11 @@ async def test_one_added_locale_leaves_the_others_built_in(bench):
     assert (await bench.named("magic_link", {"url": "u"})).subject == "Your sign-in link"
     assert [(origin, each.locale) for origin, each in bench.library.variants("magic_link")] == [
         ("built-in", ""),
+        ("built-in", "de"),
         ("built-in", "es"),
         ("api", "fr"),
         ("built-in", "ja"),
+        ("built-in", "pt"),
         ("built-in", "zh-CN"),
     ]
 

@@ -12,11 +12,14 @@ from mailsvc.router.channels.apprise_guard import (
 from mailsvc.router.decision import SEVERITY_RANK
 from mailsvc.router.topics import Topic
 
-#: A digest's title and its last line, by language.
+#: A digest's title and its last line, by language. A language model wrote the translations.
 _DIGEST_WORDS = {
     "en": ("{} new notifications", "And {} more."),
+    "de": ("{} neue Benachrichtigungen", "Und {} weitere."),
     "es": ("{} notificaciones nuevas", "Y {} más."),
+    "fr": ("{} nouvelles notifications", "Et {} de plus."),
     "ja": ("{}件の新しい通知", "ほか{}件"),
+    "pt": ("{} novas notificações", "E mais {}."),
     "zh": ("{} 条新通知", "还有 {} 条。"),
 }
 

@@ -168,4 +168,4 @@ async def test_a_link_lasts_as_long_as_its_recipient_and_never_serves_the_ids_ne
 def test_every_language_has_every_phrase_with_its_placeholder():
     words = tomllib.loads((shipped("templates") / "pages" / "words.toml").read_text("utf-8"))
     slots = [{key: text.count("{}") for key, text in each.items()} for each in words.values()]
-    assert slots == [slots[0]] * 4
+    assert slots == [slots[0]] * 7
