@@ -102,7 +102,8 @@ def decide(
             "skip",
             f"a duplicate: this dedup_key already reached the recipient as {already_notified}",
         )
-    preference = resolve(recipient.rules, notification.topic, channel, notification.digest)
+    rules = recipient.rules_in_effect
+    preference = resolve(rules, notification.topic, channel, notification.digest)
     if not notification.mandatory:
         if is_unsubscribed(recipient.unsubscribes, notification.topic, channel):
             return Decision("skip", f"the recipient has unsubscribed from this topic on {channel}")
@@ -116,7 +117,7 @@ def decide(
         return Decision("send", "the inbox gets everything at once", now)
     if notification.severity == "critical":
         return Decision("send", "it is critical, so it passes digests and quiet hours", now)
-    zone = time_zone(recipient.timezone or default_timezone)
+    zone = time_zone(recipient.timezone_in_effect or default_timezone)
     if preference.digest and not due:
         return _fold(preference.digest, preference, zone, now, open_windows or {})
     quiet = preference.quiet_hours

@@ -71,6 +71,5 @@ def next_close(planner: Planner, recipient: Recipient | None, window: Window, in
 
 def _has_topic_quiet_hours(recipient: Recipient | None) -> bool:
     """If so, a later delivery of another topic may be free to go while these must wait."""
-    return bool(
-        recipient and any(rule.quiet_hours and rule.topic != ANY for rule in recipient.rules)
-    )
+    rules = recipient.rules_in_effect if recipient else ()
+    return any(rule.quiet_hours and rule.topic != ANY for rule in rules)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from mailsvc.router.recipients.choices import NO_CHOICES, OwnChoices
 from mailsvc.router.recipients.preferences import Rule, Unsubscribe
 
 EMAIL = "email"
@@ -15,12 +16,22 @@ class Recipient:
     email: str | None = None
     name: str | None = None
     locale: str | None = None
+    #: As the application gave it, like `rules`. Their own `choices` come first.
     timezone: str | None = None
     #: By channel, other than email. These are secrets, since a URL may hold a token.
     addresses: Mapping[str, Sequence[str]] = field(default_factory=dict, repr=False)
     rules: Sequence[Rule] = ()
     unsubscribes: Sequence[Unsubscribe] = ()
     link_salt: str | None = None
+    choices: OwnChoices = NO_CHOICES
+
+    @property
+    def timezone_in_effect(self) -> str | None:
+        return self.choices.timezone or self.timezone
+
+    @property
+    def rules_in_effect(self) -> Sequence[Rule]:
+        return self.choices.over(self.rules)
 
     def has_address_on(self, channel: str) -> bool:
         return channel in self.addresses or (channel == EMAIL and bool(self.email))

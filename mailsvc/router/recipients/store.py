@@ -13,6 +13,7 @@ from mailsvc.model.errors import NotFoundError, quoted
 from mailsvc.model.paging import Page, Paging
 from mailsvc.model.text import clean
 from mailsvc.router.channel import Contact
+from mailsvc.router.recipients.choices import load_choices
 from mailsvc.router.recipients.preferences import Unsubscribe, load_rules
 from mailsvc.router.recipients.recipient import Recipient, RecipientChange
 from mailsvc.store.dialect import contains, insert_or, is_postgres, upsert
@@ -23,7 +24,7 @@ from mailsvc.store.transaction import now
 
 _IDS = recipients.c.id.in_(bindparam("ids", expanding=True))
 _WITH_PREFERENCES = (
-    select(recipients, preferences.c.rules, preferences.c.unsubscribes)
+    select(recipients, preferences.c.rules, preferences.c.unsubscribes, preferences.c.choices)
     .outerjoin(preferences, preferences.c.recipient_id == recipients.c.id)
     .where(_IDS)
 )
@@ -54,7 +55,10 @@ class RecipientStore:
         """For ids that do not exist: the preferences that they would get back if added again."""
         return {
             row.recipient_id: Recipient(
-                row.recipient_id, rules=load_rules(row.rules), unsubscribes=_unsubscribes(row)
+                row.recipient_id,
+                rules=load_rules(row.rules),
+                unsubscribes=_unsubscribes(row),
+                choices=load_choices(row.choices),
             )
             for row in load_preferences(conn, ids)
         }
@@ -97,7 +101,7 @@ class RecipientStore:
         return found
 
     def _timezone(self, recipient: Recipient) -> str:
-        return recipient.timezone or self._settings.current.timezone
+        return recipient.timezone_in_effect or self._settings.current.timezone
 
     def _from_row(self, row: AnyRow) -> Recipient:
         return Recipient(
@@ -110,6 +114,7 @@ class RecipientStore:
             load_rules(row.rules),
             _unsubscribes(row),
             row.link_salt,
+            load_choices(row.choices),
         )
 
     def _columns(self, recipient: Recipient) -> dict[str, Any]:
@@ -135,7 +140,7 @@ def lock_recipients(conn: Connection, ids: Collection[str]) -> None:
 
 
 def load_recipients(conn: Connection, ids: Collection[str]) -> Sequence[AnyRow]:
-    """Each row also has `rules` and `unsubscribes`."""
+    """Each row also has `rules`, `unsubscribes` and `choices`."""
     return conn.execute(_WITH_PREFERENCES, {"ids": list(ids)}).all() if ids else []
 
 
@@ -193,12 +198,31 @@ def members_after(conn: Connection, group: str, after: str, limit: int) -> Seque
     return conn.scalars(_MEMBERS, {"group": group, "after": after, "most": limit}).all()
 
 
-def save_preferences(conn: Connection, id: str, **columns: str) -> None:
+def save_preferences(conn: Connection, id: str, **columns: str | None) -> None:
     upsert(conn, preferences, {"recipient_id": id, **columns})
 
 
+def load_unsubscribes(conn: Connection, id: str) -> dict[Unsubscribe, int | None]:
+    """A recipient's unsubscribes, each with its time if that was recorded."""
+    for row in load_preferences(conn, [id]):
+        timed = msgspec.json.decode(row.unsubscribe_times or "[]")
+        times = {Unsubscribe(topic, channel): at for topic, channel, at in timed}
+        return {each: times.get(each) for each in _unsubscribes(row)}
+    return {}
+
+
+def save_unsubscribes(conn: Connection, id: str, times: Mapping[Unsubscribe, int | None]) -> None:
+    timed = [(*each, at) for each, at in times.items() if at is not None]
+    save_preferences(
+        conn,
+        id,
+        unsubscribes=msgspec.json.encode(sorted(times)).decode(),
+        unsubscribe_times=msgspec.json.encode(timed).decode(),
+    )
+
+
 def _routing_inputs(recipient: Recipient) -> tuple[object, ...]:
-    return recipient.email, recipient.timezone, set(recipient.addresses)
+    return recipient.email, recipient.timezone_in_effect, set(recipient.addresses)
 
 
 def _unsubscribes(row: AnyRow) -> list[Unsubscribe]:

@@ -46,6 +46,10 @@ class PreferenceRow(Model, table=True):
     rules: str | None = column()
     #: JSON: the recipient's own opt-outs, as pairs of topic and channel.
     unsubscribes: str | None = column()
+    #: JSON: topic, channel and time. Apart from `unsubscribes`, which older nodes read as pairs.
+    unsubscribe_times: str | None = column()
+    #: JSON: the digest, quiet hours and time zone that the recipient chose.
+    choices: str | None = column()
 
 
 class TopicRow(Model, table=True):
