@@ -302,7 +302,7 @@ def record_attempts(
 ) -> list[Outcome]:
     """Saves each (email id, outcome) on the email's row, its recipients and its attempt."""
     unreported = reports_for(conn, [id for id, outcome in results if id and not outcome.detail])
-    changes, attempts, outcomes = [], [], []
+    changes, attempts, outcomes, further_ids = [], [], [], []
     changed_recipients: list[EnvelopeRecipient] = []
     for id, outcome in results:
         report: AttemptReport | None = outcome.detail or unreported.get(id or "")
@@ -311,6 +311,7 @@ def record_attempts(
             after, recipients = _after(report, recipients, outcome, now(conn))
             if before.status == Status.SENDING:
                 attempts.append(_attempt_row(report, recipients, outcome, now(conn)))
+                further_ids += _further_id_rows(report)
             if isinstance(outcome, Dead) and outcome.error == DAMAGED:
                 # Skips erasing sensitive content, since a damaged row can't be deleted.
                 after = replace(after, sensitive=False)
@@ -326,6 +327,7 @@ def record_attempts(
         outcomes.append(outcome)
     queries.save_recipients(conn, changed_recipients)
     queries.close_attempts(conn, attempts)
+    queries.insert_further_ids(conn, further_ids)
     lifecycle.change(conn, changes)
     after_commit(conn, partial(_log, [after for _, after in changes]))
     return outcomes
@@ -357,6 +359,7 @@ def _attempt_row(
 ) -> dict[str, Any]:
     no_reply = (report.email.provider or "", getattr(outcome, "error", ""))
     *earlier, (provider, reply) = report.tries or [no_reply]
+    main_id = report.main_id()
     return {
         "email": report.email.id,
         "attempt": report.email.attempt_count,
@@ -366,7 +369,18 @@ def _attempt_row(
         "reply": reply,
         "failed_over": msgspec.json.encode(earlier).decode() if earlier else None,
         "signature": report.signature,
+        "provider_message_id": main_id[1] if main_id else None,
     }
+
+
+def _further_id_rows(report: AttemptReport) -> list[dict[str, Any]]:
+    attempt = {"email_id": report.email.id, "number": report.email.attempt_count}
+    main_id = report.main_id()
+    return [
+        {**attempt, "provider": provider, "provider_message_id": id}
+        for provider, id in report.ids
+        if (provider, id) != main_id
+    ]
 
 
 def _log(changed: list[Email]) -> None:

@@ -58,7 +58,9 @@ class AttemptReport:
     results: dict[str, Result] = field(default_factory=dict)
     #: Each provider that was tried, with its reply.
     tries: list[tuple[str, str]] = field(default_factory=list)
-    #: When each of those providers will next take a message.
+    #: Each (provider, its id for the message), in the order they were given.
+    ids: list[tuple[str, str]] = field(default_factory=list)
+    #: When each provider that was tried will next take a message.
     probes_at: list[int] = field(default_factory=list)
     signature: bytes | None = None
     #: Whether a provider that might still take the message was unavailable or was skipped.
@@ -76,6 +78,8 @@ class AttemptReport:
         self.tries.append((provider, _summary(results)))
         for result in results.values():
             fault = result.fault
+            if (id := result.provider_message_id) and (provider, id) not in self.ids:
+                self.ids.append((provider, id))
             self.unconfirmed |= fault is Fault.UNCONFIRMED
             self.refused_by_one |= fault in _REFUSED_HERE
             if CONSEQUENCES[fault].status is _PENDING:
@@ -90,6 +94,10 @@ class AttemptReport:
             if r.status == _PENDING
             and (r.address not in self.results or self._consequence(r.address).fails_over)
         )
+
+    def main_id(self) -> tuple[str, str] | None:
+        """The one of `ids` that the attempt shows: the first from its last provider."""
+        return next((given for given in self.ids if given[0] == self.tries[-1][0]), None)
 
     def dead_mailboxes(self) -> list[tuple[str, str]]:
         return [(a, r.reply) for a, r in self.results.items() if self._consequence(a).suppresses]

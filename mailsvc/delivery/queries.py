@@ -12,7 +12,14 @@ from mailsvc.model.message import Address
 from mailsvc.queue.queries.lookup import email_has_unfinished_job
 from mailsvc.store.dialect import AnyOf, insert_or
 from mailsvc.store.prepared import Prepared
-from mailsvc.store.tables.emails import attempts, email_events, email_recipients, emails, tags
+from mailsvc.store.tables.emails import (
+    attempts,
+    email_events,
+    email_recipients,
+    emails,
+    further_ids,
+    tags,
+)
 from mailsvc.store.tables.queue import sessions
 from mailsvc.store.transaction import now
 
@@ -174,6 +181,11 @@ def open_attempts(conn: Connection, sending: Sequence[Email]) -> None:
 def close_attempts(conn: Connection, rows: list[dict[str, Any]]) -> None:
     """Each row names its `email` and `attempt`, and the columns to set."""
     _UPDATE_ATTEMPT.run_each(conn, rows)
+
+
+def insert_further_ids(conn: Connection, rows: list[dict[str, Any]]) -> None:
+    if rows:
+        conn.execute(insert_or(conn, further_ids).on_conflict_do_nothing(), rows)
 
 
 def insert_events(conn: Connection, rows: list[dict[str, Any]]) -> None:

@@ -142,4 +142,5 @@ def _attempt(row: Any) -> AttemptRecord:
         outcome=row.outcome,
         reply=row.reply,
         failed_over=[ProviderTry(*tried) for tried in msgspec.json.decode(row.failed_over or "[]")],
+        provider_message_id=row.provider_message_id,
     )

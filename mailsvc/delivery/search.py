@@ -1,10 +1,10 @@
 """Finding emails, and reading one's timeline."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, false, func, or_, select
+from sqlalchemy import ColumnElement, Connection, false, func, or_, select, union_all
 
 from mailsvc.delivery.queries import EMAIL_COLUMNS, Email, StoredAddresses, email_of
 from mailsvc.mime.addresses import address_key, parse_address
@@ -14,17 +14,27 @@ from mailsvc.model.message import Address
 from mailsvc.model.paging import Page
 from mailsvc.model.requests import EmailFilter
 from mailsvc.model.times import parse_instant
+from mailsvc.providers.calling import stored_id
 from mailsvc.queue.queries.lookup import next_attempts
 from mailsvc.store.dialect import contains
 from mailsvc.store.paging import read_page
 from mailsvc.store.tables.base import AnyRow, Query
-from mailsvc.store.tables.emails import attempts, email_events, email_recipients, emails, tags
+from mailsvc.store.tables.emails import (
+    attempts,
+    email_events,
+    email_recipients,
+    emails,
+    further_ids,
+    tags,
+)
 from mailsvc.store.tables.queue import sessions
 
 _WITH_SESSION = select(*EMAIL_COLUMNS, sessions.c.label).outerjoin(
     sessions, sessions.c.id == emails.c.session_db_id
 )
 _ADDRESS_KEYS = (*StoredAddresses.__struct_fields__, *Address.__struct_fields__)
+#: A provider's id of this length is taken to be in no subject or address, which saves a scan.
+_UNMISTAKABLE_ID = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +43,14 @@ class Timeline:
     events: list[AnyRow]
     tags: list[AnyRow]
     next_attempt_at: int | None
+
+
+class IdMatch(NamedTuple):
+    """An attempt in which `provider` gave the message a certain id."""
+
+    email_id: str
+    attempt: int
+    provider: str
 
 
 def find_email(conn: Connection, id: str) -> tuple[Email, str | None] | None:
@@ -45,6 +63,22 @@ def find_by_message_id(conn: Connection, message_id: str) -> list[str]:
     """Newest first. A caller may give several emails the same Message-ID."""
     query = select(emails.c.id).where(emails.c.message_id == message_id)
     return sorted(conn.scalars(query.limit(100)), reverse=True)
+
+
+def find_by_provider_id(conn: Connection, id: str, provider: str | None = None) -> list[IdMatch]:
+    """The newest 100, from one provider or from any. A provider may use an id more than once."""
+    if (wanted := stored_id(id)) is None:
+        return []
+    parts = [
+        select(table.c.email_id, table.c.number, table.c.provider).where(
+            table.c.provider_message_id == wanted,
+            *([table.c.provider == provider] if provider else []),
+        )
+        for table in (attempts, further_ids)
+    ]
+    both = union_all(*parts)
+    newest_first = (both.selected_columns.email_id.desc(), both.selected_columns.number.desc())
+    return [IdMatch(*row) for row in conn.execute(both.order_by(*newest_first).limit(100))]
 
 
 def search(
@@ -120,10 +154,14 @@ def _mentions(conn: Connection, words: str, *, in_subject: bool) -> ColumnElemen
     exact = or_(emails.c.id == words.lower(), emails.c.message_id == f"<{words.strip('<>')}>")
     if conn.scalar(select(emails.c.id).where(exact).limit(1)):
         return exact
-    in_addresses = _in_addresses(conn, words)
-    return (
-        or_(in_addresses, contains(conn, emails.c.subject, words)) if in_subject else in_addresses
-    )
+    in_text = _in_addresses(conn, words)
+    if in_subject:
+        in_text = or_(in_text, contains(conn, emails.c.subject, words))
+    if not (matches := find_by_provider_id(conn, words)):
+        return in_text
+    has_id = emails.c.id.in_({match.email_id for match in matches})
+    # A short id, such as 1042, may also be an order's number in a subject.
+    return has_id if len(words) >= _UNMISTAKABLE_ID else or_(has_id, in_text)
 
 
 def _in_addresses(conn: Connection, words: str) -> ColumnElement[bool]:

@@ -94,6 +94,8 @@ class AttemptRecord(Struct, frozen=True, kw_only=True):
     reply: str | None
     #: The providers that this attempt tried before `provider`.
     failed_over: list[ProviderTry]
+    #: The id that `provider` gave to the message; the first, if it went in groups of recipients.
+    provider_message_id: str | None = None
 
 
 class EventRecord(Struct, frozen=True):

@@ -13,6 +13,7 @@ from mailsvc.providers.redaction import redact
 from mailsvc.providers.spec import ProviderSpec
 
 _REPLY_CHARACTERS = 1000
+_ID_CHARACTERS = 255
 
 
 class StopSendingError(Exception):
@@ -63,17 +64,26 @@ async def close(provider: Provider, name: str) -> None:
         log(logging.WARNING, "provider did not close", provider=name, error=type(error).__name__)
 
 
+def stored_id(given: object) -> str | None:
+    """A provider's id for a message, as it is stored and looked up. None if it can't be one.
+
+    Vendors write the same id with angle brackets in one place and without in another.
+    """
+    id = "" if given is None else str(given).strip("<> ")
+    return id if 0 < len(id) <= _ID_CHARACTERS and id.isprintable() else None
+
+
 def _checked(results: Mapping[str, Result], address: str) -> Result:
     result = results.get(address)
     if not isinstance(result, Result):
         raise TypeError(f"it gave no result for {address}")
     fault = result.fault and Fault(result.fault)
     is_tidy = len(result.reply) <= _REPLY_CHARACTERS and result.reply.isprintable()
-    if is_tidy and fault is result.fault:
+    id = stored_id(result.provider_message_id)
+    if is_tidy and fault is result.fault and id == result.provider_message_id:
         return result
-    return dataclasses.replace(
-        result, fault=fault, reply=one_line(result.reply)[:_REPLY_CHARACTERS]
-    )
+    reply = one_line(result.reply)[:_REPLY_CHARACTERS]
+    return dataclasses.replace(result, fault=fault, reply=reply, provider_message_id=id)
 
 
 def _failure(

@@ -13,6 +13,7 @@ from mailsvc.providers.smtp.connection import (
     UnconfirmedError,
 )
 from mailsvc.providers.smtp.faults import asks_to_reconnect, judge_error, judge_reply
+from mailsvc.providers.smtp.queue_ids import read_queue_id
 
 _DATA = b"DATA\r\n"
 
@@ -92,7 +93,7 @@ class MailTransaction:
         reply = await connection.send_message(data, before_dot=mail.handing_over)
         if reply.code // 100 == 2:
             connection.needs_reset = False
-            return Result(f"{reply.code} {redact(reply.text, connection.secrets)}".rstrip())
+            return self._acceptance(reply)
         if reply.code // 100 not in (4, 5):
             connection.abort()
             raise UnconfirmedError(f"{reply.code} {reply.text}")
@@ -136,6 +137,14 @@ class MailTransaction:
         if not replies:
             raise self._connection.failure or LostError()
         return replies.pop()
+
+    def _acceptance(self, reply: SmtpReply) -> Result:
+        mail, text = self._mail, redact(reply.text, self._connection.secrets)
+        id = read_queue_id(text)
+        # Some servers only repeat what we sent, as Microsoft does with a Message-ID that it keeps.
+        if id in (mail.message.message_id.strip("<>"), mail.sender, *mail.recipients):
+            id = None
+        return Result(f"{reply.code} {text}".rstrip(), provider_message_id=id)
 
     def _refusal(self, reply: SmtpReply) -> Result:
         if self._pooled and asks_to_reconnect(*reply):

@@ -125,6 +125,11 @@ class AttemptRow(Model, table=True):
             ("sending", "sent", "partial", "deferred", "failed", "unconfirmed"),
             of="outcome",
         ),
+        index(
+            "attempts_by_provider_id",
+            "provider_message_id",
+            where="provider_message_id IS NOT NULL",
+        ),
         CLUSTERED,
     )
 
@@ -139,6 +144,23 @@ class AttemptRow(Model, table=True):
     failed_over: str | None = column()
     #: The DKIM header that was sent, so that the message can be rebuilt after the key changes.
     signature: bytes | None = column(LargeBinary)
+    #: The first id that `provider` gave to the message.
+    provider_message_id: str | None = column(KEY)
+
+
+class FurtherIdRow(Model, table=True):
+    """An attempt's other ids: from further groups of recipients, or from earlier providers.
+
+    Most attempts have one id, which is on their own row so that it costs no statement.
+    """
+
+    __tablename__ = "mailsvc_further_ids"
+    __table_args__ = (index("further_ids_by_provider_id", "provider_message_id"), CLUSTERED)
+
+    email_id: str = _email_id()
+    number: int = column(Integer, primary_key=True)
+    provider: str = column(KEY, primary_key=True)
+    provider_message_id: str = column(KEY, primary_key=True)
 
 
 class EmailEventRow(Model, table=True):
@@ -160,4 +182,5 @@ blob_uses = table_of(BlobUseRow)
 email_recipients = table_of(EnvelopeRow)
 tags = table_of(TagRow)
 attempts = table_of(AttemptRow)
+further_ids = table_of(FurtherIdRow)
 email_events = table_of(EmailEventRow)
