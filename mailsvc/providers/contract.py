@@ -2,11 +2,11 @@
 
 A plug-in is a `ProviderKind` under the `mailsvc.providers` entry point. It says whose fault a
 refusal is; mailsvc decides what follows (retry, failover, suppression), so a provider never
-retries on its own.
+retries on its own. If the vendor posts events, the kind's `EventHook` verifies and reads them.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal
@@ -156,6 +156,77 @@ class Setup:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Event:
+    """What a vendor reports about one recipient of a message that it accepted."""
+
+    #: `delayed` while the vendor is still trying, and `bounced` once it has given up.
+    type: Literal["delivered", "delayed", "bounced", "complained"]
+    #: None if the vendor does not say whom it is about.
+    address: str | None
+    #: Give each of these three that the event has: `Outgoing.id`, `Result.provider_message_id`,
+    #: and the `Message-ID` header. The first that names an email decides.
+    email_id: str | None = None
+    provider_message_id: str | None = None
+    message_id: str | None = None
+    #: The receiving server's own words, with its status code.
+    reply: str = ""
+    #: The vendor's words. They are shown when there is no `reply`, and are never evidence.
+    description: str = ""
+    #: Of a bounce: whether sending the same again would fail again.
+    permanent: bool = False
+    #: Of a permanent bounce: the vendor's verdict. True suppresses the address unless `reply`
+    #: contradicts it, False never does, and None leaves it to `reply`.
+    dead_mailbox: bool | None = None
+    #: True if `address` may only repeat the To header, when the event is about a Cc or a Bcc.
+    address_is_to_header: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Events:
+    """What one request held. Leave out events of other types, such as opens."""
+
+    events: Sequence[Event]
+    #: Where the signature covers a one-time value and not the body: that value. For two days,
+    #: mailsvc refuses it with any other body, so refuse a signature that is over a day old.
+    nonce: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class EventRequest:
+    """A request to a provider's events URL. The token in the URL has been checked."""
+
+    #: Names are in lower case.
+    headers: Mapping[str, str] = field(repr=False)
+    body: bytes = field(repr=False)
+    #: As `Setup.settings`.
+    settings: Mapping[str, Any] = field(repr=False)
+    #: Milliseconds since the epoch.
+    now: int
+    #: GETs a public URL and returns the body. Let what it raises pass: the vendor is then asked to
+    #: try again. Check the URL's host first, since the request's sender chose it.
+    fetch: Callable[[str], Awaitable[bytes]]
+    #: Kept in memory between this provider's requests, for such things as certificates.
+    cache: dict[str, Any] = field(default_factory=dict, repr=False)
+
+
+class SignatureError(Exception):
+    """The request is not shown to be the vendor's. The message is logged, and sent with a 401."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class EventHook:
+    """How a kind takes the events that its vendor posts."""
+
+    #: Verifies the request and reads it. It returns None for a handshake, and raises
+    #: `SignatureError`, or `ValueError` for a body that it will never understand.
+    read: Callable[[EventRequest], Awaitable[Events | None]]
+    #: What to do at the vendor, which the console lists beside the URL.
+    steps: tuple[str, ...] = ()
+    #: By a setting's name: what the console warns of while that setting is unset or false.
+    warnings: Mapping[str, str] = field(default_factory=dict, hash=False)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class ProviderKind:
     """What the entry point names."""
 
@@ -180,3 +251,5 @@ class ProviderKind:
     max_bytes: int | None = None
     #: The default for the operator's `dkim`. False where the provider changes what we would sign.
     dkim: bool = True
+    #: None if the vendor posts no events.
+    events: EventHook | None = None
