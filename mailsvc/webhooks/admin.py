@@ -35,6 +35,8 @@ EventType: TypeAlias = Literal[
     "email.complained",
     "email.failed",
     "email.suppressed",
+    "recipient.unsubscribed",
+    "recipient.resubscribed",
 ]
 EVENT_TYPES: tuple[str, ...] = get_args(EventType)
 WebhookStatus: TypeAlias = Literal["enabled", "disabled"]
@@ -79,7 +81,8 @@ class WebhookFailure(Struct, frozen=True, kw_only=True):
     #: The `webhook-id` header.
     event_id: str
     type: str
-    email_id: str
+    #: None if the event is not about an email.
+    email_id: str | None
     error: str
     attempts: int
     tried_at: datetime
@@ -278,7 +281,7 @@ def _failure(job: AnyRow) -> WebhookFailure:
         job_id=job.id,
         event_id=event.id,
         type=event.type,
-        email_id=event.email_id,
+        email_id=event.email_id or None,
         error=job.error,
         attempts=job.attempts,
         tried_at=to_datetime(job.started_at),

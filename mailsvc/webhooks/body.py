@@ -24,6 +24,8 @@ _CONTENT = msgspec.msgpack.Decoder(_Content)
 
 def read_body(conn: Connection, event: EventPayload) -> bytes | None:
     """None if the email has been deleted since."""
+    if event.recipient_id is not None:
+        return _encode(event, {"recipient_id": event.recipient_id, **(event.data or {})})
     email = load_emails(conn, [event.email_id]).get(event.email_id)
     if email is None:
         return None
@@ -40,9 +42,12 @@ def read_body(conn: Connection, event: EventPayload) -> bytes | None:
         "template_id": email.template,
         **_cause(event),
     }
-    present = {name: value for name, value in data.items() if value is not None}
+    return _encode(event, {name: value for name, value in data.items() if value is not None})
+
+
+def _encode(event: EventPayload, data: dict[str, Any]) -> bytes:
     return msgspec.json.encode(
-        {"type": event.type, "created_at": _timestamp(event.at), "data": present}
+        {"type": event.type, "created_at": _timestamp(event.at), "data": data}
     )
 
 

@@ -1,7 +1,7 @@
-"""Queues a webhook job for each email event and each endpoint that subscribes to it."""
+"""Queues a webhook job for each event and each endpoint that subscribes to it."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 from sqlalchemy import Connection
@@ -34,18 +34,30 @@ _TYPES = {
 class EventPayload(Struct, frozen=True, omit_defaults=True):
     """The payload of a webhook job. This is stored: rename no field.
 
-    The rest of the request's body is read from the email at each attempt.
+    For an email's event, the rest of the request's body is read from the email at each attempt.
     """
 
     #: The `webhook-id` header, the same on every attempt.
     id: str
     at: int
     type: str
+    #: Empty if the event is not about an email.
     email_id: str
     #: The one recipient that it is about.
     address: str | None = None
     detail: str | None = None
     permanent: bool = False
+    #: For an event of the router: whom it is about, and the rest of the body's `data`.
+    recipient_id: str | None = None
+    data: dict[str, Any] | None = None
+
+
+class RouterEvent(NamedTuple):
+    """Something that happened to one of the router's recipients. It is erased with them."""
+
+    type: str
+    recipient_id: str
+    data: dict[str, Any]
 
 
 class _Event(NamedTuple):
@@ -62,16 +74,31 @@ def publish_events(endpoints: Endpoints, conn: Connection, events: Sequence[Emai
         return
     instant = now(conn)
     new = [
-        NewJob(
-            kind=KIND,
-            lane=webhook,
-            payload=EventPayload(f"msg_{new_id(instant)}", instant, *event),
-            expires_at=instant + LIFETIME,
-        )
+        _job(webhook, EventPayload(f"msg_{new_id(instant)}", instant, *event))
         for event in _webhook_events(conn, events)
         for webhook in subscribers.get(event.type, ())
     ]
     jobs.publish(conn, new)
+
+
+def publish_router_events(
+    endpoints: Endpoints, conn: Connection, events: Sequence[RouterEvent]
+) -> None:
+    """Runs in the transaction that makes the change."""
+    instant = now(conn)
+    new = [
+        _job(
+            webhook,
+            EventPayload(f"msg_{new_id(instant)}", instant, type, "", recipient_id=id, data=data),
+        )
+        for type, id, data in events
+        for webhook in endpoints.subscribers.get(type, ())
+    ]
+    jobs.publish(conn, new)
+
+
+def _job(webhook: str, event: EventPayload) -> NewJob:
+    return NewJob(kind=KIND, lane=webhook, payload=event, expires_at=event.at + LIFETIME)
 
 
 def _webhook_events(conn: Connection, events: Sequence[EmailEvent]) -> Iterator[_Event]:

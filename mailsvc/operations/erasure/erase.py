@@ -235,11 +235,11 @@ class Erasures(Handler[None]):
         damaged: list[str] = []
         scope, counts, after = self._scope(payload), Counter[str](), ""
         own = scope.own
-        if not scope.mailed_at.keys:
-            return counts, damaged
         # Jobs first. Otherwise a send request inserted by SQL could become an email after the scan
         # of the emails has passed it.
         await self._erase_in_jobs(scope)
+        if not scope.mailed_at.keys:
+            return counts, damaged
         while found := await self._database.read(
             queries.candidate_emails, own.keys, own.search_terms, scope.recipient_ids, after, _BATCH
         ):
@@ -266,7 +266,7 @@ class Erasures(Handler[None]):
     async def _erase_in_jobs(self, scope: Scope) -> None:
         after = 0
         while ids := await self._database.read(
-            lookup.jobs_containing, scope.mailed_at.search_terms, after, _BATCH
+            lookup.jobs_containing, scope.job_search_terms, after, _BATCH
         ):
             await self._database.write_heavy(scrubbing.scrub_jobs, ids, scope)
             after = ids[-1]

@@ -39,6 +39,12 @@ class Scope:
     #: True when a recipient is erased rather than an address: others' notifications then stay.
     spares_others: bool
 
+    @property
+    def job_search_terms(self) -> list[str]:
+        """Every job that may be about them has one of these in its payload or its error."""
+        ids = (msgspec.json.encode(id).decode() for id in self.recipient_ids)
+        return [*self.mailed_at.search_terms, *(f'"recipient_id":{id}' for id in ids)]
+
 
 @dataclass(frozen=True, slots=True)
 class Scrubbed:
@@ -91,6 +97,9 @@ def scrub_jobs(conn: Connection, ids: Collection[int], scope: Scope) -> None:
     about = {job.id: _email_of(job) for job in jobs}
     routing = queries.routing_of(conn, [*filter(None, about.values())], scope.recipient_ids)
     for job in jobs:
+        if _recipient_of(job) in scope.recipient_ids:
+            job_control.delete_jobs(conn, [job.id])
+            continue
         email_id, mentions = about[job.id], scope.own
         # A job whose email is gone is of no more use to anyone.
         if email_id and routing.get(email_id, True):
@@ -172,6 +181,11 @@ def _webhook_event(job: AnyRow) -> EventPayload | None:
         return msgspec.json.decode(job.payload, type=EventPayload)
     except (msgspec.DecodeError, UnicodeError):
         return None
+
+
+def _recipient_of(job: AnyRow) -> str | None:
+    event = _webhook_event(job) if job.kind == KIND else None
+    return event.recipient_id if event else None
 
 
 def _email_of(job: AnyRow) -> str | None:
