@@ -20,7 +20,7 @@ from mailsvc.delivery.idempotency import EarlierRequest, IdempotencyKey, key_for
 from mailsvc.delivery.prepare import Draft, Preparer
 from mailsvc.delivery.queries import Email, EnvelopeRecipient
 from mailsvc.delivery.status import EmailEvent, Lifecycle, ended
-from mailsvc.delivery.suppressions import RecipientScreen, screened
+from mailsvc.delivery.suppressions import Blocked, RecipientScreen, screened
 from mailsvc.mime.read.relayed import Relayed
 from mailsvc.model import limits
 from mailsvc.model.callers import LOCAL, Caller
@@ -83,13 +83,14 @@ class EmailStore:
         return stored
 
     def store(
-        self, conn: Connection, drafts: Sequence[Draft], blocked: dict[str, str] | None = None
+        self, conn: Connection, drafts: Sequence[Draft], blocked: Blocked | None = None
     ) -> list[Email]:
         """Writes the rows. The caller gives each `queued` one its job, in this transaction."""
         if not drafts:
             return []
         if blocked is None:
-            blocked = self.screen.blocked(conn, (r for draft in drafts for r in draft.recipients))
+            addressed = (r for draft in drafts for r in draft.recipients)
+            blocked = self.screen.blocked(conn, addressed, (draft.email for draft in drafts))
         sessions = queries.number_sessions(conn, {d.session_id for d in drafts if d.session_id})
         stored: list[Email] = []
         everyone: list[EnvelopeRecipient] = []
@@ -181,10 +182,9 @@ class Acceptor:
     async def dry_run(self, request: SendRequest) -> tuple[Draft, dict[str, str]]:
         """Checks a request and stores nothing. Also says, by address, who would not be mailed."""
         draft = await self._preparer.prepare(request)
-        blocked = await self._database.read(self._email_store.screen.blocked, draft.recipients)
-        return draft, {
-            r.address: blocked[r.address_key] for r in draft.recipients if r.address_key in blocked
-        }
+        screen = self._email_store.screen
+        blocked = await self._database.read(screen.blocked, draft.recipients, [draft.email])
+        return draft, {r.address: r.reply for r in screened(draft.recipients, blocked) if r.reply}
 
     def draft_relayed(
         self, id: str, now: int, relayed: Relayed, sender: str, to: Sequence[str], owner: str | None

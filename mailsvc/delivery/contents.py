@@ -1,7 +1,7 @@
 """An email's content: how it is packed, stored and read back. Attachments are stored once."""
 
 import hashlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import msgspec
 from msgspec import Struct
@@ -9,6 +9,7 @@ from sqlalchemy import Connection, bindparam, delete, insert, select
 
 from mailsvc.config.secrets import Vault
 from mailsvc.delivery.queries import Email
+from mailsvc.mime.read.parts import split_header
 from mailsvc.model.message import Attachment, Message
 from mailsvc.store.damage import detecting_damage
 from mailsvc.store.dialect import AnyOf, insert_or
@@ -103,6 +104,20 @@ def message_of(email: Email, content: Content, blobs: Mapping[str, bytes]) -> Me
         date=email.date,
         smtputf8=content.smtputf8,
     )
+
+
+def offers_unsubscribe(headers: Iterable[tuple[str, str]], raw: bytes | None) -> bool:
+    """Whether a message has `List-Unsubscribe`. `raw` is one that came by SMTP."""
+    if raw is not None:
+        return any(name == b"list-unsubscribe" for name, _ in split_header(raw)[0])
+    return any(name.lower() == "list-unsubscribe" for name, _ in headers)
+
+
+def stored_offers_unsubscribe(conn: Connection, id: str) -> bool:
+    """For an email that is not sensitive. False once its content is erased."""
+    data = load_contents(conn, [id]).get(id)
+    content = _DECODER.decode(data) if data else Content()
+    return offers_unsubscribe(content.headers, content.raw)
 
 
 def insert_contents(

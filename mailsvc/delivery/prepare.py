@@ -10,7 +10,7 @@ import msgspec
 
 from mailsvc.config.live import Settings
 from mailsvc.config.secrets import Vault
-from mailsvc.delivery.contents import pack
+from mailsvc.delivery.contents import offers_unsubscribe, pack
 from mailsvc.delivery.queries import Email, EnvelopeRecipient, StoredAddresses
 from mailsvc.mime.addresses import address_key, parse_address, parse_addresses
 from mailsvc.mime.attachments import read_attachment
@@ -123,8 +123,12 @@ class Preparer:
         *,
         gate: str | None = None,
         rendered: Rendered | None = None,
+        optional: bool = False,
     ) -> Draft:
-        """`gate` is kept for the router's check before an attempt. `rendered` skips rendering."""
+        """`gate` is kept for the router's check before an attempt. `rendered` skips rendering.
+
+        `optional` says that it can be unsubscribed from, even if it has no `List-Unsubscribe`.
+        """
         if rendered is None:
             rendered = await self._render(request) if request.template else _NOTHING_RENDERED
         if request.template and not request.attachments and is_blank(rendered):
@@ -134,7 +138,7 @@ class Preparer:
         else:
             draft = self.build(request, rendered, owner, gate)
         self._selector.require(draft.route)
-        return draft
+        return _with(draft, optional=True) if optional else draft
 
     def build(
         self, request: SendRequest, rendered: Rendered, owner: str | None, gate: str | None
@@ -243,6 +247,7 @@ class Preparer:
             priority=int(options.priority),
             providers=route.chosen or None,
             sensitive=options.sensitive,
+            optional=offers_unsubscribe(message.headers, raw),
             size=len(content) + sum(map(len, blobs.values())),
             message_id=message.message_id,
             sender=sender,

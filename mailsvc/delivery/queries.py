@@ -60,6 +60,7 @@ class Email(Struct, frozen=True, kw_only=True):
     sender: str
     subject: str | None
     addresses: str
+    optional: bool | None = None
 
     @property
     def date(self) -> int:
@@ -122,6 +123,8 @@ def email_of(row: Sequence[Any]) -> Email:
     """From a row that starts with `EMAIL_COLUMNS`."""
     fields = dict(zip(_FIELDS, row, strict=False))
     fields["sensitive"], fields["is_test"] = bool(fields["sensitive"]), bool(fields["is_test"])
+    if fields["optional"] is not None:
+        fields["optional"] = bool(fields["optional"])
     return Email(**fields)
 
 

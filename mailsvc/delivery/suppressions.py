@@ -7,10 +7,13 @@ from typing import Annotated, Literal, Never, TypeAlias
 
 import msgspec
 from msgspec import Meta, Struct
-from sqlalchemy import Connection, bindparam, delete, or_, select
+from sqlalchemy import Connection, bindparam, delete, or_, select, update
 
-from mailsvc.delivery.queries import EnvelopeRecipient
+from mailsvc.config.audit import record_change
+from mailsvc.delivery import contents
+from mailsvc.delivery.queries import Email, EnvelopeRecipient, load_emails
 from mailsvc.mime.addresses import address_key, ascii_domain, parse_address
+from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.clock import to_datetime
 from mailsvc.model.emails import RecipientStatus
 from mailsvc.model.errors import ConfigError, InvalidRequestError, NotFoundError, quoted
@@ -24,14 +27,18 @@ from mailsvc.store.paging import read_page
 from mailsvc.store.prepared import Prepared
 from mailsvc.store.tables.base import AnyRow
 from mailsvc.store.tables.sending import suppressions
-from mailsvc.store.transaction import now
+from mailsvc.store.transaction import DamagedError, now
 
 Origin: TypeAlias = Literal["bounce", "complaint", "manual"]
+Scope: TypeAlias = Literal["all", "optional"]
+#: Why each recipient may not be mailed, by the email's id and the address key.
+Blocked: TypeAlias = dict[tuple[str, str], str]
 
 NOT_ALLOWED = "not in ALLOW_RECIPIENTS"
 _FIELD = "MAILSVC_ALLOW_RECIPIENTS"
+_STOPS = {"all": "stops all mail", "optional": "stops optional mail"}
 _AMONG = Prepared(
-    select(suppressions.c.address_key, suppressions.c.origin, suppressions.c.reason).where(
+    select(*suppressions.c["address_key", "scope", "origin", "reason"]).where(
         AnyOf(suppressions.c.address_key, bindparam("keys"))
     )
 )
@@ -40,6 +47,8 @@ _AMONG = Prepared(
 class SuppressionRequest(Shape, frozen=True):
     email: str
     reason: Annotated[str, Meta(max_length=1000)] | None = None
+    scope: Scope = "all"
+    origin: Origin | None = None
 
 
 class SuppressionFilter(Paging, frozen=True):
@@ -52,6 +61,8 @@ class Suppression(Struct, frozen=True, kw_only=True):
     object: Literal["suppression"] = "suppression"
     id: str
     email: str
+    #: `all`, or `optional`, which stops only mail that a person can unsubscribe from.
+    scope: str
     origin: str
     reason: str | None
     #: The email that caused it.
@@ -63,16 +74,39 @@ class Suppressions:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def add(self, email: str, reason: str | None = None) -> Suppression:
-        address = parse_address(email, "email").mailbox
+    async def add(
+        self,
+        email: str,
+        reason: str | None = None,
+        *,
+        scope: Scope = "all",
+        origin: Origin | None = None,
+        caller: Caller = LOCAL,
+        **unknown: Never,
+    ) -> Suppression:
+        """`optional` stops only mail that can be unsubscribed from, and never replaces `all`.
+
+        An address that is already on the list takes the reason, if one is given.
+        """
+        request = from_keywords(
+            SuppressionRequest, unknown, email=email, reason=reason, scope=scope, origin=origin
+        )
+        address = parse_address(request.email, "email").mailbox
+        reason = one_line(request.reason or "").strip() or None
 
         def add(conn: Connection) -> Suppression:
-            suppress(conn, address, "manual", reason and one_line(reason))
+            suppress(conn, address, origin or "manual", reason, scope=scope)
+            before = _find(conn, address)
+            # The origin says why the stored scope applies, so a narrower request leaves it.
+            given = {"reason": reason, "origin": origin if before.scope == scope else None}
+            if changes := {name: value for name, value in given.items() if value}:
+                conn.execute(update(suppressions).where(suppressions.c.id == before.id), changes)
+            record_change(conn, caller, "suppression.added", address, _STOPS[before.scope])
             return _shown(_find(conn, address))
 
         return await self._database.write(add)
 
-    async def add_many(self, emails: Sequence[str]) -> list[Suppression]:
+    async def add_many(self, emails: Sequence[str], *, caller: Caller = LOCAL) -> list[Suppression]:
         """Adds all of them, or none if one is not an address."""
         addresses = [parse_address(email, f"emails[{n}]").mailbox for n, email in enumerate(emails)]
 
@@ -80,6 +114,7 @@ class Suppressions:
             # In one order everywhere, or two processes could deadlock.
             for address in sorted(addresses, key=address_key):
                 suppress(conn, address, "manual", None)
+            _audit(conn, caller, "suppression.added", addresses)
             return [_shown(_find(conn, address)) for address in addresses]
 
         return await self._database.write(add)
@@ -87,10 +122,17 @@ class Suppressions:
     async def get(self, id_or_email: str) -> Suppression:
         return _shown(await self._database.read(_find, id_or_email))
 
-    async def remove(self, id_or_email: str) -> Deleted:
-        return await self._database.write(_remove, id_or_email)
+    async def remove(self, id_or_email: str, *, caller: Caller = LOCAL) -> Deleted:
+        def remove(conn: Connection) -> Deleted:
+            row = _remove(conn, id_or_email)
+            _audit(conn, caller, "suppression.removed", [row.address])
+            return Deleted("suppression", row.id)
 
-    async def remove_many(self, ids_or_emails: Sequence[str]) -> list[Deleted]:
+        return await self._database.write(remove)
+
+    async def remove_many(
+        self, ids_or_emails: Sequence[str], *, caller: Caller = LOCAL
+    ) -> list[Deleted]:
         """Those that are not on the list are left out of the answer."""
 
         def remove(conn: Connection) -> list[Deleted]:
@@ -98,7 +140,8 @@ class Suppressions:
             for entry in ids_or_emails:
                 with ignoring(NotFoundError):
                     removed.append(_remove(conn, entry))
-            return removed
+            _audit(conn, caller, "suppression.removed", [row.address for row in removed])
+            return [Deleted("suppression", row.id) for row in removed]
 
         return await self._database.write(remove)
 
@@ -122,31 +165,44 @@ class Suppressions:
             if wanted.origin:
                 query = query.where(suppressions.c.origin == wanted.origin)
             if wanted.q:
-                query = query.where(contains(conn, suppressions.c.address_key, wanted.q.strip()))
+                query = query.where(contains(conn, suppressions.c.address_key, _key(wanted.q)))
             return read_page(conn, query, suppressions.c.id, wanted)
 
         return (await self._database.read(read)).map(_shown)
 
 
-def _find(conn: Connection, id_or_email: str) -> AnyRow:
-    key = one_line(id_or_email)
+def _key(written: str) -> str:
+    """A whole address is put as it is stored: with no name, and its domain in ASCII."""
+    key = one_line(written)
     with ignoring(InvalidRequestError):
         key = parse_address(key, "email").mailbox
-    if (row := find_suppression(conn, address_key(key))) is None:
+    return address_key(key)
+
+
+def _find(conn: Connection, id_or_email: str) -> AnyRow:
+    if (row := find_suppression(conn, _key(id_or_email))) is None:
         raise NotFoundError(f"{quoted(id_or_email)} is not on the suppression list")
     return row
 
 
-def _remove(conn: Connection, id_or_email: str) -> Deleted:
-    id = _find(conn, id_or_email).id
-    conn.execute(delete(suppressions).where(suppressions.c.id == id))
-    return Deleted("suppression", id)
+def _remove(conn: Connection, id_or_email: str) -> AnyRow:
+    row = _find(conn, id_or_email)
+    conn.execute(delete(suppressions).where(suppressions.c.id == row.id))
+    return row
+
+
+def _audit(conn: Connection, caller: Caller, action: str, addresses: Sequence[str]) -> None:
+    """One entry for a batch, so that bringing in a long list does not bury the other entries."""
+    if addresses:
+        subject = addresses[0] if len(addresses) == 1 else f"{len(addresses)} addresses"
+        record_change(conn, caller, action, subject)
 
 
 def _shown(row: AnyRow) -> Suppression:
     return Suppression(
         id=row.id,
         email=row.address,
+        scope=row.scope,
         origin=row.origin,
         reason=row.reason,
         source_id=row.source_id,
@@ -162,22 +218,38 @@ class RecipientScreen:
         allowed = self._allowed
         return allowed is None or key in allowed or key.rpartition("@")[2] in allowed
 
-    def blocked(self, conn: Connection, recipients: Iterable[EnvelopeRecipient]) -> dict[str, str]:
-        """The reason for each address key that is pending and may not be mailed."""
-        keys = {r.address_key for r in recipients if r.status == RecipientStatus.PENDING}
-        return suppressed_among(conn, keys) | {k: NOT_ALLOWED for k in keys if not self.allows(k)}
+    def not_allowed(self, recipients: Iterable[EnvelopeRecipient]) -> Blocked:
+        outside = (r for r in recipients if not self.allows(r.address_key))
+        return {(r.email_id, r.address_key): NOT_ALLOWED for r in outside}
+
+    def blocked(
+        self,
+        conn: Connection,
+        recipients: Iterable[EnvelopeRecipient],
+        unstored: Iterable[Email] = (),
+    ) -> Blocked:
+        """Those who are pending and may not be mailed. `unstored` are their emails, if new."""
+        pending = [r for r in recipients if r.status == RecipientStatus.PENDING]
+        found = _suppressed(conn, {r.address_key for r in pending})
+        listed = [(r, *found[r.address_key]) for r in pending if r.address_key in found]
+        optional = set()
+        if ids := {r.email_id for r, scope, _ in listed if scope == "optional"}:
+            emails = list(unstored) or load_emails(conn, ids).values()
+            optional = {e.id for e in emails if e.id in ids and _is_optional(conn, e)}
+        return {
+            (r.email_id, r.address_key): reason
+            for r, scope, reason in listed
+            if scope == "all" or r.email_id in optional
+        } | self.not_allowed(pending)
 
 
-def screened(
-    recipients: list[EnvelopeRecipient], blocked: dict[str, str]
-) -> list[EnvelopeRecipient]:
+def screened(recipients: list[EnvelopeRecipient], blocked: Blocked) -> list[EnvelopeRecipient]:
     if not blocked:
         return recipients
     return [
-        msgspec.structs.replace(
-            r, status=RecipientStatus.SUPPRESSED.value, reply=blocked[r.address_key]
-        )
-        if r.status == RecipientStatus.PENDING and r.address_key in blocked
+        msgspec.structs.replace(r, status=RecipientStatus.SUPPRESSED.value, reply=reason)
+        if r.status == RecipientStatus.PENDING
+        and (reason := blocked.get((r.email_id, r.address_key)))
         else r
         for r in recipients
     ]
@@ -193,28 +265,61 @@ def _entry(written: str) -> str:
         raise ConfigError(error.message) from None
 
 
-def suppressed_among(conn: Connection, keys: Collection[str]) -> dict[str, str]:
-    """The reason for each of the address keys that is suppressed."""
-    return {
-        key: f"on the suppression list ({origin})" + (f": {reason}" if reason else "")
-        for key, origin, reason in (_AMONG.rows(conn, keys=list(keys)) if keys else ())
-    }
+def suppressed_among(conn: Connection, keys: Collection[str], *, optional: bool) -> dict[str, str]:
+    """The reason for each of the address keys that may not get mail of this kind."""
+    found = _suppressed(conn, keys).items()
+    return {key: reason for key, (scope, reason) in found if optional or scope == "all"}
+
+
+def _suppressed(conn: Connection, keys: Collection[str]) -> dict[str, tuple[Scope, str]]:
+    found = {}
+    for key, scope, origin, reason in _AMONG.rows(conn, keys=list(keys)) if keys else ():
+        about = origin if scope == "all" else f"{origin}, for optional mail"
+        found[key] = scope, f"on the suppression list ({about})" + (f": {reason}" if reason else "")
+    return found
+
+
+def _is_optional(conn: Connection, email: Email) -> bool:
+    """Whether it is mail that a person can unsubscribe from."""
+    if email.optional is not None:
+        return email.optional
+    # An earlier release stored it, so only its content can say.
+    with ignoring(DamagedError, msgspec.DecodeError):
+        return not email.sensitive and contents.stored_offers_unsubscribe(conn, email.id)
+    return False
+
+
+def suppress_complainer(conn: Connection, email: Email, address: str, reason: str | None) -> None:
+    """A complaint about optional mail stops only that kind, so that a password reset still goes."""
+    scope: Scope = "optional" if _is_optional(conn, email) else "all"
+    suppress(conn, address, "complaint", reason, email.id, scope=scope)
 
 
 def suppress(
-    conn: Connection, address: str, origin: str, reason: str | None, source_id: str | None = None
+    conn: Connection,
+    address: str,
+    origin: str,
+    reason: str | None,
+    source_id: str | None = None,
+    *,
+    scope: Scope = "all",
 ) -> None:
-    """An address that is already suppressed keeps its first reason."""
+    """An address that is already suppressed keeps its first cause, unless this one stops more."""
+    cause = {"scope": scope, "origin": origin, "reason": reason, "source_id": source_id}
     statement = insert_or(conn, suppressions).values(
         id=new_id(now(conn)),
         address=address,
         address_key=address_key(address),
-        origin=origin,
-        reason=reason,
-        source_id=source_id,
         created_at=now(conn),
+        **cause,
     )
-    conn.execute(statement.on_conflict_do_nothing())
+    conn.execute(
+        statement.on_conflict_do_update(
+            index_elements=["address_key"],
+            set_=cause,
+            where=(suppressions.c.scope == "optional") & (statement.excluded.scope == "all"),
+        )
+    )
 
 
 def find_suppression(conn: Connection, id_or_key: str) -> AnyRow | None:

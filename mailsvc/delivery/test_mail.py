@@ -98,8 +98,7 @@ class TestMail:
 
     def _begin(self, conn: Connection, draft: Draft, provider: ActiveProvider) -> Attempt | Email:
         """Gives just the email if ALLOW_RECIPIENTS leaves it nobody to go to."""
-        keys = (recipient.address_key for recipient in draft.recipients)
-        blocked = {key: NOT_ALLOWED for key in keys if not self.email_store.screen.allows(key)}
+        blocked = self.email_store.screen.not_allowed(draft.recipients)
         [email] = self.email_store.store(conn, [draft], blocked)
         if email.status != Status.QUEUED:
             return email

@@ -97,7 +97,7 @@ class Planner:
         problems = {name: self.why_not_set_up(name, topic) for name in notification.channels}
         key = notification.dedup_key
         notified = load_dedup_severities(conn, key, ids, notification.created_at) if key else {}
-        blocked_emails = self._blocked_emails(conn, recipients) if EMAIL in problems else {}
+        blocked_emails = self._blocked_emails(conn, recipients, topic) if EMAIL in problems else {}
         windows_by_owner: dict[tuple[str, str], dict[str, Window]] = {}
         for each in windows:
             windows_by_owner.setdefault((each.recipient_id, each.channel), {})[
@@ -175,7 +175,7 @@ class Planner:
             return f"its plug-in raised {type(error).__name__}"
 
     def _blocked_emails(
-        self, conn: Connection, recipients: Mapping[str, Recipient]
+        self, conn: Connection, recipients: Mapping[str, Recipient], topic: Topic
     ) -> dict[str, str]:
         """By recipient, why their address may not be mailed: suppressed, or not allowed."""
         keys = {
@@ -183,7 +183,7 @@ class Planner:
             for id, recipient in recipients.items()
             if recipient.email
         }
-        causes = suppressed_among(conn, set(keys.values()))
+        causes = suppressed_among(conn, set(keys.values()), optional=not topic.mandatory)
         causes |= {key: NOT_ALLOWED for key in keys.values() if not self._screen.allows(key)}
         return {id: _THEIR_ADDRESS + causes[key] for id, key in keys.items() if key in causes}
 

@@ -37,6 +37,13 @@ async def test_requests_for_delivery_notices_are_taken_and_not_passed_on(ingress
     assert "RET" not in mail_commands(smtp)[0]
 
 
+async def test_an_optional_suppression_stops_a_message_with_list_unsubscribe(ingress):
+    await ingress.mail.suppressions.add("ada@example.com", scope="optional")
+    client, header = await ingress.logged_in(), b"List-Unsubscribe: <mailto:u@example.com>\r\n"
+    assert "suppressed as" in await client.send(header + MESSAGE)
+    assert "queued as" in await client.send(MESSAGE + header)
+
+
 async def test_an_mbox_line_is_dropped_but_a_sentence_that_looks_like_one_is_kept(ingress, smtp):
     client = await ingress.logged_in()
     await client.send(b"From root Fri Jan 15 08:00:00 2027\r\n" + MESSAGE)

@@ -86,6 +86,19 @@ async def test_a_suppressed_address_is_a_skip_that_spends_no_dedup_key(mail, rul
     assert found.decision != "skip"
 
 
+async def test_an_optional_suppression_stops_every_topic_but_a_mandatory_one(mail, clock):
+    await add(mail, "ada", {"topic": "tips", "digest": {"every": "10m"}})
+    await mail.topics.put("security", channels=["email"], mandatory=True)
+    waiting = await notify(mail, topic="tips", channels=["email"])
+    await mail.suppressions.add("ada@example.com", scope="optional")
+    [news] = (await previewed_and_routed(mail, channels=["email"])).values()
+    assert (news.decision, news.status) == ("skip", "suppressed")
+    assert (await delivery(mail, await notify(mail, topic="security"))).status == "sent"
+    # With no public URL, the digest has no List-Unsubscribe to go by.
+    await move_to(mail, clock.now() + 10 * MINUTE)
+    assert (await delivery(mail, waiting)).status == "suppressed"
+
+
 async def test_a_bounce_fails_every_delivery_in_the_email_whatever_is_heard_later(mail, clock):
     await add(mail, "ada", {"digest": {"every": "10m"}})
     ids = [await notify(mail, channels=["email"]) for _ in range(2)]

@@ -76,8 +76,9 @@ class EmailChannel(StoredChannel):
             # Renders finish in bursts. Take one per event loop pass, so that other work runs.
             async with self._turn:
                 await asyncio.sleep(0)
+        optional = not all(each.mandatory for each in message.topics)
         return await self.context.preparer.prepare(
-            request, message.owner, gate=gate_for(message), rendered=rendered
+            request, message.owner, gate=gate_for(message), rendered=rendered, optional=optional
         )
 
     def store(self, conn: Connection, prepared: Sequence[Draft]) -> Sequence[Stored]:

@@ -56,6 +56,8 @@ class EmailRow(Model, table=True):
     subject: str | None = column()
     #: JSON: the From, To, Cc, Bcc and Reply-To fields, with names.
     addresses: str = column()
+    #: Whether a person can unsubscribe from it. Null if an earlier release stored it.
+    optional: bool | None = column(Boolean)
 
 
 class ContentRow(Model, table=True):

@@ -34,6 +34,8 @@ class SuppressionRow(Model, table=True):
     #: The email that caused it.
     source_id: str | None = column(KEY)
     created_at: int = column(BigInteger)
+    #: `all`, or `optional` for only the mail that a person can unsubscribe from.
+    scope: str = column(server_default="all")
 
 
 class PaceRow(Model, table=True):

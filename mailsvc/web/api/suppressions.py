@@ -12,7 +12,7 @@ from mailsvc.model.errors import (
 )
 from mailsvc.model.paging import Deleted, Page, Reference
 from mailsvc.model.parsing import Shape
-from mailsvc.web.api.base import ApiController, Mail
+from mailsvc.web.api.base import ApiController, CurrentCaller, Mail
 from mailsvc.web.api.bodies import keywords
 from mailsvc.web.api.query import Query, query
 
@@ -40,9 +40,11 @@ class SuppressionController(ApiController):
         return await mail.suppressions.list(**keywords(filters))
 
     @post(status_code=200, example={"email": "ada@example.com"})
-    async def add(self, mail: Mail, data: JSONBody[SuppressionRequest]) -> Suppression:
-        """Stop mailing an address."""
-        return await mail.suppressions.add(email=data.email, reason=data.reason)
+    async def add(
+        self, mail: Mail, caller: CurrentCaller, data: JSONBody[SuppressionRequest]
+    ) -> Suppression:
+        """Stop mailing an address. One that is already on the list takes the new reason."""
+        return await mail.suppressions.add(caller=caller, **keywords(data))
 
     @get("/{id:str}")
     async def get_suppression(self, mail: Mail, id: FromPath[str]) -> Suppression:
@@ -50,21 +52,33 @@ class SuppressionController(ApiController):
         return await mail.suppressions.get(id)
 
     @delete("/{id:str}", status_code=200)
-    async def remove(self, mail: Mail, id: FromPath[str]) -> Deleted:
+    async def remove(self, mail: Mail, caller: CurrentCaller, id: FromPath[str]) -> Deleted:
         """Mail an address again. Name the suppression by its id or its address."""
-        return await mail.suppressions.remove(id)
+        return await mail.suppressions.remove(id, caller=caller)
 
     @post("/batch/add", status_code=200, example={"emails": ["bo@example.com", "cy@example.com"]})
-    async def add_many(self, mail: Mail, data: JSONBody[SuppressMany]) -> Page[Reference]:
+    async def add_many(
+        self, mail: Mail, caller: CurrentCaller, data: JSONBody[SuppressMany]
+    ) -> Page[Reference]:
         """Stop mailing up to 100 addresses. If one is not an address, none is added."""
-        added = await mail.suppressions.add_many(data.emails)
+        added = await mail.suppressions.add_many(data.emails, caller=caller)
         return Page(data=[Reference(entry.object, entry.id) for entry in added])
 
     @post("/batch/remove", status_code=200, example={"emails": ["bo@example.com"]})
-    async def remove_many(self, mail: Mail, data: JSONBody[ReleaseMany]) -> Page[Deleted]:
+    async def remove_many(
+        self, mail: Mail, caller: CurrentCaller, data: JSONBody[ReleaseMany]
+    ) -> Page[Deleted]:
         """Mail up to 100 addresses again. Those not on the list are left out of the answer."""
         if (data.emails is None) == (data.ids is None):
             raise InvalidRequestError("emails: give either emails or ids")
-        return Page(data=await mail.suppressions.remove_many(data.emails or data.ids or []))
+        named = data.emails or data.ids or []
+        return Page(data=await mail.suppressions.remove_many(named, caller=caller))
 
-    field_descriptions = {SuppressionFilter: {"q": "Part of the address."}}
+    field_descriptions = {
+        SuppressionFilter: {"q": "Part of the address."},
+        SuppressionRequest: {
+            "scope": "`optional` stops only mail that a person can unsubscribe from. "
+            "`all` replaces it, and is never replaced by it.",
+            "origin": "`manual` unless given.",
+        },
+    }

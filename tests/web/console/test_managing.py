@@ -98,8 +98,12 @@ async def test_a_topic_keeps_what_its_form_did_not_change(mail, admin):
 async def test_an_address_is_suppressed_and_released(mail, admin):
     page = await admin.press("/suppressions", "Suppress", email="ada@", reason="Asked us")
     assert page.marked == ["email"]
-    page = await admin.press(page, "Suppress", email="ada@example.com")
+    page = await admin.press(page, "Suppress", email="ada@example.com", scope="optional")
+    assert "Optional mail only" in page.text
     assert (await mail.suppressions.get("ada@example.com")).reason == "Asked us"
+    await admin.press(page, "Suppress", email="ada@example.com", scope="all")
+    page = await admin.press(page, "Suppress", email="ada@example.com", scope="optional")
+    assert "already gets no mail at all" in page.text and "Optional mail only" not in page.text
     await admin.press(page, "Remove")
     assert (await mail.suppressions.list()).data == []
 
