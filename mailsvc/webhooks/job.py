@@ -110,7 +110,9 @@ def _done(job: Job, event: EventPayload) -> Outcome | Commit:
 
     def forget_the_recipient(conn: Connection) -> Done:
         # A finished job is kept for days, so remove the address now rather than at an erasure.
-        bare = msgspec.structs.replace(event, address=None, detail=None, recipient_id=None, data=None)
+        bare = msgspec.structs.replace(
+            event, address=None, detail=None, recipient_id=None, data=None
+        )
         editing.save_payload(conn, job.id, bare)
         return Done()
 
