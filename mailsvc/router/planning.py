@@ -174,6 +174,14 @@ class Planner:
         except Exception as error:  # a faulty plug-in must not hold up the other channels
             return f"its plug-in raised {type(error).__name__}"
 
+    def why_blocked(
+        self, conn: Connection, recipient: Recipient, channel: str, topic: Topic
+    ) -> str | None:
+        """The `blocked` that `plan` gives to `decide`, for one recipient."""
+        if channel == EMAIL:
+            return self._blocked_emails(conn, {recipient.id: recipient}, topic).get(recipient.id)
+        return self._not_allowed(recipient, channel)
+
     def _blocked_emails(
         self, conn: Connection, recipients: Mapping[str, Recipient], topic: Topic
     ) -> dict[str, str]:
