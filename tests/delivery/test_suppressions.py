@@ -28,8 +28,6 @@ async def test_an_optional_suppression_stops_only_mail_that_can_be_unsubscribed_
     news, reset = (entry["id"] for entry in batch.json()["data"])
     assert "(complaint, for optional mail): Junk" in (await reaches(mail, news, "suppressed")).error
     await reaches(mail, reset, "sent")
-            len((await api.get("/suppressions", params={"scope": scope})).json()["data"]) == count
-        )
 
 
 @pytest.mark.parametrize("stored_by", ["this release", "an earlier one"])
