@@ -12,7 +12,10 @@ from mailsvc.providers.smtp.settings import MECHANISMS, Server
 
 #: The server did not understand the mechanism, so it judged no password.
 _NOT_UNDERSTOOD = (500, 501, 502, 504)
-_INVALID_CREDENTIALS = "5.7.8"
+
+
+class HungUpError(aiosmtplib.SMTPAuthenticationError):
+    """The server refused one mechanism and hung up, so the next needs a new connection."""
 
 
 class Authenticator:
@@ -38,13 +41,20 @@ class Authenticator:
             )
         if token:
             return await client.auth_xoauth2(self._username, token)
-        for mechanism in usable[:-1]:
+        refusal = None
+        for mechanism in usable:
+            if refusal and not self._may_try_another(refusal):
+                break
             try:
                 return await self._try(client, mechanism)
-            except aiosmtplib.SMTPAuthenticationError as refusal:
-                if not client.is_connected or not self._may_try_another(refusal):
+            except aiosmtplib.SMTPAuthenticationError as error:
+                refusal = error
+            except (aiosmtplib.SMTPServerDisconnected, ConnectionError):
+                if refusal is None:
                     raise
-        return await self._try(client, usable[-1])
+                raise HungUpError(refusal.code, refusal.message) from None
+        assert refusal
+        raise refusal
 
     async def _try(self, client: aiosmtplib.SMTP, mechanism: str) -> aiosmtplib.SMTPResponse:
         """Moves a mechanism that works to the front, and one that may be broken to the back."""
@@ -64,10 +74,10 @@ class Authenticator:
         return reply
 
     def _may_try_another(self, refusal: aiosmtplib.SMTPAuthenticationError) -> bool:
-        """Allows one extra sign-in in all, and none if the server calls the password invalid."""
+        """Allows one extra sign-in in all, however many connections are made."""
         if refusal.code in _NOT_UNDERSTOOD:
             return True
-        if self._has_tried_twice or refusal.message.startswith(_INVALID_CREDENTIALS):
+        if self._has_tried_twice:
             return False
         self._has_tried_twice = self._may_be_the_mechanism(refusal)
         return self._has_tried_twice

@@ -14,7 +14,7 @@ from mailsvc.model.tls import client_context
 from mailsvc.providers.contract import Fault, Result, Setup, Stage
 from mailsvc.providers.oauth2 import TokenError, Tokens
 from mailsvc.providers.redaction import redact
-from mailsvc.providers.smtp.auth import Authenticator
+from mailsvc.providers.smtp.auth import Authenticator, HungUpError
 from mailsvc.providers.smtp.connection import (
     Connection,
     ConnectTimeoutError,
@@ -66,7 +66,9 @@ class Dialer:
         if self._tokens:
             await self._tokens.close()
 
-    async def _open(self, token: str | None) -> tuple[Connection | None, Result]:
+    async def _open(
+        self, token: str | None, *, redials: bool = True
+    ) -> tuple[Connection | None, Result]:
         server = self._server
         secrets = _wire_secrets(server, token)
         client = aiosmtplib.SMTP(
@@ -109,12 +111,15 @@ class Dialer:
                 timeout=server.timeout,
             )
         except (aiosmtplib.SMTPException, ConversationError, OSError) as error:
-            return None, self._judge(stage, error, secrets)
+            if not (redials and isinstance(error, HungUpError)):
+                return None, self._judge(stage, error, secrets)
         finally:
             if connection is None:
                 if transport is not None:
                     transport.abort()
                 client.close()
+        if connection is None:
+            return await self._open(token, redials=False)
         return connection, Result(f"{words.code} {redact(words.message, secrets)}", stage=stage)
 
     async def _connect(self, client: aiosmtplib.SMTP) -> aiosmtplib.SMTPResponse:

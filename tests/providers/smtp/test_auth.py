@@ -5,6 +5,7 @@ import pytest
 from mailsvc import InvalidRequestError
 from mailsvc.providers.contract import Fault, Stage
 from mailsvc.providers.spec import merge_fields, parse_spec
+from tests.support.smtp import DROP
 
 LOGIN = ("mailer", "correct horse")
 
@@ -18,7 +19,12 @@ def break_plain(server, reply):
 
 
 @pytest.mark.parametrize(
-    "reply", ["504 5.7.4 Unrecognized authentication type", "535 Authentication failed"]
+    "reply",
+    [
+        "504 5.7.4 Unrecognized authentication type",
+        "535 Authentication failed",
+        "535 5.7.8 Authentication credentials invalid",
+    ],
 )
 async def test_login_follows_a_broken_plain_and_is_remembered(serve, provide, reply):
     server = serve(login=LOGIN)
@@ -28,14 +34,20 @@ async def test_login_follows_a_broken_plain_and_is_remembered(serve, provide, re
     assert mechanisms(server) == ["PLAIN", "LOGIN", "LOGIN"]
 
 
-async def test_after_invalid_credentials_login_waits_for_the_next_connection(serve, provide):
+async def test_login_gets_a_new_connection_if_the_server_hangs_up_after_plain(serve, provide):
+    server = serve(login=LOGIN)
+    server.on("auth", "535 5.7.8 Authentication credentials invalid", times=1)
+    server.on("auth", DROP, times=1)
+    assert (await provide(server.fields()).check()).fault is None
+    assert (mechanisms(server), server.connections) == (["PLAIN", "LOGIN", "LOGIN"], 2)
+
+
+async def test_the_test_mail_and_a_check_sign_in_where_only_login_works(serve, start):
     server = serve(login=LOGIN)
     break_plain(server, "535 5.7.8 Authentication credentials invalid")
-    provider = provide(server.fields())
-    refused, *later = [await provider.check() for _ in range(3)]
-    assert "`auth`" in refused.hint
-    assert [result.fault for result in later] == [None, None]
-    assert mechanisms(server) == ["PLAIN", "LOGIN", "LOGIN"]
+    mail = await start(smtp_url=server.url())
+    assert (await mail.send_test(to="ada@example.com")).ok
+    assert (await mail.providers.check("smtp")).fault is None
 
 
 async def test_a_wrong_password_costs_at_most_one_extra_sign_in_in_all(serve, provide):

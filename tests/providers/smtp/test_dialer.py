@@ -52,7 +52,8 @@ async def test_a_wrong_password_costs_one_try_and_mail_goes_once_it_is_right(ser
         (Fault.PROVIDER, Stage.AUTH, "535 5.7.8")
     }
     assert "`password`" in results[0].hint
-    assert (server.connections, verbs(server).count("AUTH")) == (3, 3)
+    # Only the first connection also tries LOGIN.
+    assert (server.connections, verbs(server).count("AUTH")) == (3, 4)
     server.login = LOGIN
     assert (await send(provider)).fault is None
 
