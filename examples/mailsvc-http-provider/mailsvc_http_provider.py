@@ -18,10 +18,11 @@ from mailsvc.providers.contract import (
 )
 
 _REFUSALS = {
+    400: (Fault.UNKNOWN, Stage.DATA, None),
     401: (Fault.PROVIDER, Stage.AUTH, "Check `api_key`."),
     402: (Fault.QUOTA, Stage.DATA, "Raise the account's quota."),
     403: (Fault.SENDER, Stage.SENDER, "Verify the `from` address with the service."),
-    413: (Fault.MESSAGE_FOR_GOOD, Stage.DATA, "Send smaller `attachments`."),
+    413: (Fault.TOO_LARGE, Stage.DATA, "Send smaller `attachments`."),
     422: (Fault.MESSAGE_FOR_GOOD, Stage.DATA, None),
     429: (Fault.THROTTLED, Stage.DATA, "Lower `rate`."),
 }
@@ -42,6 +43,8 @@ class HttpProvider(Provider):
         self._client: httpx.AsyncClient | None = None
 
     async def send(self, mail: Outgoing) -> dict[str, Result]:
+        if not "".join(mail.recipients).isascii():
+            return mail.for_all(Result("The API takes only ASCII addresses", Fault.UNSUPPORTED))
         raw = base64.b64encode(mail.data).decode()
         body = {"from": mail.sender, "recipients": mail.recipients, "raw": raw}
         # A retry to fewer recipients is another request, so it needs another key.
@@ -58,9 +61,10 @@ class HttpProvider(Provider):
             return mail.for_all(self._refusal(response))
         try:
             answer = response.json()
-            accepted, unknown = Result(self._words(f"200 {answer['id']}")), set(answer["unknown"])
+            id, unknown = self._words(str(answer["id"])), set(answer["unknown"])
         except (ValueError, KeyError, TypeError):
             return mail.for_all(Result("The answer cannot be read", Fault.UNCONFIRMED))
+        accepted = Result(f"200 {id}", provider_message_id=id)
         refused = Result("No such mailbox", Fault.NO_SUCH_MAILBOX, Stage.RECIPIENT)
         return {to: refused if to in unknown else accepted for to in mail.recipients}
 
@@ -105,4 +109,6 @@ KIND = ProviderKind(
     ),
     create=HttpProvider,
     connections=4,
+    max_recipients=100,
+    max_bytes=10_000_000,
 )

@@ -200,11 +200,15 @@ class AttemptRunner:
             return Dead(f"its content cannot be read: {error}")
         if content is None:
             return Dead("its content has been erased")
-        built = await self._builder.build(email, content)
+        signs = attempt.permit.spec.dkim
+        built = await self._builder.build(email, content, sign=signs)
         report = AttemptReport(email, attempt.recipients, signature=built.signature)
         permit: Permit | None = attempt.permit
         asked = {attempt.permit.active}
         while permit:
+            if permit.spec.dkim != signs:
+                signs = permit.spec.dkim
+                built = await self._builder.build(email, content, sign=signs)
             handover = _WithinLease(job, self._clock) if job else Handover()
             message = built.message
             if built.is_relayed and permit.provider.reads_message:
@@ -237,6 +241,8 @@ class AttemptRunner:
                 # Also when interrupted, so that the groups who have the mail don't get it again.
                 if results:
                     report.add(permit.active.name, results, probe_at=permit.probe_at)
+                    if any(r.fault in (None, Fault.UNCONFIRMED) for r in results.values()):
+                        report.signature = built.signature
             permit = (
                 await self._fail_over(job, report, asked) if job and report.to_offer() else None
             )
@@ -265,13 +271,15 @@ class AttemptRunner:
 async def _offer_in_groups(
     permit: Permit, mail: Outgoing, handover: Handover, results: dict[str, Result]
 ) -> None:
-    """Offers the mail to all of its recipients, then in smaller groups if they are too many.
+    """Offers the mail to `max_recipients` at a time, and to fewer if the provider asks for that.
 
     It fills in `results` as it goes, so that they outlast an interruption.
     """
     waiting = mail.recipients
-    size = len(waiting)
+    size = permit.spec.max_recipients or len(waiting)
     while True:
+        if mail.recipients != waiting[:size]:
+            mail = dataclasses.replace(mail, recipients=waiting[:size])
         answers = await permit.offer(mail, handover)
         results |= answers
         group, waiting = waiting[:size], waiting[size:]
@@ -287,7 +295,6 @@ async def _offer_in_groups(
         if not waiting:
             return
         handover.happened = False
-        mail = dataclasses.replace(mail, recipients=waiting[:size])
 
 
 def reports_for(conn: Connection, ids: Sequence[str]) -> dict[str, AttemptReport]:

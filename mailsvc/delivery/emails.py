@@ -87,7 +87,7 @@ class Emails:
         """The message as a provider got it, or would get it now."""
         email, content = await self._content(id, caller)
         offered, signature = await self._database.read(search.last_signature, email.id)
-        built = await self._builder.build(email, content, sign=not offered)
+        built = await self._builder.build(email, content, sign=not offered and self._signs(email))
         return (signature or b"") + built.data
 
     async def attachment(self, id: str, index: int, *, caller: Caller = LOCAL) -> Attachment:
@@ -189,6 +189,12 @@ class Emails:
                 *found, stranded(self._selector, found[0]), with_subject=reads
             )
         )
+
+    def _signs(self, email: Email) -> bool:
+        """Whether the provider that last had the email, or else its first, gets it signed."""
+        last = self._selector.active_providers.get(email.provider or "")
+        providers = [last] if last else self._selector.eligible(route_of(email))
+        return providers[0].spec.dkim if providers else True
 
     async def _content(self, id: str, caller: Caller) -> tuple[Email, Content]:
         email, _ = await self._database.read(find, id, caller)

@@ -62,6 +62,7 @@ class AttemptReport:
     ids: list[tuple[str, str]] = field(default_factory=list)
     #: When each provider that was tried will next take a message.
     probes_at: list[int] = field(default_factory=list)
+    #: The DKIM header that went to the last provider that took the message, or may have.
     signature: bytes | None = None
     #: Whether a provider that might still take the message was unavailable or was skipped.
     has_fallback: bool = False

@@ -30,6 +30,7 @@ from mailsvc.store.transaction import (
 )
 
 _BEFORE_THE_MESSAGE = (Stage.DNS, Stage.CONNECT, Stage.TLS, Stage.AUTH)
+_TOO_LARGE = "Send smaller `attachments`, or raise `max_bytes` if the provider takes more."
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,6 +138,8 @@ class ActiveProvider:
 
     def publish_health(self, conn: Connection) -> None:
         """Saves the provider's health for other processes to show, if it has changed."""
+        if not self.breaker.has_news:
+            return
         last_failure = self.breaker.last_failure
         state = "down" if self.breaker.is_open else "failing" if last_failure else "ok"
         if last_failure and last_failure.fault in (Fault.QUOTA, Fault.THROTTLED):
@@ -169,6 +172,7 @@ class Permit:
     def __init__(self, active: ActiveProvider, bulk: bool, started: int) -> None:
         self.active = active
         self.provider = active.instance.provider
+        self.spec = active.instance.spec
         self._instance = active.instance
         self._breaker = active.breaker
         self._pace = active.pace
@@ -189,13 +193,16 @@ class Permit:
         return clock.now() + ready_at - clock.monotonic() if ready_at else 0
 
     async def offer(self, mail: Outgoing, handover: calling.Handover) -> dict[str, Result]:
+        if (most := self.spec.max_bytes) and len(mail.data) > most:
+            words = f"the message has {len(mail.data):,} bytes, and max_bytes is {most:,}"
+            return mail.for_all(Result(words, Fault.TOO_LARGE, hint=_TOO_LARGE))
         clock = self.active.process.clock
         started = clock.monotonic()
         if self._pace is None and self.active.pace and self._instance is self.active.instance:
             # A further group of recipients is a further message, which later mail must wait for.
             self._pace = self.active.pace
             self._pace.start(started, bulk=self._bulk)
-        results = await calling.offer(self.provider, self._instance.spec, mail, handover)
+        results = await calling.offer(self.provider, self.spec, mail, handover)
         self._breaker.record(mail.id, results.values(), clock.monotonic(), probe=self._probe)
         self._probe = False
         if self._pace and any(r.stage not in _BEFORE_THE_MESSAGE for r in results.values()):

@@ -58,6 +58,9 @@ class Providers:
         order: int | UnsetType | None = UNSET,
         from_domains: Sequence[str] | UnsetType | None = UNSET,
         enabled: bool | UnsetType = UNSET,
+        max_recipients: int | UnsetType | None = UNSET,
+        max_bytes: int | UnsetType | None = UNSET,
+        dkim: bool | UnsetType | None = UNSET,
         caller: Caller = LOCAL,
         **settings: Any,
     ) -> dict[str, Any]:
@@ -74,6 +77,9 @@ class Providers:
             order=order,
             from_domains=from_domains,
             enabled=enabled,
+            max_recipients=max_recipients,
+            max_bytes=max_bytes,
+            dkim=dkim,
             **settings,
         )
         return await self._save(name, given, caller, replace=True)
@@ -89,6 +95,9 @@ class Providers:
         order: int | UnsetType | None = UNSET,
         from_domains: Sequence[str] | UnsetType | None = UNSET,
         enabled: bool | UnsetType = UNSET,
+        max_recipients: int | UnsetType | None = UNSET,
+        max_bytes: int | UnsetType | None = UNSET,
+        dkim: bool | UnsetType | None = UNSET,
         caller: Caller = LOCAL,
         **settings: Any,
     ) -> dict[str, Any]:
@@ -101,6 +110,9 @@ class Providers:
             order=order,
             from_domains=from_domains,
             enabled=enabled,
+            max_recipients=max_recipients,
+            max_bytes=max_bytes,
+            dkim=dkim,
             **settings,
         )
         entry = self._entry(name)

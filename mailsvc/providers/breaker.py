@@ -27,6 +27,8 @@ class Breaker:
     def __init__(self) -> None:
         #: The latest result that counted against the provider; None once it works.
         self.last_failure: Result | None = None
+        #: False until something has shown whether the provider works.
+        self.has_news = False
         self._faults = 0
         self._deferred: set[str] = set()
         self._probe_at: int | None = None
@@ -55,6 +57,10 @@ class Breaker:
     def record(self, email_id: str, results: Collection[Result], now: int, *, probe: bool) -> None:
         if probe:
             self._probing = False
+        if all(result.fault is Fault.UNSUPPORTED for result in results):
+            # The plug-in says this by itself, so the provider may not have been asked.
+            return
+        self.has_news = True
         counted = [result for result in results if result.fault in _COUNTED_FAULTS]
         if not counted or any(result.fault is None for result in results):
             # Mail that was in flight when the provider asked for a wait does not cut it short.
@@ -78,6 +84,7 @@ class Breaker:
             self._deferred.clear()
 
     def close(self) -> None:
+        self.has_news = True
         self.last_failure = self._probe_at = None
         self._probing = self._asked = False
         self._faults = 0

@@ -3,6 +3,7 @@
 They are found by entry point, as any plug-in is.
 """
 
+import dataclasses
 import logging
 
 from mailsvc.model import logs
@@ -73,7 +74,9 @@ RESEND = Preset(
     username="resend",
 )
 smtp = smtp_kind(SMTP)
-ses = smtp_kind(SES)
+# SES replaces Message-ID and Date, which would break our signature. The presets have no
+# `max_bytes`, because a server states its own limit (RFC 1870).
+ses = dataclasses.replace(smtp_kind(SES), max_recipients=50, dkim=False)
 microsoft365 = smtp_kind(MICROSOFT_365)
 gmail = smtp_kind(GMAIL)
 postmark = smtp_kind(POSTMARK)

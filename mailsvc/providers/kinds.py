@@ -10,6 +10,21 @@ from mailsvc.model.text import one_line
 from mailsvc.providers.contract import ProviderKind
 
 GROUP = "mailsvc.providers"
+#: The kinds of the first release. A plug-in may have had any other name before we did.
+_RESERVED = frozenset(
+    {
+        "smtp",
+        "log",
+        "ses",
+        "microsoft365",
+        "gmail",
+        "postmark",
+        "sendgrid",
+        "mailgun",
+        "brevo",
+        "resend",
+    }
+)
 
 _loaded: dict[str, ProviderKind] = {}
 
@@ -35,9 +50,13 @@ def all_kinds() -> dict[str, ProviderKind]:
 
 
 def _installed() -> dict[str, EntryPoint]:
-    # Built-in kinds sort last and win, so a plug-in cannot take a name and receive its secrets.
-    entries = sorted(entry_points(group=GROUP), key=lambda e: e.value.startswith(f"{GROUP}."))
+    entries = sorted(entry_points(group=GROUP), key=_keeps_its_name)
     return dict(sorted({entry.name: entry for entry in entries}.items()))
+
+
+def _keeps_its_name(entry: EntryPoint) -> bool:
+    """A reserved name stays ours, so that no plug-in gets its secrets. Others go to a plug-in."""
+    return entry.value.startswith(f"{GROUP}.") == (entry.name in _RESERVED)
 
 
 def _load(entry: EntryPoint) -> ProviderKind:

@@ -24,6 +24,7 @@ __all__ = [
     "create_provider",
     "fields_from_url",
     "merge_fields",
+    "message_settings",
     "parse_boot_spec",
     "parse_spec",
     "public_fields",
@@ -37,6 +38,7 @@ _READ_ONLY = ("secrets_set", "object", "id", "name", "title", "source", "deliver
 _NO_RATE = "off"
 _MOST_CONNECTIONS = 256
 _MOST_DOMAINS = 1000
+_HIGHEST_LIMIT = 2**31 - 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +53,11 @@ class ProviderSpec:
     #: In lower-case ASCII. Empty means every domain.
     from_domains: tuple[str, ...]
     enabled: bool
+    #: In one offer. None is no limit.
+    max_recipients: int | None
+    max_bytes: int | None
+    #: Whether mail is signed for this provider, where its domain has a key.
+    dkim: bool
     #: The fields as the user wrote them, secrets included. They parse to this spec again.
     written: dict[str, Any] = field(repr=False, hash=False)
 
@@ -72,6 +79,7 @@ def parse_spec(name: str, fields: Mapping[str, Any]) -> ProviderSpec:
                 f"{setting.name}: this field is required", name="missing_required_field"
             )
     rate = kind.rate if flat.get("rate") in (None, "") else flat["rate"]
+    ours = {s.name: read_value(s, flat.get(s.name)) for s in message_settings(kind)}
     spec = ProviderSpec(
         name=name,
         kind=kind_name,
@@ -81,11 +89,47 @@ def parse_spec(name: str, fields: Mapping[str, Any]) -> ProviderSpec:
         order=_read_integer(flat, "order", 0, -1_000_000, 1_000_000),
         from_domains=_read_domains(flat.get("from_domains")),
         enabled=read_value(Setting("enabled", "", "boolean", default=True), flat.get("enabled")),
+        max_recipients=_read_limit(ours, "max_recipients", kind.max_recipients),
+        max_bytes=_read_limit(ours, "max_bytes", kind.max_bytes),
+        dkim=ours.get("dkim", kind.dkim),
         written=nest({key: value for key, value in flat.items() if value is not None}),
     )
     with _as_invalid_request(kind, settings):
         kind.create(Setup(name=name, settings=settings, connections=spec.connections))
     return spec
+
+
+def message_settings(kind: ProviderKind) -> list[Setting]:
+    """The limits and signing that every provider takes.
+
+    A plug-in may have used one of these names first. It keeps the name, and its kind's default
+    then applies.
+    """
+    taken = {setting.name.partition(".")[0] for setting in kind.settings}
+    settings = (
+        Setting(
+            "max_recipients",
+            "Most recipients at once",
+            "integer",
+            default=kind.max_recipients,
+            help="Mail to more is sent in groups. 0 is no limit.",
+        ),
+        Setting(
+            "max_bytes",
+            "Largest message, in bytes",
+            "integer",
+            default=kind.max_bytes,
+            help="Larger mail goes to the next provider, or fails. 0 is no limit.",
+        ),
+        Setting(
+            "dkim",
+            "Sign with DKIM",
+            "boolean",
+            default=kind.dkim,
+            help="Where the sender's domain has a key. Leave it off if the provider rewrites mail.",
+        ),
+    )
+    return [setting for setting in settings if setting.name not in taken]
 
 
 def parse_boot_spec(
@@ -114,12 +158,14 @@ def merge_fields(old: ProviderSpec, changes: Mapping[str, Any], *, replace: bool
     before = flatten(old_kind, old.written)
     stored = {name: before.pop(name) for name in _secret_names(old_kind) if name in before}
     allowed = _field_names(kind)
-    merged = {} if replace else {name: before[name] for name in before if name in allowed}
+    # A name that is a plug-in's own in only one of the two kinds means something else in the other.
+    unlike = {s.name for s in message_settings(kind)} ^ {s.name for s in message_settings(old_kind)}
+    merged = {} if replace else {n: before[n] for n in before if n in allowed and n not in unlike}
     merged |= _known_fields(kind_name, changes)
     kept = {
         name: value
         for name, value in stored.items()
-        if value and name in allowed and name not in merged and _has_its_object(name, merged)
+        if value and name in allowed - unlike - merged.keys() and _has_its_object(name, merged)
     }
     if kept:
         after = _read_settings(kind, merged | kept)
@@ -161,6 +207,7 @@ def public_fields(spec: ProviderSpec) -> dict[str, Any]:
         "order": spec.order,
         "from_domains": list(spec.from_domains),
         "enabled": spec.enabled,
+        **{s.name: _shown_limit(s, getattr(spec, s.name)) for s in message_settings(kind)},
         "secrets_set": [name for name in _secret_names(kind) if spec.settings[name] is not None],
     }
 
@@ -187,7 +234,7 @@ def _kind_name(fields: Mapping[str, Any], default: str) -> str:
 
 
 def _field_names(kind: ProviderKind) -> set[str]:
-    return {*_COMMON, *(setting.name for setting in kind.settings)}
+    return {*_COMMON, *(setting.name for setting in (*kind.settings, *message_settings(kind)))}
 
 
 def _secret_names(kind: ProviderKind) -> list[str]:
@@ -224,6 +271,12 @@ def _read_integer(flat: Mapping[str, Any], name: str, default: int, least: int, 
     return value
 
 
+def _read_limit(given: Mapping[str, Any], name: str, default: int | None) -> int | None:
+    if given.get(name) is None:
+        return default
+    return _read_integer(given, name, 0, 0, _HIGHEST_LIMIT) or None
+
+
 def _read_domains(value: Any) -> tuple[str, ...]:
     if value is None:
         return ()
@@ -257,6 +310,11 @@ def _shown(setting: Setting, value: Any) -> Any:
     if setting.type == "duration" and value is not None:
         return format_duration(round(value * SECOND))
     return value
+
+
+def _shown_limit(setting: Setting, value: Any) -> Any:
+    """A lifted limit is shown as 0, since null would bring the kind's back when it is written."""
+    return 0 if value is None and setting.default else value
 
 
 @contextmanager

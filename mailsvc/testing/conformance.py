@@ -17,6 +17,7 @@ from uuid import uuid4
 from mailsvc.mime.write.message import compose, needs_smtputf8
 from mailsvc.model.clock import Clock
 from mailsvc.model.message import Address, Attachment, Message
+from mailsvc.providers.calling import stored_id
 from mailsvc.providers.contract import Fault, Outgoing, Provider, Result
 from mailsvc.providers.kinds import find_kind
 from mailsvc.providers.spec import create_provider, merge_fields, parse_spec, public_fields
@@ -39,9 +40,11 @@ class Arrival:
     text: str
     #: Each attachment's bytes, by file name.
     attachments: Mapping[str, bytes]
+    #: The id that the service gave it, if it gives one.
+    id: str | None = None
 
     @classmethod
-    def from_bytes(cls, recipients: Sequence[str], data: bytes) -> Self:
+    def from_bytes(cls, recipients: Sequence[str], data: bytes, id: str | None = None) -> Self:
         """For a service that takes the message in RFC 5322 form."""
         parsed = email.message_from_bytes(data, policy=email.policy.default)
         body = parsed.get_body(("plain",))
@@ -50,6 +53,7 @@ class Arrival:
             subject=str(parsed["Subject"]),
             text=body.get_content().replace("\r\n", "\n") if body else "",
             attachments={str(a.get_filename()): a.get_content() for a in parsed.iter_attachments()},
+            id=id,
         )
 
 
@@ -83,6 +87,10 @@ class Backend(ABC):
     @abstractmethod
     def stop(self) -> None:
         """Stop listening."""
+
+    def refuse_next(self, fault: Fault) -> bool:
+        """Refuse the next message in words that mean `fault`. False if the service has none."""
+        return False
 
 
 def outgoing(*recipients: str, **content: Any) -> Outgoing:
@@ -132,6 +140,25 @@ class ProviderConformance:
             for a in backend.arrivals()
         ]
         _expect(arrived, [([_ADA, _BO], subject, text, {file.filename: content})])
+
+    def test_the_services_id_for_a_message_is_passed_on(self, backend: Backend) -> None:
+        results = _send(backend, outgoing(_ADA, _BO))
+        for arrival in backend.arrivals():
+            for to in arrival.recipients if arrival.id else ():
+                _expect(stored_id(results[to].provider_message_id), stored_id(arrival.id))
+
+    def test_as_many_recipients_as_the_kind_allows_each_get_it(self, backend: Backend) -> None:
+        most = parse_spec("tested", backend.fields()).max_recipients or 3
+        first, *others = addresses = [f"reader{number:05}@example.com" for number in range(most)]
+        mail = outgoing(*addresses, to=(Address(first),), bcc=tuple(map(Address, others)))
+        _expect(_faults(_send(backend, mail)), dict.fromkeys(addresses))
+        _expect(_reached(backend), addresses)
+
+    def test_a_refusal_that_another_provider_may_not_share_says_so(self, backend: Backend) -> None:
+        for fault in (Fault.SENDER, Fault.TOO_LARGE, Fault.UNSUPPORTED, Fault.UNKNOWN):
+            if backend.refuse_next(fault):
+                _expect(_faults(_send(backend, outgoing())), {_ADA: fault})
+        _expect(_reached(backend), [])
 
     def test_a_retry_goes_only_to_those_still_waiting(self, backend: Backend) -> None:
         mail = dataclasses.replace(outgoing(_ADA, _BO), recipients=(_BO,))

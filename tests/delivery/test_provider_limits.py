@@ -127,3 +127,34 @@ async def test_each_group_counts_against_the_rate(start, smtp, clock):
     assert len(smtp.messages) == 2
     clock.advance(HOUR + MINUTE)
     await reaches(mail, later.id, "sent")
+
+
+async def test_declared_limits_are_kept_before_anything_is_offered(start, smtp, spare):
+    first = smtp.fields(max_recipients=25, max_bytes=3000)
+    mail = await start(smtp_url=None, providers={"first": first, "second": spare.fields()})
+    record = await reaches(mail, (await mail.send(**LARGE)).id, "sent")
+    assert (record.provider, smtp.connections) == ("second", 0)
+    assert "max_bytes is 3,000" in record.attempts[0].failed_over[0].reply
+    assert (await mail.providers.get("first"))["health"]["state"] == "unused"
+    await reaches(mail, (await mail.send(**LARGE, providers=["first"])).id, "failed")
+
+    await reaches(mail, (await mail.send(**TO_EVERYONE)).id, "sent")
+    assert [len(message.recipients) for message in smtp.messages] == [25, 25, 11]
+    assert (reached(smtp), smtp.commands.count("DATA")) == (EVERYONE, 3)
+
+
+async def test_each_provider_decides_on_signing_and_raw_is_what_was_taken(start, smtp, spare):
+    mail = await start(smtp_url=None)
+    await mail.dkim.create("example.com")
+    for signs in (True, False):
+        await mail.providers.put("first", smtp.fields(), dkim=signs)
+        await mail.providers.put("second", spare.fields(), dkim=not signs, order=1)
+        later = await mail.send(**HELLO, scheduled_at="2099-01-01T00:00:00Z")
+        assert (await mail.emails.raw(later.id)).startswith(b"DKIM-Signature") is signs
+        direct = await mail.send_inline(**HELLO)
+        smtp.on("mail", "553 Not your address", times=1)
+        failed_over = await mail.send_inline(**HELLO)
+        await mail.providers.update("first", dkim=not signs)
+        for sent, server, is_signed in ((direct, smtp, signs), (failed_over, spare, not signs)):
+            assert server.messages[-1].data.startswith(b"DKIM-Signature") is is_signed
+            assert await mail.emails.raw(sent.id) == server.messages[-1].data

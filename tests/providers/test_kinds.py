@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from importlib.metadata import EntryPoint, entry_points
 
 import pytest
 
@@ -116,3 +117,47 @@ async def test_the_log_kind_says_that_it_sends_nothing_and_logs_no_content(provi
     assert mail.id in caplog.text
     assert "Code" not in caplog.text
     assert "ada@" not in caplog.text
+
+
+def test_a_plug_in_keeps_a_kinds_name_that_was_added_later(install, monkeypatch):
+    install("resend_api", "from mailsvc.providers.builtin import log as KIND")
+    ours = EntryPoint("resend_api", "mailsvc.providers.builtin:resend", kinds.GROUP)
+    found = list(entry_points(group=kinds.GROUP))
+    for entries in ([ours, *found], [*found, ours]):
+        monkeypatch.setattr(kinds, "entry_points", lambda group, entries=entries: entries)
+        monkeypatch.setattr(kinds, "_loaded", {})
+        assert kinds.find_kind("resend_api") is builtin.log
+
+
+def test_a_plug_in_keeps_its_own_settings_named_like_our_limits(install):
+    install(
+        "odd",
+        "from mailsvc.providers.contract import *\n"
+        "own = Setting('max_bytes', 'Most'), Setting('dkim.selector', 'Selector')\n"
+        "KIND = ProviderKind(title='Odd', settings=own, create=lambda setup: None)",
+    )
+    fields = {"kind": "odd", "max_bytes": "5 MB", "dkim": {"selector": "s"}, "max_recipients": 9}
+    spec = parse_spec("odd", fields)
+    assert spec.settings == {"max_bytes": "5 MB", "dkim.selector": "s"}
+    assert (spec.max_bytes, spec.dkim, spec.max_recipients) == (None, True, 9)
+    assert fields.items() <= public_fields(spec).items()
+    as_log = merge_fields(spec, {"kind": "log"}, replace=False)
+    assert as_log == {"kind": "log", "max_recipients": 9}
+
+
+def test_only_ses_is_unsigned_and_limited_until_that_is_overridden():
+    assert [name for name in PRESETS if not kinds.find_kind(name).dkim] == ["ses"]
+    spec = parse_spec("main", {"kind": "ses", "region": "eu-west-1", **LOGIN})
+    assert (spec.max_recipients, spec.max_bytes, spec.dkim) == (50, None, False)
+    lifted = parse_spec("main", spec.written | {"max_recipients": 0, "dkim": True})
+    again = parse_spec("main", merge_fields(lifted, public_fields(lifted), replace=True))
+    assert (again.max_recipients, again.dkim) == (None, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("max_bytes", -1), ("max_bytes", "10MB"), ("max_recipients", 2**40), ("dkim", "yes")],
+)
+def test_a_bad_limit_is_refused_by_name(name, value):
+    with pytest.raises(InvalidRequestError, match=f"^{name}: must be"):
+        parse_spec("main", {"kind": "log", name: value})

@@ -49,6 +49,9 @@ def test_defaults_are_filled_in_and_secrets_are_only_named():
         "order": 0,
         "enabled": True,
         "from_domains": ["xn--strae-oqa.example.com"],
+        "max_recipients": None,
+        "max_bytes": None,
+        "dkim": True,
         "secrets_set": ["password"],
     }
     assert (spec.rate, spec.settings["timeout"]) == (Rate(30, 60_000), 60)

@@ -4,12 +4,15 @@ import base64
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from uuid import uuid4
 
 import pytest
 
+from mailsvc.providers.contract import Fault
 from mailsvc.testing.conformance import Arrival, Backend, ProviderConformance
 
 KEY = "key-5f1c9a7e30b2"
+STATUSES = {Fault.SENDER: 403, Fault.TOO_LARGE: 413, Fault.UNKNOWN: 400}
 
 
 class LocalApi(Backend):
@@ -33,7 +36,11 @@ class LocalApi(Backend):
         self.unknown.add(address)
 
     def throttle(self):
-        self.next = "throttle"
+        self.next = 429
+
+    def refuse_next(self, fault):
+        self.next = STATUSES.get(fault)
+        return fault in STATUSES
 
     def lose_reply(self):
         self.next = "hang up"
@@ -54,14 +61,15 @@ class Handler(BaseHTTPRequestHandler):
         if not self.is_authorized():
             return
         action, api.next = api.next, None
-        if action == "throttle":
-            self.answer(429, {"error": "too many requests"})
+        if isinstance(action, int):
+            self.answer(action, {"error": "refused"})
             return
         known = [to for to in request["recipients"] if to not in api.unknown]
-        api.taken.append(Arrival.from_bytes(known, base64.b64decode(request["raw"])))
+        id = str(uuid4())
+        api.taken.append(Arrival.from_bytes(known, base64.b64decode(request["raw"]), id))
         if action != "hang up":
             unknown = [to for to in request["recipients"] if to in api.unknown]
-            self.answer(200, {"id": f"message-{len(api.taken)}", "unknown": unknown})
+            self.answer(200, {"id": id, "unknown": unknown})
 
     def is_authorized(self):
         given = self.headers["Authorization"]

@@ -15,7 +15,11 @@ _OPTIONS = (
     "pipelining",
     "auth",
     "tls_name",
+    "max_recipients",
+    "max_bytes",
+    "dkim",
 )
+_INTEGERS = ("connections", "max_recipients", "max_bytes")
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 _ESCAPING = "in a user name or password, write / as %2F, ? as %3F, # as %23 and [ as %5B"
 
@@ -64,8 +68,8 @@ def _read_options(query: str) -> dict[str, Any]:
         if name in options:
             raise InvalidRequestError(f"{name}: given twice in the URL")
         options[name] = value
-        if name == "connections" and value.isdecimal() and len(value) < 10:
+        if name in _INTEGERS and value.isdecimal() and len(value) <= 10:
             options[name] = int(value)
-        elif name == "pipelining":
+        elif name in ("pipelining", "dkim"):
             options[name] = _BOOLEANS.get(value.lower(), value)
     return options

@@ -8,6 +8,7 @@ from litestar.params import FromPath, JSONBody
 from mailsvc.model.paging import Deleted, Page
 from mailsvc.providers.contract import Setting
 from mailsvc.providers.kinds import all_kinds
+from mailsvc.providers.spec import message_settings
 from mailsvc.web.api.base import ApiController, CurrentCaller, Mail
 from mailsvc.web.api.bodies import DynamicObject
 
@@ -121,7 +122,7 @@ def _settings_of_all_kinds(*, secrets: bool) -> dict[str, Any]:
     properties: dict[str, Any] = {}
     # Where several kinds have a setting, the first one describes it, so plain SMTP goes first.
     for name in sorted(kinds, key=lambda name: name != "smtp"):
-        for setting in kinds[name].settings:
+        for setting in (*kinds[name].settings, *message_settings(kinds[name])):
             if secrets or not setting.secret:
                 *parents, leaf = setting.name.split(".")
                 siblings = properties

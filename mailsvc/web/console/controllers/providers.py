@@ -11,6 +11,7 @@ from mailsvc.model.emails import TestMailResult
 from mailsvc.model.errors import ConflictError, InvalidRequestError, quoted
 from mailsvc.providers.contract import ProviderKind, Setting
 from mailsvc.providers.kinds import find_kind
+from mailsvc.providers.spec import message_settings
 from mailsvc.providers.values import flatten, nest
 from mailsvc.service.mail_service import MailService
 from mailsvc.web.console.forms import words
@@ -158,6 +159,7 @@ def _routing_settings(kind: ProviderKind) -> list[Setting]:
         Setting("connections", "Connections", "integer", default=kind.connections),
         Setting("rate", "Rate limit", default=kind.rate, help="Such as 14/s or 2000/d, or off."),
         Setting("from_domains", "Sender domains", help="Empty means every domain."),
+        *message_settings(kind),
     ]
 
 
