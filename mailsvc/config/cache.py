@@ -35,6 +35,7 @@ class Section(StrEnum):
     API_KEYS = "api_keys"
     TOPICS = "topics"
     WEBHOOKS = "webhooks"
+    CHANNELS = "channels"
 
 
 class _Loader(NamedTuple):

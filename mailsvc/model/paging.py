@@ -1,6 +1,6 @@
 """The shapes that every list and every delete share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Annotated, Generic, Literal, TypeVar
 
 from msgspec import Meta, Struct
@@ -22,6 +22,14 @@ class Paging(Shape, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.after is not None and self.before is not None:
             raise InvalidRequestError("give after or before, not both")
+
+    def of_names(self, names: Collection[str]) -> "Page[str]":
+        """The page that this asks for, of names that are listed in ascending order."""
+        if self.before is not None:
+            found = sorted((name for name in names if name < self.before), reverse=True)
+        else:
+            found = sorted(name for name in names if name > (self.after or ""))
+        return Page(has_more=len(found) > self.limit, data=sorted(found[: self.limit]))
 
 
 class Page(Struct, Generic[T], frozen=True, kw_only=True):

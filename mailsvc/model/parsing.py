@@ -44,6 +44,17 @@ def decode_json(body: bytes | bytearray | str) -> Any:
     return data
 
 
+def as_json(data: Any) -> Any:
+    """A `data` field as it will be stored: Python callers may give dates and decimals."""
+    try:
+        return decode_json(msgspec.json.encode(data))
+    except UnicodeEncodeError:
+        # A lone surrogate, which parsing the request replaces.
+        return data
+    except (TypeError, RecursionError, OverflowError, ValueError) as error:
+        raise InvalidRequestError(f"data: it cannot be stored as JSON: {error}") from None
+
+
 def parse(data: Any, shape: type[T], *, within: str = "") -> T:
     """Checks `data` against `shape`, with its text cleaned. `within` prefixes field names."""
     return convert(clean_all(data), shape, within=within)

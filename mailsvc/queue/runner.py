@@ -144,7 +144,7 @@ class Runner:
         self.clock = database.clock
         self.settings = settings
         self.lease = lease
-        self.handlers = {handler.kind: handler for handler in handlers}
+        self.use_handlers(handlers)
         #: Jobs being run, by kind and by (kind, lane).
         self.running: Counter[str | tuple[str, str]] = Counter()
         #: Outcomes that the database would not take yet. Nothing is claimed meanwhile.
@@ -158,6 +158,11 @@ class Runner:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._renewing: asyncio.Task[None] | None = None
         self._slot_freed: asyncio.Event | None = None
+
+    def use_handlers(self, handlers: Iterable[Handler[Any]]) -> None:
+        """Replaces them whole, since a transaction in a thread may be reading them."""
+        self.handlers = {handler.kind: handler for handler in handlers}
+        self.kinds = tuple(self.handlers)
 
     @property
     def is_idle(self) -> bool:

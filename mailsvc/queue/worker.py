@@ -45,17 +45,16 @@ class NextWork:
 class Claimer:
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
-        self.kinds = tuple(runner.handlers)
         #: Jobs whose start failed together. Each is started alone, so that one fails alone.
         self._start_alone: set[int] = set()
 
     def look(self, conn: Connection) -> NextWork:
         """Finds when the next job is due, without claiming or writing anything."""
-        found = read_lane_heads(conn, self.kinds)
+        found = read_lane_heads(conn, self._runner.kinds)
         return NextWork(found, min((head.due_at for head in self._unpaused(found)), default=None))
 
     def claim(self, conn: Connection) -> NextWork:
-        found = read_lane_heads(conn, self.kinds)
+        found = read_lane_heads(conn, self._runner.kinds)
         if found.version != self._runner.settings.version:
             return NextWork(found, None)
         instant, handlers = now(conn), self._runner.handlers
@@ -64,7 +63,7 @@ class Claimer:
         times = {head[:3]: self._serve(conn, head) for head in due}
         if any(time == instant + _LOCKED_WAIT for time in times.values()):
             # A lane ran out of due jobs, so read again to learn when its next one is due.
-            found = read_lane_heads(conn, self.kinds)
+            found = read_lane_heads(conn, self._runner.kinds)
         coming = [
             head.due_at if head.due_at > instant else times.get(head[:3], instant)
             for head in self._unpaused(found)
@@ -310,7 +309,7 @@ class Worker:
 
 async def reap_and_expire(runner: Runner) -> tuple[int, int]:
     """Reaps leases that have run out and ends expired jobs, one batch of each; counts them."""
-    kinds = tuple(runner.handlers)
+    kinds = runner.kinds
 
     def take(conn: Connection) -> tuple[list[Job], list[Job]]:
         runner.renew(conn)

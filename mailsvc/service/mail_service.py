@@ -65,6 +65,7 @@ class MailService:
         self.notifications = parts.notifications
         self.recipients = parts.recipients
         self.topics = parts.topics
+        self.channels = parts.named_channels
         self.inbox = parts.inbox
         self.subscriptions = parts.subscriptions
         self.keys = parts.keys
@@ -74,7 +75,6 @@ class MailService:
         self.retention = parts.retention
         self.erasures = parts.erasures
         self.backups = parts.backups
-        self.channel_names = sorted(parts.channels)
         #: The released name of `feedback`.
         self.news = parts.feedback
 
@@ -207,6 +207,11 @@ class MailService:
     async def check_ready(self) -> None:
         """Raises `UnavailableError` unless the database takes writes."""
         await self.core.database.check_writable()
+
+    @property
+    def channel_names(self) -> list[str]:
+        """Every channel: the built-in ones, plug-ins and named channels."""
+        return sorted(self.parts.channels)
 
     @property
     def vault(self) -> Vault:

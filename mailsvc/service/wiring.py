@@ -44,7 +44,9 @@ from mailsvc.queue.runner import Runner
 from mailsvc.queue.worker import Worker
 from mailsvc.router import erasure
 from mailsvc.router.channel import Context, RemoteChannel, StoredChannel
-from mailsvc.router.channels.installed import load_channels
+from mailsvc.router.channels.admin import Channels
+from mailsvc.router.channels.named import NamedChannel
+from mailsvc.router.channels.registry import ChannelRegistry
 from mailsvc.router.dispatch.handlers import RemoteHandler, StoredHandler
 from mailsvc.router.gate import ask_gate, follow_emails
 from mailsvc.router.inbox import Inbox
@@ -119,7 +121,8 @@ class Parts:
             preparer=self.preparer,
             email_store=self.email_store,
         )
-        self.channels = load_channels(context)
+        self.channels = ChannelRegistry(context, on_change=self._use_channels)
+        self.named_channels = Channels(core)
         self.recipient_store = RecipientStore(core)
         self.topics = Topics(core.cache, self.library, self.selector, self.channels)
         self.planner = Planner(core, self.recipient_store, self.topics, self.channels)
@@ -155,7 +158,7 @@ class Parts:
             self.lifecycle,
             has_worker=self._has_worker,
         )
-        handlers: list[Handler[Any]] = [
+        self._handlers: list[Handler[Any]] = [
             self.email_handler,
             RoutingHandler(core.database, self.planner),
             self.replanner,
@@ -164,7 +167,11 @@ class Parts:
             WebhookHandler(core.database, self.endpoints, self.client),
         ]
         self.runner = Runner(
-            core.database, core.settings, self._lease, handlers, on_recovery=self._worker_recovered
+            core.database,
+            core.settings,
+            self._lease,
+            self._handlers,
+            on_recovery=self._worker_recovered,
         )
         self.metrics = Metrics(core, self.runner, self.providers)
 
@@ -176,6 +183,15 @@ class Parts:
             elif isinstance(channel, RemoteChannel):
                 handlers.append(RemoteHandler(name, channel, self.core, self.planner))
         return handlers
+
+    def _use_channels(self) -> None:
+        """The named channels have been reloaded. Each is a kind of job, even once deleted."""
+        named = []
+        for name, channel in {**self.channels.deleted, **self.channels}.items():
+            if isinstance(channel, NamedChannel):
+                named.append(handler := RemoteHandler(name, channel, self.core, self.planner))
+                handler.slots = channel.slots
+        self.runner.use_handlers([*self._handlers, *named])
 
     def _build_sending(self) -> None:
         """What callers use to send, read and steer email."""

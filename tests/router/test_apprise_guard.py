@@ -187,7 +187,7 @@ async def test_netrc_is_not_read_for_chat_but_the_application_keeps_its_own_requ
     ],
 )
 def test_markup_is_escaped_for_services_that_would_render_it(url, expected):
-    plugin = _load(url, "url", [], [])
+    plugin = _load(url, "url", [], []).plugin
     text = as_plain_text(plugin, "", "[a](b) <b> https://a.test/x_y")
     [piece] = plugin._build_send_calls(**text)  # formats, and sends nothing
     assert piece["body"] == expected

@@ -13,7 +13,7 @@ import sys
 import warnings
 from collections.abc import Collection, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from mailsvc.model.clock import SECOND
 from mailsvc.model.errors import InvalidRequestError, quoted
@@ -56,6 +56,16 @@ _MENTION = re.compile(r"@(?=(?:everyone|here|channel|all)\b)|<(?=[@!#]|users/|at
 _LOGGERS = ("apprise", "requests_oauthlib.oauth1_auth", "oauthlib.oauth1.rfc5849")
 
 
+class LoadedUrl(NamedTuple):
+    """How Apprise reads a URL. It holds the URL's secrets."""
+
+    plugin: Any
+    #: The arguments that the plug-in was built with.
+    parts: dict[str, Any]
+    #: All of the service's schemes.
+    schemes: frozenset[str]
+
+
 def why_chat_is_not_set_up() -> str | None:
     """None if Apprise is installed, or else what to install. It does not import Apprise."""
     if importlib.util.find_spec("apprise") is None:
@@ -65,14 +75,14 @@ def why_chat_is_not_set_up() -> str | None:
 
 def check_apprise_url(
     url: str, field: str, *, chat_allow: Collection[str], allow: Sequence[Network]
-) -> None:
+) -> LoadedUrl:
     """A 422 naming `field` unless `url` may be sent to. Uses no network.
 
     `chat_allow` holds the schemes that the operator permits beyond FIXED_HOST and Teams; naming one
     (`ntfy`) covers the service's others (`ntfys`). `allow` is MAILSVC_WEBHOOK_ALLOW. The first
     call imports Apprise's plug-ins, which is slow: call it through `asyncio.to_thread`.
     """
-    _load(url, field, chat_allow, allow)
+    return _load(url, field, chat_allow, allow)
 
 
 async def send_chat(
@@ -92,7 +102,7 @@ async def send_chat(
     retry repeats the message for every target that the one URL names.
     """
     try:
-        plugin = await in_own_thread(lambda: _load(url, "url", chat_allow, client.allow))
+        plugin = await in_own_thread(lambda: _load(url, "url", chat_allow, client.allow).plugin)
     except InvalidRequestError as error:
         return Reply(Outcome.REFUSED, error.message)
     from mailsvc.outbound.requests_bridge import Bridge
@@ -165,7 +175,7 @@ def _services() -> Any:
     return manager
 
 
-def _load(url: str, field: str, chat_allow: Collection[str], allow: Sequence[Network]) -> Any:
+def _load(url: str, field: str, chat_allow: Collection[str], allow: Sequence[Network]) -> LoadedUrl:
     """The plug-in for `url`. Options are checked before it is built, which may open files."""
     if problem := why_chat_is_not_set_up():
         raise InvalidRequestError(f"{field}: {problem}")
@@ -198,7 +208,7 @@ def _load(url: str, field: str, chat_allow: Collection[str], allow: Sequence[Net
             ) from None
     if plugin.host and not _schemes(service) & FIXED_HOST:
         check_host(plugin.host, field, allow)
-    return plugin
+    return LoadedUrl(plugin, parts, _schemes(service))
 
 
 def _check_service(

@@ -4,6 +4,7 @@ import logging
 import re
 from importlib.metadata import EntryPoint, entry_points
 
+from mailsvc.model.errors import InvalidRequestError, quoted
 from mailsvc.model.logs import log
 from mailsvc.router.channel import Channel, Context, RemoteChannel, StoredChannel
 
@@ -26,6 +27,18 @@ def load_channels(context: Context) -> dict[str, Channel]:
             cause = f"{type(error).__name__}: {error}"[:300]
             log(logging.WARNING, "a channel failed to load", channel=name, error=cause)
     return channels
+
+
+def check_free_name(name: str, field: str) -> None:
+    """Raises a 422 unless a named channel may be called this."""
+    if name == "route" or name in entry_points(group=GROUP).names:
+        raise InvalidRequestError(
+            f"{field}: {quoted(name)} belongs to mailsvc or to a plug-in; choose another"
+        )
+    if not _NAME.fullmatch(name):
+        raise InvalidRequestError(
+            f"{field}: use up to 40 lower-case letters, digits, - and _, starting with a letter"
+        )
 
 
 def _load(entry: EntryPoint, context: Context) -> Channel:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Annotated, Any, Literal, Never, TypeAlias
 
+import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
 from sqlalchemy import Connection
 
@@ -14,22 +15,24 @@ from mailsvc.model import limits
 from mailsvc.model.clock import to_datetime
 from mailsvc.model.errors import InvalidRequestError, NotFoundError, quoted
 from mailsvc.model.paging import Deleted, Page, Paging
-from mailsvc.model.parsing import Shape, from_keywords, parse
+from mailsvc.model.parsing import Shape, as_json, from_keywords, parse
 from mailsvc.model.text import clean, one_line
 from mailsvc.model.times import parse_timezone
 from mailsvc.model.values import Reader
-from mailsvc.router.channel import Channel, RemoteChannel
+from mailsvc.router.channel import RemoteChannel
+from mailsvc.router.channels.registry import ChannelRegistry
 from mailsvc.router.channels.webhook import signing_secret
 from mailsvc.router.decision import INBOX, NO_RECIPIENT
 from mailsvc.router.digests.windows import DigestRecord, waiting_digests
 from mailsvc.router.dispatch.queries import detach_failed
 from mailsvc.router.names import check_name
-from mailsvc.router.recipients.preferences import dump_rules, parse_rules, rules_to_json
+from mailsvc.router.recipients.preferences import ANY, dump_rules, parse_rules, rules_to_json
 from mailsvc.router.recipients.recipient import EMAIL, RecipientChange
 from mailsvc.router.recipients.store import (
     RecipientStore,
     delete_recipient,
     groups_of,
+    load_data,
     load_recipients,
     lock_recipients,
     save_preferences,
@@ -41,11 +44,21 @@ from mailsvc.router.status import skip_unsent
 from mailsvc.store.tables.base import AnyRow
 from mailsvc.templating.locales import normalize_locale
 
+DATA_BYTES = 16 * 1024
+
+
+def _dump_data(data: object, field: str) -> str:
+    if len(written := msgspec.json.encode(data)) > DATA_BYTES:
+        raise InvalidRequestError(f"{field}: at most {DATA_BYTES >> 10} kB are allowed")
+    return written.decode()
+
+
 _READERS: dict[str, Reader] = {
     "email": lambda value, field: parse_address(value, field).mailbox,
     "name": lambda value, _: one_line(value).strip() or None,
     "locale": normalize_locale,
     "timezone": lambda value, field: parse_timezone(value, field).key,
+    "data": _dump_data,
 }
 #: The channels whose addresses have a field of their own.
 _OWN_FIELDS = {"webhook": "webhook_url", "chat": "apprise_urls"}
@@ -62,8 +75,10 @@ class RecipientRequest(Shape, frozen=True):
     groups: Annotated[list[str], Meta(max_length=1000)] | UnsetType | None = UNSET
     webhook_url: str | UnsetType | None = UNSET
     apprise_urls: _Addresses | UnsetType | None = UNSET
-    #: The addresses on plug-in channels, by channel name.
+    #: The addresses on named channels and plug-ins, by channel name.
     addresses: dict[str, _Addresses] | UnsetType | None = UNSET
+    #: Templates get it as `recipient.data`.
+    data: dict[str, Any] | UnsetType | None = UNSET
 
 
 class RecipientFilter(Paging, frozen=True):
@@ -84,7 +99,8 @@ class RecipientRecord(Struct, frozen=True, kw_only=True):
     locale: str | None
     timezone: str | None
     groups: list[str]
-    #: The channels that can reach the recipient. Their URLs are secret, and never shown.
+    data: dict[str, Any]
+    #: The channels that can reach the recipient. Their addresses are secret, and never shown.
     channels: list[str]
     created_at: datetime
     updated_at: datetime
@@ -109,7 +125,7 @@ class Recipients:
         self,
         core: Core,
         recipient_store: RecipientStore,
-        channels: Mapping[str, Channel],
+        channels: ChannelRegistry,
         replanner: Replanner,
     ) -> None:
         self._database = core.database
@@ -131,9 +147,10 @@ class Recipients:
         webhook_url: str | None = None,
         apprise_urls: Sequence[str] | None = None,
         addresses: Mapping[str, Sequence[str]] | None = None,
+        data: Mapping[str, Any] | None = None,
         **unknown: Never,
     ) -> RecipientRecord:
-        """Adds or replaces a recipient. `addresses` are those on plug-in channels, by channel."""
+        """Adds or replaces a recipient. `addresses` are for named channels and plug-ins."""
         request = from_keywords(
             RecipientRequest,
             unknown,
@@ -145,6 +162,7 @@ class Recipients:
             webhook_url=webhook_url,
             apprise_urls=apprise_urls,
             addresses=addresses,
+            data=as_json(data),
         )
         change = replace(await self._change_for(id, request), replaces=True)
         return await self._database.write(self._save, change, False)
@@ -162,6 +180,7 @@ class Recipients:
         webhook_url: str | UnsetType | None = UNSET,
         apprise_urls: Sequence[str] | UnsetType | None = UNSET,
         addresses: Mapping[str, Sequence[str]] | UnsetType | None = UNSET,
+        data: Mapping[str, Any] | UnsetType | None = UNSET,
         **unknown: Never,
     ) -> RecipientRecord:
         """Changes only the fields given. None clears one."""
@@ -176,6 +195,7 @@ class Recipients:
             webhook_url=webhook_url,
             apprise_urls=apprise_urls,
             addresses=addresses,
+            data=data if data is UNSET else as_json(data),
         )
         return await self._database.write(self._save, await self._change_for(id, request), True)
 
@@ -202,7 +222,10 @@ class Recipients:
 
     async def set_preferences(self, id: str, rules: Sequence[Mapping[str, Any]]) -> Preferences:
         """Replaces the rules. The recipient's own unsubscribes stay."""
-        checked = parse_rules({"rules": rules}, self._channels)
+        # A rule may outlive its channel, and what is read must be accepted back.
+        stored = await self._database.read(self._recipient_store.load, [clean(id)])
+        named = {rule.channel for each in stored.values() for rule in each.rules} - {ANY}
+        checked = parse_rules({"rules": rules}, named.union(self._channels))
 
         def save(conn: Connection) -> None:
             lock_recipients(conn, [clean(id)])
@@ -288,8 +311,18 @@ class Recipients:
         if given.apprise_urls is not UNSET:
             written["chat"] = ("apprise_urls[{}]", given.apprise_urls or [])
         checked: dict[str, Sequence[str]] = {}
+        if given.addresses is None:
+            others = {*self._channels, *self._channels.deleted} - _OWN_FIELDS.keys()
+            checked = dict.fromkeys(others, ())
         for name, (field, each) in written.items():
             channel = self._channels.get(name)
+            if name in self._channels.deleted:
+                if each:
+                    raise InvalidRequestError(
+                        f"{prefix}addresses: the channel {quoted(name)} has been deleted"
+                    )
+                checked[name] = ()
+                continue
             if not isinstance(channel, RemoteChannel):
                 raise InvalidRequestError(
                     f"{prefix}addresses: {quoted(name)} is not an installed plug-in channel"
@@ -313,7 +346,7 @@ class Recipients:
     def _record(self, row: AnyRow, groups: Sequence[str]) -> RecipientRecord:
         channels = {
             INBOX,
-            *self._recipient_store.addresses_in(row),
+            *(self._recipient_store.addresses_in(row).keys() & self._channels.keys()),
             *([EMAIL] if row.email else []),
         }
         return RecipientRecord(
@@ -323,6 +356,7 @@ class Recipients:
             locale=row.locale,
             timezone=row.timezone,
             groups=[*groups],
+            data=load_data(row.data),
             channels=sorted(channels),
             created_at=to_datetime(row.created_at),
             updated_at=to_datetime(row.updated_at),

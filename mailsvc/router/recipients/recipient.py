@@ -24,6 +24,8 @@ class Recipient:
     unsubscribes: Sequence[Unsubscribe] = ()
     link_salt: str | None = None
     choices: OwnChoices = NO_CHOICES
+    #: JSON, left as text since only a template needs it.
+    data: str | None = None
 
     @property
     def timezone_in_effect(self) -> str | None:
@@ -42,7 +44,7 @@ class RecipientChange:
     """Validated values to save on a recipient. Fields that it does not name stay as they are."""
 
     id: str
-    #: New values for any of `email`, `name`, `locale` and `timezone`.
+    #: New values for any of `email`, `name`, `locale`, `timezone` and `data`.
     fields: Mapping[str, Any]
     #: By channel; an empty list removes them.
     addresses: Mapping[str, Sequence[str]] = field(repr=False)

@@ -115,6 +115,7 @@ class RecipientStore:
             _unsubscribes(row),
             row.link_salt,
             load_choices(row.choices),
+            row.data,
         )
 
     def _columns(self, recipient: Recipient) -> dict[str, Any]:
@@ -125,12 +126,17 @@ class RecipientStore:
             "name": recipient.name,
             "locale": recipient.locale,
             "timezone": recipient.timezone,
+            "data": recipient.data,
             "addresses": self._vault.seal(msgspec.json.encode(secrets)) if secrets else None,
         }
 
 
 def unknown_recipient(id: str) -> NotFoundError:
     return NotFoundError(f"there is no recipient {quoted(id)}")
+
+
+def load_data(stored: str | None) -> dict[str, Any]:
+    return msgspec.json.decode(stored, type=dict[str, Any]) if stored else {}
 
 
 def lock_recipients(conn: Connection, ids: Collection[str]) -> None:

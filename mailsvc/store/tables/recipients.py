@@ -24,6 +24,8 @@ class RecipientRow(Model, table=True):
     #: A random value in the signature of their links, so that old links fail if the id is reused.
     #: Null for recipients added before links had one.
     link_salt: str | None = column()
+    #: JSON, for templates.
+    data: str | None = column()
 
 
 class MembershipRow(Model, table=True):
