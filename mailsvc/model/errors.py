@@ -23,6 +23,35 @@ class InvalidRequestError(MailError, ValueError):
     name = "validation_error"
 
 
+class SeveralMistakesError(InvalidRequestError):
+    """The message is that of the first mistake. A form can show them all."""
+
+    def __init__(self, messages: list[str]) -> None:
+        super().__init__(messages[0])
+        self.messages = messages
+
+
+class Mistakes:
+    """Collects the `InvalidRequestError` of each `with mistakes:` block, to raise them together."""
+
+    def __init__(self) -> None:
+        self._errors: list[InvalidRequestError] = []
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if isinstance(error, InvalidRequestError):
+            self._errors.append(error)
+        return isinstance(error, InvalidRequestError)
+
+    def raise_if_any(self) -> None:
+        if len(self._errors) > 1:
+            raise SeveralMistakesError([m for error in self._errors for m in messages_of(error)])
+        if self._errors:
+            raise self._errors[0]
+
+
 class NotFoundError(MailError, LookupError):
     """There is no such thing, or it belongs to another key."""
 
@@ -81,6 +110,10 @@ class DeliveryError(MailError):
 
 class ConfigError(MailError):
     """The service cannot start. The message is one line that says what to change."""
+
+
+def messages_of(error: MailError) -> list[str]:
+    return error.messages if isinstance(error, SeveralMistakesError) else [error.message]
 
 
 def quoted(value: object, limit: int = 80) -> str:

@@ -67,7 +67,7 @@ class MailService:
         self.topics = parts.topics
         self.channels = parts.named_channels
         self.inbox = parts.inbox
-        self.subscriptions = parts.subscriptions
+        self.choices = parts.choices
         self.keys = parts.keys
         self.console_sessions = parts.console_sessions
         self.audit = parts.audit

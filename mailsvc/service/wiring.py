@@ -54,8 +54,8 @@ from mailsvc.router.notifications import Notifications
 from mailsvc.router.notify import Notifier
 from mailsvc.router.planning import Planner
 from mailsvc.router.recipients.admin import Recipients
+from mailsvc.router.recipients.choosing import Choices
 from mailsvc.router.recipients.store import RecipientStore
-from mailsvc.router.recipients.subscriptions import Subscriptions
 from mailsvc.router.replanning import Replanner, follow_settings
 from mailsvc.router.retention import prune
 from mailsvc.router.routing import RoutingHandler
@@ -64,7 +64,7 @@ from mailsvc.templating.admin import Templates
 from mailsvc.templating.library import Library
 from mailsvc.webhooks.admin import Webhooks
 from mailsvc.webhooks.endpoints import Endpoints
-from mailsvc.webhooks.events import publish_events
+from mailsvc.webhooks.events import publish_events, publish_router_events
 from mailsvc.webhooks.job import WebhookHandler
 
 
@@ -131,7 +131,8 @@ class Parts:
         notifier = Notifier(core, self.planner, self.recipients, self.replanner)
         self.notifications = Notifications(core.database, notifier)
         self.inbox = Inbox(core.database, self.recipient_store)
-        self.subscriptions = Subscriptions(core, self.recipient_store, self.topics)
+        publish = partial(publish_router_events, self.endpoints)
+        self.choices = Choices(core, self.planner, self.channels, self.replanner, publish)
 
     def _build_operations(self) -> None:
         core = self.core

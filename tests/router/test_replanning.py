@@ -115,7 +115,7 @@ async def test_an_unsubscribe_takes_that_topic_out_of_a_waiting_digest(start, sm
     await notify(mail, severity="critical")
     token = smtp.messages.pop().parsed["List-Unsubscribe"].split("/")[-2]
     unwanted, wanted = await notify(mail), await notify(mail, topic="billing")
-    await mail.parts.subscriptions.unsubscribe(token)
+    await mail.choices.unsubscribe(mail.choices.open_link(token))
     await settled(mail)
 
     assert "unsubscribed" in (await delivery(mail, unwanted)).reason

@@ -17,6 +17,7 @@ from mailsvc.router.inbox import InboxFilter, MarkReadRequest
 from mailsvc.router.notifications import DeliveryFilter, NotificationFilter
 from mailsvc.router.notify import NotificationRequest, PreviewRequest
 from mailsvc.router.recipients.admin import RecipientFilter, RecipientRequest
+from mailsvc.router.recipients.choosing import ChoicesRequest
 from mailsvc.router.topics import TopicRequest
 from mailsvc.templating.admin import TemplateRequest
 from mailsvc.webhooks.admin import WebhookChange, WebhookRequest
@@ -30,6 +31,7 @@ SHAPES = {
     "recipients.put": RecipientRequest,
     "recipients.update": RecipientRequest,
     "recipients.list": RecipientFilter,
+    "choices.update": ChoicesRequest,
     "topics.put": TopicRequest,
     "topics.list": Paging,
     "inbox.list": InboxFilter,

@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 from mailsvc.config.core import Core
 from mailsvc.mime.addresses import parse_address
 from mailsvc.model import limits
-from mailsvc.model.clock import to_datetime
+from mailsvc.model.clock import optional_datetime, to_datetime
 from mailsvc.model.errors import InvalidRequestError, NotFoundError, quoted
 from mailsvc.model.paging import Deleted, Page, Paging
 from mailsvc.model.parsing import Shape, as_json, from_keywords, parse
@@ -34,6 +34,7 @@ from mailsvc.router.recipients.store import (
     groups_of,
     load_data,
     load_recipients,
+    load_unsubscribes,
     lock_recipients,
     save_preferences,
     search_recipients,
@@ -114,6 +115,8 @@ class UnsubscribeRecord(Struct, frozen=True):
     #: Either may be `*`.
     topic: str
     channel: str
+    #: None if it was made before times were recorded.
+    created_at: datetime | None = None
 
 
 class RecipientWebhookSecret(Struct, frozen=True):
@@ -221,7 +224,7 @@ class Recipients:
         return Preferences(**rules_to_json(recipient.rules))
 
     async def set_preferences(self, id: str, rules: Sequence[Mapping[str, Any]]) -> Preferences:
-        """Replaces the rules. The recipient's own unsubscribes stay."""
+        """Replaces the rules. The recipient's own choices and unsubscribes stay."""
         # A rule may outlive its channel, and what is read must be accepted back.
         stored = await self._database.read(self._recipient_store.load, [clean(id)])
         named = {rule.channel for each in stored.values() for rule in each.rules} - {ANY}
@@ -237,8 +240,11 @@ class Recipients:
         return Preferences(**rules_to_json(checked))
 
     async def unsubscribes(self, id: str) -> Page[UnsubscribeRecord]:
-        recipient = await self._database.read(self._recipient_store.find, id)
-        return Page(data=[UnsubscribeRecord(*each) for each in recipient.unsubscribes])
+        def read(conn: Connection) -> Page[UnsubscribeRecord]:
+            times = load_unsubscribes(conn, self._recipient_store.find(conn, id).id)
+            return Page(data=[UnsubscribeRecord(*u, optional_datetime(times[u])) for u in times])
+
+        return await self._database.read(read)
 
     async def digests(self, id: str) -> Page[DigestRecord]:
         """The digests that are waiting, soonest first."""

@@ -13,7 +13,7 @@ from zoneinfo import ZoneInfo
 from msgspec import Struct
 
 from mailsvc.model.clock import DAY, HOUR, MINUTE, SECOND
-from mailsvc.model.errors import InvalidRequestError, quoted
+from mailsvc.model.errors import InvalidRequestError, Mistakes, quoted
 from mailsvc.model.parsing import Shape, parse
 
 DAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
@@ -82,13 +82,18 @@ def parse_quiet_hours(value: object, field: str) -> QuietHours | Literal["off"]:
             f'{field}: must be "off" or an object like {{"start": "22:00", "end": "07:00"}}'
         )
     written = parse(value, _QuietHoursFields, within=field)
-    start = _parse_time(written.start, f"{field}.start")
-    end = DAY if written.end == "24:00" else _parse_time(written.end, f"{field}.end")
-    days = _EVERY_DAY if written.days is None else _parse_days(written.days, f"{field}.days")
-    if start == end:
-        raise InvalidRequestError(
-            f"{field}.end: must differ from start; for whole days, use 00:00 to 24:00 with days"
-        )
+    mistakes, start = Mistakes(), -1
+    with mistakes:
+        start = _parse_time(written.start, f"{field}.start")
+    with mistakes:
+        end = DAY if written.end == "24:00" else _parse_time(written.end, f"{field}.end")
+        if start == end:
+            raise InvalidRequestError(
+                f"{field}.end: must differ from start; for whole days, use 00:00 to 24:00 with days"
+            )
+    with mistakes:
+        days = _EVERY_DAY if written.days is None else _parse_days(written.days, f"{field}.days")
+    mistakes.raise_if_any()
     if end - start == DAY and days == _EVERY_DAY:
         raise InvalidRequestError(
             f'{field}: these quiet hours never end; to mute, set "enabled" to false'

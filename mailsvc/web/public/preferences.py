@@ -1,11 +1,10 @@
-"""The pages under /u/, where a recipient unsubscribes or chooses topics.
+"""The pages under /u/, where a recipient unsubscribes or chooses what they get.
 
 The signed token in the URL is the only credential, so there is no session and no CSRF token. A GET
 changes nothing, since mail scanners follow links.
 """
 
-import tomllib
-from functools import cache
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from litestar import Controller, Litestar, Request, get, post
@@ -17,13 +16,27 @@ from litestar.response import Template
 from litestar.template import TemplateConfig
 
 from mailsvc.model.brand import palette
-from mailsvc.model.errors import MailError, NotFoundError
-from mailsvc.model.shipped import shipped
-from mailsvc.router.recipients.subscriptions import SubscriptionChoices
+from mailsvc.model.errors import InvalidRequestError, MailError, NotFoundError, messages_of
+from mailsvc.router.recipients.overview import (
+    SWITCHABLE,
+    ChannelChoice,
+    ChoicesRecord,
+    TopicChannel,
+)
+from mailsvc.router.recipients.quiet_hours import DAYS
+from mailsvc.router.recipients.recipient import EMAIL
+from mailsvc.router.recipients.subscriptions import Link
 from mailsvc.service.mail_service import MailService
 from mailsvc.web.errors import error_reply
-from mailsvc.web.forms import Checkboxes, Form, FormRequest, ticked
+from mailsvc.web.forms import FormRequest, ticked
 from mailsvc.web.pages import environment
+from mailsvc.web.public.preference_form import (
+    DIGESTS,
+    PreferenceForm,
+    form_for,
+    mistakes_by_control,
+)
+from mailsvc.web.public.wording import words_for
 
 PageRequest: TypeAlias = Request[Any, Any, State]
 Mail: TypeAlias = NamedDependency[MailService]
@@ -56,14 +69,6 @@ def create_public_pages(mail: MailService) -> Litestar:
     )
 
 
-class TopicsForm(Form):
-    verbatim = ("shown", "wanted")
-
-    #: The topics that the page listed, and those of them that are switched on.
-    shown: Checkboxes = ""
-    wanted: Checkboxes = ""
-
-
 async def _read_form(request: PageRequest) -> None:
     await request.form()
 
@@ -73,7 +78,7 @@ class PreferencesController(Controller):
 
     @get()
     async def preferences(self, request: PageRequest, mail: Mail, token: FromPath[str]) -> Template:
-        return _choices_page(request, "preferences", await mail.subscriptions.read(token))
+        return _preferences_page(request, await mail.choices.get(mail.choices.open_link(token)))
 
     @post(before_request=_read_form)
     async def choose(
@@ -81,24 +86,68 @@ class PreferencesController(Controller):
         request: PageRequest,
         mail: Mail,
         token: FromPath[str],
-        data: URLEncodedBody[TopicsForm],
+        data: URLEncodedBody[PreferenceForm],
     ) -> Template:
-        choices = await mail.subscriptions.choose(token, ticked(data.shown), ticked(data.wanted))
-        return _choices_page(request, "preferences", choices)
+        link = mail.choices.open_link(token)
+        if data.shown:
+            record = await mail.choices.choose_emails(link, ticked(data.shown), ticked(data.wanted))
+            return _preferences_page(request, record)
+        try:
+            return _preferences_page(request, await mail.choices.update(link, **data.changes()))
+        except InvalidRequestError as error:
+            return _preferences_page(request, await mail.choices.get(link), data, error)
 
     @get("/unsubscribe")
     async def confirm(self, request: PageRequest, mail: Mail, token: FromPath[str]) -> Template:
-        return _choices_page(request, "unsubscribe", await mail.subscriptions.read(token))
+        link = mail.choices.open_link(token)
+        return _unsubscribe_page(request, link, await mail.choices.get(link))
 
     @post("/unsubscribe")
     async def unsubscribe(self, request: PageRequest, mail: Mail, token: FromPath[str]) -> Template:
         """One click (RFC 8058 §3.2): the body may have either form encoding, so it is not read."""
-        return _choices_page(request, "unsubscribe", await mail.subscriptions.unsubscribe(token))
+        link = mail.choices.open_link(token)
+        return _unsubscribe_page(request, link, await mail.choices.unsubscribe(link))
 
 
-def _choices_page(request: PageRequest, name: str, choices: SubscriptionChoices) -> Template:
-    token, saved = request.path_params["token"], request.method == "POST"
-    return _page(request, name, choices.locale, 200, overview=choices, token=token, saved=saved)
+def _preferences_page(
+    request: PageRequest,
+    record: ChoicesRecord,
+    typed: PreferenceForm | None = None,
+    error: InvalidRequestError | None = None,
+) -> Template:
+    return _page(
+        request,
+        "preferences",
+        record.locale,
+        error.status if error else 200,
+        record=record,
+        form=typed or form_for(record),
+        mistakes=mistakes_by_control(messages_of(error)) if error else {},
+        saved=request.method == "POST",
+        switchable=SWITCHABLE,
+        digests=DIGESTS,
+        days=DAYS,
+    )
+
+
+def _unsubscribe_page(request: PageRequest, link: Link, record: ChoicesRecord) -> Template:
+    linked = [topic for topic in record.topics if topic.topic in link.topics]
+    optional = [topic for topic in linked if not topic.mandatory]
+    switches: Sequence[TopicChannel | ChannelChoice] = record.channels
+    if optional:
+        switches = [each for topic in optional for each in topic.channels]
+    by_email = [each.subscribed for each in switches if each.channel == EMAIL]
+    return _page(
+        request,
+        "unsubscribe",
+        record.locale,
+        200,
+        email=record.email,
+        linked=linked,
+        optional=optional,
+        is_subscribed=any(by_email) or not by_email,
+        token=request.path_params["token"],
+    )
 
 
 def _problem_page(request: PageRequest, error: MailError) -> Template:
@@ -110,10 +159,8 @@ def _page(
 ) -> Template:
     mail: MailService = request.app.state.mail
     brand = mail.settings.current.brand
-    language = _language(locale, request.headers.get("accept-language", ""))
-    context.update(
-        language=language, words=_words()[language], brand=brand, colors=palette(brand.color)
-    )
+    words = words_for(locale, request.headers.get("accept-language", ""))
+    context.update(words=words, brand=brand, colors=palette(brand.color))
     return Template(
         f"pages/{name}.html",
         context=context,
@@ -121,16 +168,3 @@ def _page(
         media_type="text/html",
         headers=_HEADERS,
     )
-
-
-def _language(locale: str | None, accepted: str) -> str:
-    """The recipient's language if there is a translation, else their browser's, else English."""
-    known = {name[:2]: name for name in _words()}
-    wanted = (tag.partition(";")[0].strip().lower() for tag in (locale or "", *accepted.split(",")))
-    return next(filter(None, (known.get(tag.partition("-")[0]) for tag in wanted)), "en")
-
-
-@cache
-def _words() -> dict[str, dict[str, str]]:
-    """The pages' text, by language."""
-    return tomllib.loads((shipped("templates") / "pages" / "words.toml").read_text("utf-8"))

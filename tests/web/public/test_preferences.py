@@ -2,14 +2,16 @@
 
 import re
 import tomllib
+from urllib.parse import urlencode
 
+import lxml.html
 import pytest
 
 from mailsvc.model.clock import DAY
 from mailsvc.model.shipped import shipped
 from mailsvc.router.recipients.subscriptions import make_token
 from tests.support.mail import sql
-from tests.support.routing import add, delivery, move_to, notify, text_of
+from tests.support.routing import NIGHT, add, delivery, move_to, notify, text_of
 
 BASE = "https://mail.example.com"
 ONE_CLICK = {"List-Unsubscribe": "One-Click"}
@@ -32,6 +34,24 @@ async def unsubscribed(mail, id="ada"):
 async def token_for(mail, *topics):
     [(salt,)] = await sql(mail, "SELECT link_salt FROM mailsvc_recipients WHERE id = 'ada'")
     return make_token(mail.core.vault, "ada", *topics, salt=salt)
+
+
+async def opened(visitor, link, **options):
+    return lxml.html.fromstring((await visitor.get(link, **options)).text)
+
+
+async def saved(visitor, link, page):
+    """Posts the page's form as a browser would. Gives the status and the next page."""
+    reply = await visitor.post(link, content=urlencode(page.forms[0].form_values()))
+    return reply.status_code, lxml.html.fromstring(reply.text)
+
+
+def said_of(page, title):
+    """A topic's switches by label, and its notes."""
+    [topic] = page.xpath("//fieldset[legend=$title]", title=title)
+    labels = topic.xpath(".//label")
+    switches = {e.text_content().strip(): bool(e.xpath("input/@checked")) for e in labels}
+    return switches, topic.xpath("small/text()")
 
 
 def link_in(message):
@@ -163,6 +183,80 @@ async def test_a_link_lasts_as_long_as_its_recipient_and_never_serves_the_ids_ne
     assert await unsubscribed(mail) == []
     await visitor.post(link_in(smtp.messages[1]), data=ONE_CLICK)
     assert await unsubscribed(mail) == ["news"]
+
+
+async def test_the_page_says_what_applies_and_saving_it_unchanged_pins_nothing(mail, visitor):
+    await mail.topics.put("legal", mandatory=True)
+    await mail.topics.put("news", channels=["email", "inbox", "webhook"], digest={"every": "10m"})
+    mute = {"topic": "offers", "channel": "email", "enabled": False}
+    await add(mail, "ada", mute, {"quiet_hours": NIGHT}, timezone="Europe/Berlin")
+    for topic in ("news", "offers", "legal"):
+        await notify(mail, topic=topic)
+    link = f"/u/{await token_for(mail, '*')}"
+
+    page = await opened(visitor, link)
+    assert said_of(page, "offers") == ({"In the app": True}, ["Email: Turned off for your account"])
+    assert said_of(page, "legal") == ({}, ["Email, In the app: Always sent"])
+    assert said_of(page, "news")[1] == [
+        "Webhook: We have no address for you",
+        "Email: A digest every 10 minutes",
+    ]
+    for default in ("Default (22:00\u201307:00)", "Default (Germany \u2013 Berlin)"):
+        assert default in page.text_content()
+    before = await sql(mail, "SELECT * FROM mailsvc_preferences")
+    assert (await saved(visitor, link, page))[0] == 200
+    assert await sql(mail, "SELECT * FROM mailsvc_preferences") == before
+
+    await mail.suppressions.add("ada@example.com")
+    page = await opened(visitor, link)
+    assert "Email: Sending to your address is blocked" in said_of(page, "legal")[1]
+    assert not page.xpath("//input[starts-with(@value, 'email/')]")
+    for language in ("de", "es", "fr", "ja", "pt", "zh-CN"):
+        page = await opened(visitor, link, headers={"Accept-Language": language})
+        assert page.get("lang") == language and "Default" not in page.text_content()
+
+
+async def test_a_refused_form_marks_every_mistake_and_keeps_what_was_typed(mail, visitor):
+    await add(mail)
+    link = f"/u/{await token_for(mail, 'news')}"
+    page = await opened(visitor, link)
+    fields = page.forms[0].fields
+    fields.update(quiet="own", start="", end="", days=[], digest="every 1h", timezone="Asia/Tokyo")
+    fields["on"].remove("inbox/news")
+
+    status, page = await saved(visitor, link, page)
+    assert status == 422 and (await mail.choices.get("ada")).digest is None
+    assert page.xpath("//*[@role='alert']//a/@href") == ["#start", "#end", "#days"]
+    assert said_of(page, "news")[0] == {"Email": True, "In the app": False}
+
+    page.forms[0].fields.update(start="00:00", end="00:00", days=["sun"])
+    status, page = await saved(visitor, link, page)
+    chosen = await mail.choices.get("ada")
+    assert (status, chosen.digest, chosen.timezone) == (200, {"every": "1h"}, "Asia/Tokyo")
+    assert chosen.quiet_hours == {"start": "00:00", "end": "24:00", "days": ["sun"]}
+    assert [each.status for each in chosen.topics[0].channels] == ["on", "unsubscribed"]
+
+    page.forms[0].fields.update(quiet="default", digest="", timezone="")
+    await saved(visitor, link, page)
+    assert await sql(mail, "SELECT choices FROM mailsvc_preferences") == [(None,)]
+
+
+async def test_an_old_tab_saves_only_what_was_changed_in_it(mail, visitor):
+    await add(mail)
+    link = f"/u/{await token_for(mail, 'news')}"
+    await mail.choices.update("ada", digest={"every": "90m"}, timezone="Asia/Calcutta")
+    page = await opened(visitor, link)
+    await visitor.post(f"{link}/unsubscribe")
+    await mail.choices.update("ada", quiet_hours=NIGHT)
+    await mail.topics.put("news", mandatory=True)
+    page.forms[0].fields["on"] = ["email/*", "email/news"]
+
+    status, page = await saved(visitor, link, page)
+    assert status == 422 and "The options have changed" in page.text_content()
+    assert (await saved(visitor, link, page))[0] == 200
+    chosen = await mail.choices.get("ada")
+    assert (chosen.digest, chosen.timezone) == ({"every": "90m"}, "Asia/Calcutta")
+    assert chosen.quiet_hours == NIGHT and await unsubscribed(mail) == ["*", "news"]
 
 
 def test_every_language_has_every_phrase_with_its_placeholder():
