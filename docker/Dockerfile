@@ -6,7 +6,7 @@ COPY pyproject.toml constraints.txt README.md ./
 COPY mailsvc mailsvc
 COPY migrations migrations
 COPY templates templates
-ARG EXTRAS=postgres,chat
+ARG EXTRAS=postgres,chat,aws
 RUN python -m venv --without-pip /opt/mailsvc \
     && pip --python /opt/mailsvc/bin/python install --no-cache-dir -c constraints.txt ".[${EXTRAS}]"
 

@@ -77,7 +77,7 @@ def read_grant(settings: Mapping[str, Any], default_url: str | None = None) -> G
         scope = scope or (_MICROSOFT_USER_SCOPE if given["refresh_token"] else _MICROSOFT_APP_SCOPE)
     if not (url := url or default_url):
         raise InvalidRequestError("oauth2.token_url: this field, or oauth2.tenant, is required")
-    if not _is_safe_url(url):
+    if not is_safe_url(url):
         raise InvalidRequestError(
             "oauth2.token_url: must be an https:// URL with no password in it "
             "(http:// is allowed on loopback only)"
@@ -241,7 +241,7 @@ def _lifetime(expires_in: Any) -> int:
         return HOUR
 
 
-def _is_safe_url(url: str) -> bool:
+def is_safe_url(url: str) -> bool:
     try:
         parts = urlsplit(url)
         if not parts.hostname or parts.port == 0 or "@" in parts.netloc:

@@ -123,6 +123,8 @@ class _LeaseLostError(Exception):
 class ProviderConformance:
     #: False for a service that takes every address and reports dead mailboxes only later.
     refuses_mailboxes = True
+    #: Make it ASCII for a kind that answers `UNSUPPORTED` to any other name for an attachment.
+    file_name = "Übersicht.bin"
 
     def test_what_was_read_can_be_written_back(self, backend: Backend) -> None:
         spec = parse_spec("tested", backend.fields())
@@ -132,7 +134,7 @@ class ProviderConformance:
 
     def test_a_message_arrives_as_written(self, backend: Backend) -> None:
         subject, text, content = "Grüße aus 東京", ".\nZoë\n..\n.end\n", bytes(range(256)) * 40
-        file = Attachment("Übersicht.bin", "application/octet-stream", content)
+        file = Attachment(self.file_name, "application/octet-stream", content)
         mail = outgoing(_ADA, _BO, subject=subject, text=text, attachments=(file,))
         _expect(_faults(_send(backend, mail)), {_ADA: None, _BO: None})
         arrived = [

@@ -10,6 +10,7 @@ from mailsvc.model.errors import InvalidRequestError
 from mailsvc.providers import builtin, kinds
 from mailsvc.providers.spec import Rate, merge_fields, parse_spec, public_fields
 from mailsvc.testing.conformance import outgoing
+from tests.support.vendors import VENDORS
 
 LOGIN = {"username": "mailer", "password": "correct horse"}
 PRESETS = {
@@ -40,7 +41,7 @@ def install(tmp_path, monkeypatch):
 
 
 def test_an_unknown_kind_is_refused_with_the_known_ones():
-    with pytest.raises(InvalidRequestError, match=r"^kind: 'pigeon' .* sendgrid, ses, smtp"):
+    with pytest.raises(InvalidRequestError, match=r"^kind: 'pigeon' .* ses, ses_api, smtp"):
         kinds.find_kind("pigeon")
 
 
@@ -49,7 +50,7 @@ def test_a_plug_in_that_fails_to_load_harms_no_other_kind(install, source):
     install("odd", source)
     with pytest.raises(InvalidRequestError, match=r"^kind: the plug-in 'odd' failed to load"):
         kinds.find_kind("odd")
-    assert kinds.all_kinds().keys() == {"smtp", "log", *PRESETS}
+    assert kinds.all_kinds().keys() == {"smtp", "log", *PRESETS, *VENDORS}
 
 
 def test_a_plug_in_cannot_take_a_built_in_name(install):

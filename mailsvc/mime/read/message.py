@@ -42,7 +42,7 @@ def read_message(data: bytes) -> Message:
         kind = part.media_type
         if kind.startswith("multipart/"):
             kind = "text/plain"  # Its parts could not be found.
-        if kind in bodies and not _is_file(part):
+        if kind in bodies and not part.is_file:
             bodies[kind].append(part.text())
         else:
             attachments.append(_attachment(part))
@@ -151,19 +151,10 @@ def _custom(raw: bytes) -> tuple[str, str]:
     return name, one_line(decode_words(value))
 
 
-def _is_file(part: Part) -> bool:
-    return part.get(b"content-disposition").lower().startswith("attachment") or bool(_name(part))
-
-
-def _name(part: Part) -> str:
-    stated = part.parameters(b"content-disposition").get("filename")
-    return stated or part.parameters().get("name", "")
-
-
 def _attachment(part: Part) -> Attachment:
     parameters = [(key, value) for key, value in part.parameters().items() if key != "name"]
     return Attachment(
-        filename=_name(part) or "attachment" + guess_extension(part.media_type),
+        filename=part.filename or "attachment" + guess_extension(part.media_type),
         content_type=field_text(parameter_header("", part.media_type, parameters).encode()),
         content=part.content(),
         content_id=read_message_id(part.get(b"content-id"))[1:-1] or None,

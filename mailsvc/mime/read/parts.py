@@ -68,6 +68,16 @@ class Part:
         match = _MEDIA_TYPE.match(self.get(b"content-type"))
         return match[0].lower() if match else self.default_type
 
+    @property
+    def filename(self) -> str:
+        stated = self.parameters(b"content-disposition").get("filename")
+        return stated or self.parameters().get("name", "")
+
+    @property
+    def is_file(self) -> bool:
+        disposition = self.get(b"content-disposition").lower()
+        return disposition.startswith("attachment") or bool(self.filename)
+
     def parameters(self, name: bytes = b"content-type") -> dict[str, str]:
         # Not the stdlib's `get_params`, which takes quadratic time over a quoted semicolon.
         written = _PARAMETER.findall(self.get(name)[:_PARAMETER_CHARACTERS])
@@ -108,7 +118,7 @@ def leaves(root: Part) -> list[Part]:
         if depth < _MOST_DEPTH and part.media_type.startswith("multipart/"):
             # RFC 2046 §5.1.5
             default = "message/rfc822" if part.media_type == "multipart/digest" else "text/plain"
-            for data in _between_delimiters(part):
+            for data in between_delimiters(part):
                 if len(children) == remaining:
                     children = []  # Left whole, so that nothing is lost.
                     break
@@ -120,7 +130,7 @@ def leaves(root: Part) -> list[Part]:
     return found
 
 
-def _between_delimiters(part: Part) -> Iterator[bytes]:
+def between_delimiters(part: Part) -> Iterator[bytes]:
     """RFC 2046 §5.1.1. A missing last delimiter is forgiven."""
     boundary = part.parameters().get("boundary", "").rstrip()
     if not boundary:

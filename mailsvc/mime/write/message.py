@@ -44,6 +44,13 @@ def needs_smtputf8(message: Message) -> bool:
     return not all(address.mailbox.isascii() for address in addresses)
 
 
+def with_placement(message: Message) -> list[tuple[Attachment, bool]]:
+    """Each attachment, and whether it goes inline."""
+    has_ids = any(attachment.content_id for attachment in message.attachments)
+    references = " ".join(set(_CID_URL.findall(message.html))) if message.html and has_ids else ""
+    return [(attachment, _is_among(references, attachment)) for attachment in message.attachments]
+
+
 def _headers(message: Message, ascii_only: bool) -> str:
     lines = [address_header("From", (message.sender,), ascii_only=ascii_only)]
     for name, addresses in (("To", message.to), ("Cc", message.cc), ("Reply-To", message.reply_to)):
@@ -70,10 +77,7 @@ def _content(message: Message) -> _Part:
         return _text_part(subtype, html or text or "", ends_message=True)
     images: list[_Part] = []
     files: list[_Part] = []
-    has_ids = any(attachment.content_id for attachment in message.attachments)
-    references = " ".join(set(_CID_URL.findall(html))) if html and has_ids else ""
-    for attachment in message.attachments:
-        inline = _is_among(references, attachment)
+    for attachment, inline in with_placement(message):
         (images if inline else files).append(_attachment_part(attachment, inline))
     bodies = [_text_part("plain", text or "")] if text or not html else []
     if html:

@@ -20,7 +20,7 @@ _PORTS = {"starttls": 587, "tls": 465, "none": 25}
 #: Underscores are no part of a domain name, but containers' names have them.
 _HOST = re.compile(r"(?=.{1,254}$)[\w-]{1,63}(\.[\w-]{1,63})*\.?", re.ASCII)
 _ADDRESS_LITERAL = re.compile(r"\[(IPv6:)?[0-9A-Fa-f:.]{2,45}\]")
-_REGION = r"[a-z]{2,4}(-[a-z]{1,20}){1,2}-[0-9]{1,2}"
+AWS_REGION = r"[a-z]{2,4}(-[a-z]{1,20}){1,2}-[0-9]{1,2}"
 _LONGEST_TIMEOUT = 600
 
 
@@ -127,10 +127,10 @@ def declare(preset: Preset) -> tuple[Setting, ...]:
 def derive(preset: Preset, settings: Mapping[str, Any]) -> dict[str, Any]:
     host, port, region = settings["host"], settings["port"], settings.get("region")
     if preset.host and region:
-        if not re.fullmatch(_REGION, region):
+        if not re.fullmatch(AWS_REGION, region):
             raise InvalidRequestError("region: must be a region's code, such as eu-west-1")
         # A host that was read back and written again must not pin the old region.
-        if host is None or re.fullmatch(preset.host.format(region=_REGION), host):
+        if host is None or re.fullmatch(preset.host.format(region=AWS_REGION), host):
             host = preset.host.format(region=region)
     return {
         "host": host and _read_host(host, "host"),

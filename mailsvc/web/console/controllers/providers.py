@@ -21,7 +21,7 @@ from mailsvc.web.console.tokens import seal_secret, unseal_secret
 from mailsvc.web.forms import Form
 
 #: Settings that few people need, which the form folds away.
-_ADVANCED = ("timeout", "ca_file", "tls_name", "auth", "ehlo", "pipelining")
+_ADVANCED = ("base_url", "timeout", "ca_file", "tls_name", "auth", "ehlo", "pipelining")
 
 
 class ProviderForm(Form):
