@@ -10,14 +10,16 @@ from msgspec import Struct
 from mailsvc.model import limits
 from mailsvc.model.errors import InvalidRequestError, quoted
 from mailsvc.model.parsing import Shape, parse
+from mailsvc.providers.values import Rate
 from mailsvc.router.digests.schedule import DigestSchedule, parse_schedule
+from mailsvc.router.limits.definition import parse_limit
 from mailsvc.router.recipients.quiet_hours import QuietHours, parse_quiet_hours
 
 #: As a topic or channel: every one.
 ANY = "*"
 MAX_RULES = 500
 
-_SETTINGS = ("enabled", "digest", "quiet_hours")
+_SETTINGS = ("enabled", "digest", "quiet_hours", "limit")
 
 
 class _WrittenRule(Shape, frozen=True):
@@ -26,6 +28,7 @@ class _WrittenRule(Shape, frozen=True):
     enabled: bool | None = None
     digest: Any = None
     quiet_hours: Any = None
+    limit: Any = None
 
 
 class _RulesFields(Shape, frozen=True):
@@ -40,6 +43,7 @@ class Rule(Struct, frozen=True, kw_only=True):
     enabled: bool | None = None
     digest: DigestSchedule | Literal["off"] | None = None
     quiet_hours: QuietHours | Literal["off"] | None = None
+    limit: Rate | Literal["off"] | None = None
 
 
 class Preference(Struct, frozen=True):
@@ -48,6 +52,7 @@ class Preference(Struct, frozen=True):
     enabled: bool
     digest: DigestSchedule | None
     quiet_hours: QuietHours | None
+    limit: Rate | None = None
 
 
 class Unsubscribe(NamedTuple):
@@ -91,7 +96,11 @@ def load_rules(stored: str | None) -> tuple[Rule, ...]:
 
 
 def resolve(
-    rules: Iterable[Rule], topic: str, channel: str, topic_digest: DigestSchedule | None = None
+    rules: Iterable[Rule],
+    topic: str,
+    channel: str,
+    topic_digest: DigestSchedule | None = None,
+    topic_limit: Rate | None = None,
 ) -> Preference:
     """Takes each field from the most specific rule that sets it.
 
@@ -100,15 +109,18 @@ def resolve(
     enabled = True
     digest: DigestSchedule | str | None = topic_digest
     quiet_hours: QuietHours | str | None = None
+    limit: Rate | str | None = topic_limit
     matching = [r for r in rules if r.topic in (topic, ANY) and r.channel in (channel, ANY)]
     for rule in sorted(matching, key=_specificity):
         enabled = enabled if rule.enabled is None else rule.enabled
         digest = rule.digest or digest
         quiet_hours = rule.quiet_hours or quiet_hours
+        limit = rule.limit or limit
     return Preference(
         enabled,
         digest if isinstance(digest, DigestSchedule) else None,
         quiet_hours if isinstance(quiet_hours, QuietHours) else None,
+        limit if isinstance(limit, Rate) else None,
     )
 
 
@@ -141,6 +153,7 @@ def _parse_rule(rule: _WrittenRule, field: str, channels: Collection[str] | None
         enabled=rule.enabled,
         digest=None if digest is None else parse_schedule(digest, f"{field}.digest"),
         quiet_hours=None if quiet is None else parse_quiet_hours(quiet, f"{field}.quiet_hours"),
+        limit=None if rule.limit is None else parse_limit(rule.limit, f"{field}.limit"),
     )
 
 
@@ -165,4 +178,6 @@ def _rule_to_json(rule: Rule) -> dict[str, Any]:
             written[name] = (
                 value.to_json() if isinstance(value, DigestSchedule | QuietHours) else value
             )
+    if rule.limit:
+        written["limit"] = str(rule.limit)
     return written
