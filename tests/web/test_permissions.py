@@ -39,6 +39,7 @@ API = {
         GET POST /suppressions, GET DELETE /suppressions/*
         POST /suppressions/batch/add, POST /suppressions/batch/remove
         GET /topics, GET PUT DELETE /topics/*
+        GET /channels, GET PUT DELETE /channels/*
         GET POST /webhooks, GET PATCH DELETE /webhooks/*
         GET /webhooks/*/health, POST /webhooks/*/signing-secret/rotate
         POST /queue/failed/replay, POST /queue/failed/purge
@@ -65,8 +66,9 @@ CONSOLE = {
         GET /notifications, GET /notifications/*
         GET POST /recipients, GET POST /recipients/*, POST /recipients/*/delete
         POST /recipients/*/rules, POST /recipients/*/rules/delete
-        POST /recipients/*/erase, POST /erase
+        POST /recipients/*/addresses, POST /recipients/*/erase, POST /erase
         GET /topics, GET POST /new-topic, GET POST /topics/*, POST /topics/*/delete
+        GET /channels, GET POST /new-channel, GET POST /channels/*, POST /channels/*/delete
         GET POST /suppressions, POST /suppressions/*/delete
         GET POST /settings, POST /settings/reset, POST /settings/test
         GET POST /new-provider/*, POST /new-provider/*/test, GET POST /providers/*

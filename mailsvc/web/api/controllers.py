@@ -3,6 +3,7 @@
 from mailsvc.web.api.attachments import AttachmentController
 from mailsvc.web.api.audit import AuditController
 from mailsvc.web.api.base import ApiController
+from mailsvc.web.api.channels import ChannelController
 from mailsvc.web.api.emails import EmailController
 from mailsvc.web.api.erasures import ErasureController
 from mailsvc.web.api.feedback import FeedbackController
@@ -30,6 +31,7 @@ CONTROLLERS: list[type[ApiController]] = [
     SuppressionController,
     NotificationController,
     TopicController,
+    ChannelController,
     RecipientController,
     InboxController,
     WebhookController,

@@ -1,5 +1,6 @@
 """Recipients, with their preference rules and waiting digests; and erasing someone's data."""
 
+import json
 import re
 from typing import Any
 
@@ -9,7 +10,10 @@ from litestar.response import Redirect, Template
 from msgspec.structs import asdict
 
 from mailsvc.model.errors import ConflictError, InvalidRequestError, NotFoundError, quoted
+from mailsvc.model.parsing import decode_json
 from mailsvc.operations.erasure.erase import Erasure
+from mailsvc.router.decision import INBOX
+from mailsvc.router.recipients.admin import ADDRESS_FIELDS
 from mailsvc.router.recipients.quiet_hours import DAYS
 from mailsvc.service.mail_service import MailService
 from mailsvc.web.console.forms import HELP, optional_bool, read_digest
@@ -34,6 +38,12 @@ class RecipientForm(Form):
     locale: str = ""
     timezone: str = ""
     groups: str = ""
+    data: str = ""
+
+
+class AddressesForm(Form):
+    address_channel: str = ""
+    addresses: str = ""
 
 
 class RuleForm(Form):
@@ -78,11 +88,16 @@ async def _recipients_page(
 
 
 async def _recipient_page(request: ConsoleRequest, mail: MailService, id: str) -> Template:
+    recipient = await mail.recipients.get(id)
     return page(
         request,
         "recipient",
         url("recipients", id),
-        recipient=await mail.recipients.get(id),
+        recipient=recipient,
+        data=json.dumps(recipient.data, indent=2, ensure_ascii=False) if recipient.data else "",
+        address_channels=[
+            name for name in mail.channel_names if name not in (INBOX, *ADDRESS_FIELDS)
+        ],
         rules=(await mail.recipients.preferences(id)).rules,
         unsubscribes=(await mail.recipients.unsubscribes(id)).data,
         digests=(await mail.recipients.digests(id)).data,
@@ -136,8 +151,25 @@ class RecipientsController(Controller):
         }
         if "groups" in changes:
             changes["groups"] = [name.strip() for name in data.groups.split(",") if name.strip()]
+        if changes.get("data"):
+            changes["data"] = _read_data(data.data)
         await mail.recipients.update(id, **changes)
         notice = "Saved the recipient." if changes else "Nothing had changed."
+        return done(mail, notice, url("recipients", id))
+
+    @post("/recipients/{id:str}/addresses")
+    @on_error(_recipient_page)
+    async def save_addresses(
+        self,
+        request: ConsoleRequest,
+        mail: Mail,
+        id: FromPath[str],
+        data: URLEncodedBody[AddressesForm],
+    ) -> Redirect:
+        channel = data.address_channel
+        addresses = [line for line in data.addresses.splitlines() if line.strip()]
+        await mail.recipients.update(id, addresses={channel: addresses})
+        notice = f"{'Saved' if addresses else 'Removed'} their addresses on {channel}."
         return done(mail, notice, url("recipients", id))
 
     @post("/recipients/{id:str}/rules")
@@ -193,6 +225,13 @@ async def _other_rules(
 ) -> list[dict[str, Any]]:
     rules = (await mail.recipients.preferences(id)).rules
     return [rule for rule in rules if (rule["topic"], rule["channel"]) != (topic, channel)]
+
+
+def _read_data(typed: str) -> Any:
+    try:
+        return decode_json(typed)
+    except InvalidRequestError as error:
+        raise InvalidRequestError(f"data: {error.message.replace('the body', 'it')}") from None
 
 
 def _erasure_notice(erased: Erasure) -> str:
