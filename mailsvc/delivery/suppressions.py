@@ -1,5 +1,6 @@
 """Who may not be mailed: the suppression list, and ALLOW_RECIPIENTS on a staging copy."""
 
+import re
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress as ignoring
 from datetime import datetime
@@ -36,6 +37,7 @@ Blocked: TypeAlias = dict[tuple[str, str], str]
 
 NOT_ALLOWED = "not in ALLOW_RECIPIENTS"
 _FIELD = "MAILSVC_ALLOW_RECIPIENTS"
+_ORIGIN = re.compile(r"on the suppression list \((\w+)")
 _STOPS = {"all": "stops all mail", "optional": "stops optional mail"}
 _AMONG = Prepared(
     select(*suppressions.c["address_key", "scope", "origin", "reason"]).where(
@@ -277,6 +279,12 @@ def _suppressed(conn: Connection, keys: Collection[str]) -> dict[str, tuple[Scop
         about = origin if scope == "all" else f"{origin}, for optional mail"
         found[key] = scope, f"on the suppression list ({about})" + (f": {reason}" if reason else "")
     return found
+
+
+def origin_in(reason: str) -> str:
+    """The origin that a reason from `RecipientScreen.blocked` names, or `allow_recipients`."""
+    named = _ORIGIN.search(reason)
+    return named[1] if named else "allow_recipients" if NOT_ALLOWED in reason else "manual"
 
 
 def _is_optional(conn: Connection, email: Email) -> bool:

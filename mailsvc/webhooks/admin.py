@@ -28,6 +28,7 @@ from mailsvc.webhooks.endpoints import MOST_ENDPOINTS, without_password
 from mailsvc.webhooks.events import EventPayload
 
 EventType: TypeAlias = Literal[
+    "email.scheduled",
     "email.sent",
     "email.delivery_delayed",
     "email.delivered",
@@ -38,9 +39,23 @@ EventType: TypeAlias = Literal[
     "recipient.unsubscribed",
     "recipient.resubscribed",
 ]
+#: Resend's other events. They are never sent, but set-up code written for Resend may name them.
+UnsentType: TypeAlias = Literal[
+    "email.opened", "email.clicked", "email.received",
+    "contact.created", "contact.updated", "contact.deleted", "contact.topics.updated",
+    "domain.created", "domain.updated", "domain.deleted",
+    "suppression.added", "suppression.removed",
+    "topic.created", "topic.updated", "topic.deleted",
+    "inbox.created", "inbox.updated", "inbox.deleted", "inbox.email.received", "inbox.email.sent",
+    "inbox.thread.created", "inbox.thread.assigned", "inbox.thread.unassigned",
+    "inbox.thread.folder.updated", "inbox.thread.labels.updated",
+    "inbox.draft.created", "inbox.draft.updated", "inbox.draft.sent", "inbox.draft.deleted",
+]  # fmt: skip
 EVENT_TYPES: tuple[str, ...] = get_args(EventType)
 WebhookStatus: TypeAlias = Literal["enabled", "disabled"]
-_Events: TypeAlias = Annotated[list[EventType], Meta(min_length=1, max_length=100)]
+_Events: TypeAlias = Annotated[
+    list[Literal[EventType, UnsentType]], Meta(min_length=1, max_length=100)
+]
 _RECENT_FAILURES = 10
 
 
@@ -290,7 +305,7 @@ def _failure(job: AnyRow) -> WebhookFailure:
 
 
 def _joined(events: Collection[str]) -> str:
-    return ",".join(type for type in EVENT_TYPES if type in events)
+    return ",".join(type for type in (*EVENT_TYPES, *get_args(UnsentType)) if type in events)
 
 
 def _host(url: str) -> str:

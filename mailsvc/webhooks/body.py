@@ -1,5 +1,6 @@
 """Builds the JSON body of a webhook request, in the shape that Resend's webhooks have."""
 
+import re
 from typing import Any
 
 import msgspec
@@ -7,6 +8,7 @@ from sqlalchemy import Connection
 
 from mailsvc.delivery import contents
 from mailsvc.delivery.queries import Email, load_emails
+from mailsvc.delivery.suppressions import origin_in
 from mailsvc.mime.addresses import display
 from mailsvc.model.clock import to_datetime
 from mailsvc.webhooks import queries
@@ -20,6 +22,7 @@ class _Content(msgspec.Struct):
 
 
 _CONTENT = msgspec.msgpack.Decoder(_Content)
+_SMTP_REPLY = re.compile(r"[45][0-9]{2}\b")
 
 
 def read_body(conn: Connection, event: EventPayload) -> bytes | None:
@@ -36,7 +39,7 @@ def read_body(conn: Connection, event: EventPayload) -> bytes | None:
         "created_at": _timestamp(email.created_at),
         "from": display(addresses.sender),
         "to": [event.address] if event.address else [display(to) for to in addresses.to],
-        "subject": None if email.sensitive else email.subject,
+        "subject": None if email.sensitive else email.subject or "",
         "headers": _headers(conn, email) or None,
         "tags": queries.read_tags(conn, email.id) or None,
         "template_id": email.template,
@@ -67,14 +70,33 @@ def _cause(event: EventPayload) -> dict[str, Any]:
                     "subType": "General",
                     # Anymail knows a bounce by the words "bounce message".
                     "message": f"The recipient's server sent a bounce message: {detail}",
+                    "diagnosticCode": _diagnostic_codes(event.detail),
                 }
             }
         case "email.failed":
             return {"failed": {"reason": detail}}
         case "email.suppressed":
-            return {"suppressed": {"type": "OnAccountSuppressionList", "message": detail}}
+            origin = origin_in(detail)
+            return {
+                "suppressed": {
+                    "type": "OnAccountSuppressionList",
+                    "message": detail,
+                    # Resend's schema allows only these two, so `origin` is added to say more.
+                    "reason": "previous_complaint" if origin == "complaint" else "previous_bounce",
+                    "origin": origin,
+                    # No server was asked.
+                    "diagnosticCode": [],
+                }
+            }
         case _:
             return {"detail": event.detail}
+
+
+def _diagnostic_codes(detail: str | None) -> list[str]:
+    """A server's reply is written as in a bounce's Diagnostic-Code (RFC 3464 §2.3.6)."""
+    if not detail:
+        return []
+    return [f"smtp; {detail}" if _SMTP_REPLY.match(detail) else detail]
 
 
 def _timestamp(instant: int) -> str:

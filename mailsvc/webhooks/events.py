@@ -105,7 +105,9 @@ def _webhook_events(conn: Connection, events: Sequence[EmailEvent]) -> Iterator[
     with_errors = {e.email.id for e in events if e.type in ("sent", "failed") and e.email.error}
     recipients = load_recipients(conn, with_errors)
     for event in events:
-        if type := _TYPES.get(event.type):
+        if event.type == "accepted" and event.email.last_event == "scheduled":
+            yield _Event("email.scheduled", event.email.id, None, None)
+        elif type := _TYPES.get(event.type):
             detail = None if event.type == "sent" else event.detail
             yield _Event(type, event.email.id, event.address, detail, event.permanent)
         if event.type in ("sent", "failed"):

@@ -84,7 +84,7 @@ async def test_bad_input_is_refused_by_name_and_stores_nothing(start, client_for
         ({"endpoint": "shop.example.com"}, "endpoint: the URL must start"),
         ({"endpoint": endpoint.url}, "WEBHOOK_ALLOW"),
         ({"events": []}, "events: "),
-        ({"events": ["email.opened"]}, "events[0]: invalid value 'email.opened'"),
+        ({"events": ["email.eaten"]}, "events[0]: invalid value 'email.eaten'"),
         ({"caller": "me"}, "caller: unknown field"),
     ]:
         reply = await api.post("/webhooks", json=good | change)

@@ -4,10 +4,12 @@ import json
 import subprocess
 import sys
 import time
+from typing import get_args
 
 import pytest
 import standardwebhooks
 import svix.webhooks
+from resend.webhooks._webhook import WebhookEvent
 from sqlalchemy import select
 
 from mailsvc.store.tables.queue import jobs
@@ -135,7 +137,9 @@ async def test_each_recipient_who_was_missed_gets_an_event(mail, hook, endpoint,
         ("email.failed", "bo@example.com"),
         ("email.suppressed", "cy@example.com"),
     }
-    assert events["email.bounced", "gone@example.com"]["bounce"]["type"] == "Permanent"
+    bounce = events["email.bounced", "gone@example.com"]["bounce"]
+    assert bounce["type"] == "Permanent"
+    assert bounce["diagnosticCode"] == ["smtp; 550 5.1.1 No such user"]
     assert "5.7.1 Policy" in events["email.failed", "bo@example.com"]["failed"]["reason"]
 
 
@@ -144,6 +148,32 @@ async def test_mail_to_a_dead_mailbox_both_fails_and_bounces(mail, hook, endpoin
     await mail.send(to="gone@example.com", text="Hi")
 
     assert {type for type, _ in await told(mail, endpoint, 2)} == {"email.failed", "email.bounced"}
+
+
+async def test_a_suppressed_event_has_resends_reason_and_our_origin(start, endpoint):
+    mail = await start(allow_recipients="example.com")
+    await mail.webhooks.create(endpoint=endpoint.url, events=["email.suppressed"])
+    for origin in ("bounce", "complaint", "manual"):
+        await mail.suppressions.add(f"{origin}@example.com", "(complaint)", origin=origin)
+        await mail.send(to=f"{origin}@example.com", text="Hi")
+    await mail.send(to="allow_recipients@example.org", text="Hi")
+
+    for (_, to), data in (await told(mail, endpoint, 4)).items():
+        origin, said = to.partition("@")[0], data["suppressed"]
+        reason = "previous_complaint" if origin == "complaint" else "previous_bounce"
+        assert (said["origin"], said["reason"], said["diagnosticCode"]) == (origin, reason, [])
+        assert data["subject"] == ""
+
+
+async def test_every_event_that_resends_sdk_names_is_taken_and_scheduled_is_sent(mail, endpoint):
+    names = get_args(WebhookEvent)
+    hook = await mail.webhooks.create(endpoint=endpoint.url, events=names)
+    assert set((await mail.webhooks.get(hook.id)).events) == set(names)
+    await mail.send(to="later@example.com", text="Hi", scheduled_at="2999-01-01T00:00:00Z")
+    await mail.send(to="now@example.com", text="Hi", scheduled_at="2001-01-01T00:00:00Z")
+
+    expected = {("email.scheduled", "later@example.com"), ("email.sent", "now@example.com")}
+    assert set(await told(mail, endpoint, 2)) == expected
 
 
 async def test_sensitive_mail_shows_no_subject_or_headers(mail, hook, endpoint, smtp, clock):
