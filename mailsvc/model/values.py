@@ -166,10 +166,13 @@ def host_and_port_or_off(value: Any, field: str) -> tuple[str, int] | None:
     return None if is_off else host_and_port(value, field)
 
 
-def provider_tables(value: Any, field: str) -> Mapping[str, Mapping[str, Any]]:
-    if not isinstance(value, Mapping) or not all(isinstance(t, Mapping) for t in value.values()):
-        raise InvalidRequestError(f"{field}: write one table for each, as [providers.NAME]")
-    return value
+def tables(section: str) -> Reader:
+    def read(value: Any, field: str) -> Mapping[str, Mapping[str, Any]]:
+        if isinstance(value, Mapping) and all(isinstance(t, Mapping) for t in value.values()):
+            return value
+        raise InvalidRequestError(f"{field}: write one table for each, as [{section}.NAME]")
+
+    return read
 
 
 def one_of(*choices: str) -> Reader:

@@ -1,22 +1,27 @@
 """A provider's configuration: parsing it, merging changes, and showing it without secrets."""
 
 import dataclasses
-import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from mailsvc.mime.addresses import ascii_domain
 from mailsvc.model.clock import SECOND, Clock
-from mailsvc.model.errors import InvalidRequestError, quoted
+from mailsvc.model.errors import InvalidRequestError
 from mailsvc.model.times import format_duration
 from mailsvc.providers.contract import Provider, ProviderKind, Setting, Setup
 from mailsvc.providers.kinds import find_kind
 from mailsvc.providers.redaction import redact
 from mailsvc.providers.smtp.url import fields_from_url
-from mailsvc.providers.values import Rate, flatten, nest, read_value
+from mailsvc.providers.values import (
+    Rate,
+    check_name,
+    flatten,
+    nest,
+    read_value,
+    with_secrets_fetched,
+)
 
 __all__ = [
     "ProviderSpec",
@@ -31,7 +36,6 @@ __all__ = [
     "with_secret",
 ]
 
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 _COMMON = ("kind", "connections", "rate", "order", "from_domains", "enabled")
 #: Fields that `GET` adds. They are ignored on input, so that its answer can be sent back.
 _READ_ONLY = ("secrets_set", "object", "id", "name", "title", "source", "delivers", "health")
@@ -64,11 +68,7 @@ class ProviderSpec:
 
 def parse_spec(name: str, fields: Mapping[str, Any]) -> ProviderSpec:
     """Checks the fields of `PUT /providers/{name}`."""
-    if not _NAME.fullmatch(name):
-        raise InvalidRequestError(
-            f"name: {quoted(name)} must be 1 to 64 letters, digits, dots, dashes or underscores, "
-            "starting with a letter or digit"
-        )
+    check_name(name)
     kind_name = _kind_name(fields, "smtp")
     kind = find_kind(kind_name)
     flat = _known_fields(kind_name, fields)
@@ -137,13 +137,7 @@ def parse_boot_spec(
 ) -> ProviderSpec:
     """Checks a TOML table, where a secret `X` may be given as `X_env` or `X_file`."""
     kind = find_kind(_kind_name(fields, "smtp"))
-    flat = flatten(kind, fields)
-    for secret in _secret_names(kind):
-        given = [key for key in (secret, f"{secret}_env", f"{secret}_file") if key in flat]
-        if len(given) > 1:
-            raise InvalidRequestError(f"{secret}: give only one of {' and '.join(given)}")
-        if given and given[0] != secret:
-            flat[secret] = _fetch_secret(given[0], flat.pop(given[0]), environ)
+    flat = with_secrets_fetched(flatten(kind, fields), _secret_names(kind), environ)
     return parse_spec(name, flat)
 
 
@@ -285,25 +279,6 @@ def _read_domains(value: Any) -> tuple[str, ...]:
     if len(value) > _MOST_DOMAINS:
         raise InvalidRequestError(f"from_domains: at most {_MOST_DOMAINS} are allowed")
     return tuple(dict.fromkeys(ascii_domain(item.strip(), "from_domains") for item in value))
-
-
-def _fetch_secret(key: str, source: Any, environ: Mapping[str, str]) -> str:
-    # The errors leave out `source`: a secret pasted here by mistake must not reach a log.
-    if not isinstance(source, str):
-        raise InvalidRequestError(f"{key}: must be text")
-    if key.endswith("_env"):
-        if not environ.get(source):
-            named = source if re.fullmatch(r"[A-Z]+(_[A-Z0-9]+)+", source) else "that it names"
-            raise InvalidRequestError(f"{key}: the environment variable {named} is not set")
-        return environ[source]
-    try:
-        secret = Path(source).read_text(encoding="utf-8-sig").rstrip("\r\n")
-    except (OSError, ValueError) as error:
-        cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
-        raise InvalidRequestError(f"{key}: the file cannot be read: {cause}") from None
-    if not secret:
-        raise InvalidRequestError(f"{key}: the file is empty")
-    return secret
 
 
 def _shown(setting: Setting, value: Any) -> Any:

@@ -1,8 +1,9 @@
 """Checks the values that users write for a provider, and turns nested names to dotted and back."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 from mailsvc.model.clock import DAY, HOUR, MINUTE, SECOND
@@ -11,6 +12,7 @@ from mailsvc.model.text import clean
 from mailsvc.model.times import parse_duration
 from mailsvc.providers.contract import ProviderKind, Setting
 
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 _PERIODS = {"s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY}
 _RATE = re.compile(r"([0-9]{1,9}) ?/ ?([smhd])")
 _LONGEST_TEXT = 16_384
@@ -43,6 +45,14 @@ class Rate:
         return f"{self.count}/{units.get(self.period, f'{self.period}ms')}"
 
 
+def check_name(name: str) -> None:
+    if not _NAME.fullmatch(name):
+        raise InvalidRequestError(
+            f"name: {quoted(name)} must be 1 to 64 letters, digits, dots, dashes or underscores, "
+            "starting with a letter or digit"
+        )
+
+
 def read_value(setting: Setting, value: Any) -> Any:
     """The value as a provider gets it. Null and empty text stand for the default."""
     if value is None or value == "":
@@ -62,6 +72,39 @@ def read_value(setting: Setting, value: Any) -> Any:
     if setting.choices and value not in setting.choices:
         raise InvalidRequestError(f"{name}: must be one of {', '.join(setting.choices)}")
     return parse_duration(value, name) / SECOND if setting.type == "duration" else value
+
+
+def with_secrets_fetched(
+    flat: Mapping[str, Any], secrets: Iterable[str], environ: Mapping[str, str]
+) -> dict[str, Any]:
+    """In a TOML table, a secret `X` may be given as `X_env` or `X_file`."""
+    fetched = dict(flat)
+    for secret in secrets:
+        given = [key for key in (secret, f"{secret}_env", f"{secret}_file") if key in flat]
+        if len(given) > 1:
+            raise InvalidRequestError(f"{secret}: give only one of {' and '.join(given)}")
+        if given and given[0] != secret:
+            fetched[secret] = _fetch_secret(given[0], fetched.pop(given[0]), environ)
+    return fetched
+
+
+def _fetch_secret(key: str, source: Any, environ: Mapping[str, str]) -> str:
+    # The errors leave out `source`: a secret pasted here by mistake must not reach a log.
+    if not isinstance(source, str):
+        raise InvalidRequestError(f"{key}: must be text")
+    if key.endswith("_env"):
+        if not environ.get(source):
+            named = source if re.fullmatch(r"[A-Z]+(_[A-Z0-9]+)+", source) else "that it names"
+            raise InvalidRequestError(f"{key}: the environment variable {named} is not set")
+        return environ[source]
+    try:
+        secret = Path(source).read_text(encoding="utf-8-sig").rstrip("\r\n")
+    except (OSError, ValueError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
+        raise InvalidRequestError(f"{key}: the file cannot be read: {cause}") from None
+    if not secret:
+        raise InvalidRequestError(f"{key}: the file is empty")
+    return secret
 
 
 def flatten(kind: ProviderKind, fields: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -133,8 +133,8 @@ def derive(preset: Preset, settings: Mapping[str, Any]) -> dict[str, Any]:
         if host is None or re.fullmatch(preset.host.format(region=AWS_REGION), host):
             host = preset.host.format(region=region)
     return {
-        "host": host and _read_host(host, "host"),
-        "tls_name": settings["tls_name"] and _read_host(settings["tls_name"], "tls_name"),
+        "host": host and read_host(host, "host"),
+        "tls_name": settings["tls_name"] and read_host(settings["tls_name"], "tls_name"),
         "port": _PORTS[settings["tls"]] if port is None else port,
     }
 
@@ -164,7 +164,7 @@ def read_server(preset: Preset, settings: Mapping[str, Any]) -> Server:
     if settings["tls_name"] and settings["tls"] == "none":
         raise InvalidRequestError("tls_name: must be null when tls is none, which checks no name")
     if settings["ca_file"]:
-        _check_ca_file(settings["ca_file"])
+        check_ca_file(settings["ca_file"])
     return Server(
         host=settings["host"],
         port=settings["port"],
@@ -185,7 +185,7 @@ def is_full_name(name: str) -> bool:
     return "." in name and bool(_HOST.fullmatch(name))
 
 
-def _read_host(host: str, setting: str) -> str:
+def read_host(host: str, setting: str) -> str:
     host = host.strip()
     if host.isascii() and host.isprintable():
         with contextlib.suppress(ValueError):
@@ -201,7 +201,7 @@ def _read_host(host: str, setting: str) -> str:
         ) from None
 
 
-def _check_ca_file(path: str) -> None:
+def check_ca_file(path: str) -> None:
     try:
         if not Path(path).is_file():
             raise InvalidRequestError("ca_file: there is no such file")
