@@ -12,8 +12,6 @@ from mailsvc.model.errors import ConflictError
 if TYPE_CHECKING:
     from mailsvc.delivery.dkim_keys import DkimRecord
 
-#: RFC 1035 §3.3: the longest string in a TXT record. Readers join them (RFC 6376 §3.6.2.2).
-_TXT_STRING = 255
 _LONGEST_PEM = 64 * 1024
 
 _replace_option = click.option("--replace", is_flag=True, help="Replace the domain's key.")
@@ -99,11 +97,8 @@ async def _save(
 
 
 def _print_record(record: "DkimRecord") -> None:
-    value = record.dns_value
-    strings = (value[start : start + _TXT_STRING] for start in range(0, len(value), _TXT_STRING))
-    zone = " ".join(f'"{string}"' for string in strings)
     click.echo(
-        f"\n  Name   {record.dns_name}\n  Type   TXT\n  Value  {value}\n\n"
-        f"For a zone file, or a DNS host that takes {_TXT_STRING} characters at a time:\n\n"
-        f"{record.dns_name}. IN TXT ( {zone} )\n"
+        f"\n  Name   {record.dns_name}\n  Type   TXT\n  Value  {record.dns_value}\n\n"
+        "For a zone file, or a DNS host that takes 255 characters at a time:\n\n"
+        f"{record.zone_line}\n"
     )

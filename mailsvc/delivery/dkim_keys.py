@@ -1,11 +1,10 @@
 """The DKIM key of each sender domain, kept encrypted in the database so that every node signs."""
 
 import asyncio
-import re
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Any, Literal, Never
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 from sqlalchemy import Connection, delete, select
 
 from mailsvc.config.audit import record_change
@@ -16,19 +15,34 @@ from mailsvc.mime.dkim import Signer, generate_key, load_signer
 from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.clock import to_datetime
 from mailsvc.model.errors import ConflictError, NotFoundError
-from mailsvc.model.paging import Deleted
+from mailsvc.model.paging import Deleted, Page, Paging
+from mailsvc.model.parsing import Shape, from_keywords
 from mailsvc.store.dialect import upsert
 from mailsvc.store.tables.base import AnyRow
 from mailsvc.store.tables.settings import dkim_keys
 from mailsvc.store.transaction import now
 
+DEFAULT_SELECTOR = "mailsvc"
+#: RFC 1035 §3.3: the longest string in a TXT record. Readers join them (RFC 6376 §3.6.2.2).
+_TXT_STRING = 255
 
-class DkimRecord(Struct, frozen=True):
+
+class DkimRequest(Shape, frozen=True):
+    selector: str | None = None
+    private_key: Annotated[str, Meta(min_length=1, max_length=16_384)] | None = None
+    replace: bool = False
+
+
+class DkimRecord(Struct, frozen=True, kw_only=True):
+    object: Literal["dkim_key"] = "dkim_key"
+    id: str
     domain: str
     selector: str
     #: The TXT record to publish.
     dns_name: str
     dns_value: str
+    #: The same record as a line of a zone file.
+    zone_line: str
     created_at: datetime
 
 
@@ -51,30 +65,95 @@ class DkimKeys:
     async def create(
         self,
         domain: str,
-        selector: str = "mailsvc",
+        selector: str = DEFAULT_SELECTOR,
         *,
         private_key: str | None = None,
         replace: bool = False,
         caller: Caller = LOCAL,
     ) -> DkimRecord:
         """Makes a key, or takes one in PEM form. Mail is signed with it from now on."""
-        domain = ascii_domain(re.sub(r"^.*@", "", domain.strip()), "domain")
+        domain = _domain(domain)
         pem = private_key or await asyncio.to_thread(generate_key)
-        selector = load_signer(domain, selector, pem).selector
+        signer = await asyncio.to_thread(load_signer, domain, selector, pem)
 
-        def save(conn: Connection) -> None:
+        def save(conn: Connection) -> int:
             exists = conn.scalar(select(dkim_keys.c.domain).where(dkim_keys.c.domain == domain))
             if exists and not replace:
-                raise ConflictError(f"{domain} already has a DKIM key; replace it, or keep it")
+                raise ConflictError(
+                    f"replace: {domain} already has a DKIM key, whose record may be published; "
+                    "to sign with another, set replace and give a new selector"
+                )
             key = {"selector": selector, "sealed_key": self._vault.seal(pem.encode())}
             upsert(conn, dkim_keys, {"domain": domain, "created_at": now(conn), **key})
             record_change(conn, caller, "dkim.saved", domain, selector)
+            return now(conn)
 
-        await self._cache.change(Section.DKIM_KEYS, save)
-        return self._record(self._rows[domain])
+        return _record(signer, await self._cache.change(Section.DKIM_KEYS, save))
+
+    async def put(
+        self,
+        domain: str,
+        /,
+        *,
+        selector: str | None = None,
+        private_key: str | None = None,
+        replace: bool = False,
+        caller: Caller = LOCAL,
+        **unknown: Never,
+    ) -> DkimRecord:
+        """`create` that is safe to repeat: a key that is already as asked is kept and returned."""
+        from_keywords(
+            DkimRequest, unknown, selector=selector, private_key=private_key, replace=replace
+        )
+        domain = _domain(domain)
+        await self._cache.refresh()
+        if domain not in self._rows:
+            try:
+                name = DEFAULT_SELECTOR if selector is None else selector
+                return await self.create(domain, name, private_key=private_key, caller=caller)
+            except ConflictError:
+                await self._cache.refresh()  # Another request has just made it.
+        current = await self.get(domain)
+        selector = current.selector if selector is None else selector
+        # DNS names have no case.
+        if selector.lower() == current.selector.lower():
+            if private_key:
+                given = await asyncio.to_thread(load_signer, domain, selector, private_key)
+                if given.dns_value == current.dns_value:
+                    return current
+            elif replace:
+                raise ConflictError(
+                    f"selector: a new key needs another selector than {current.selector}, "
+                    "or it would not match the record that is published"
+                )
+            else:
+                return current
+        return await self.create(
+            domain, selector, private_key=private_key, replace=replace, caller=caller
+        )
+
+    async def get(self, domain: str) -> DkimRecord:
+        """The domain's own key, not a parent's."""
+        domain = _domain(domain)
+        if (row := self._rows.get(domain)) is None:
+            raise NotFoundError(f"{domain} has no DKIM key")
+        return await asyncio.to_thread(self._shown, row)
+
+    async def page(
+        self,
+        *,
+        limit: int = 20,
+        after: str | None = None,
+        before: str | None = None,
+        **unknown: Never,
+    ) -> Page[DkimRecord]:
+        """A part of `list`, in order of domain."""
+        wanted = from_keywords(Paging, unknown, limit=limit, after=after, before=before)
+        rows = wanted.of_names(self._rows).map(self._rows.__getitem__)
+        return await asyncio.to_thread(rows.map, self._shown)
 
     async def delete(self, domain: str, *, caller: Caller = LOCAL) -> Deleted:
-        domain = ascii_domain(domain, "domain")
+        domain = _domain(domain)
 
         def remove(conn: Connection) -> None:
             if not conn.execute(delete(dkim_keys).where(dkim_keys.c.domain == domain)).rowcount:
@@ -85,7 +164,7 @@ class DkimKeys:
         return Deleted("dkim_key", domain)
 
     def list(self) -> list[DkimRecord]:
-        return [self._record(self._rows[domain]) for domain in sorted(self._rows)]
+        return [self._shown(self._rows[domain]) for domain in sorted(self._rows)]
 
     def _use(self, rows: Any) -> None:
         self._rows = {row.domain: row for row in rows}
@@ -98,6 +177,23 @@ class DkimKeys:
             signer = self._signers[row.sealed_key] = load_signer(row.domain, row.selector, pem)
         return signer
 
-    def _record(self, row: AnyRow) -> DkimRecord:
-        signer, created_at = self._signer(row), to_datetime(row.created_at)
-        return DkimRecord(row.domain, row.selector, signer.dns_name, signer.dns_value, created_at)
+    def _shown(self, row: AnyRow) -> DkimRecord:
+        return _record(self._signer(row), row.created_at)
+
+
+def _domain(written: str) -> str:
+    return ascii_domain(written.strip().rpartition("@")[2], "domain")
+
+
+def _record(signer: Signer, created_at: int) -> DkimRecord:
+    value = signer.dns_value
+    strings = (f'"{value[n : n + _TXT_STRING]}"' for n in range(0, len(value), _TXT_STRING))
+    return DkimRecord(
+        id=signer.domain,
+        domain=signer.domain,
+        selector=signer.selector,
+        dns_name=signer.dns_name,
+        dns_value=value,
+        zone_line=f"{signer.dns_name}. IN TXT ( {' '.join(strings)} )",
+        created_at=to_datetime(created_at),
+    )
