@@ -16,6 +16,7 @@ from sqlalchemy import Connection
 from mailsvc.config.core import Core
 from mailsvc.delivery.accept import EmailStore
 from mailsvc.delivery.prepare import Preparer
+from mailsvc.model.requests import PriorityName, Tag
 from mailsvc.outbound import GuardedClient, Outcome, Reply
 from mailsvc.providers.selector import ProviderSelector
 from mailsvc.router.decision import Severity
@@ -46,6 +47,7 @@ class Contact(Struct, frozen=True):
     locale: str | None
     #: Their own, or else the service's.
     timezone: str
+    data: dict[str, Any] = {}
 
 
 class Item(Struct, frozen=True, kw_only=True):
@@ -79,6 +81,13 @@ class Message(Struct, frozen=True, kw_only=True):
     session_id: str | None = None
     #: Signed into unsubscribe links, so that they stop working if the recipient's id is reused.
     link_salt: str | None = None
+    #: The template of a single item's step. On channels other than email it has been rendered
+    #: already, and is the item's `title` and `body`.
+    template: str | None = None
+    #: A single item's own priority, if it has one.
+    priority: PriorityName | None = None
+    #: The tags that the items share.
+    tags: Sequence[Tag] = ()
 
 
 @dataclass(frozen=True, slots=True)

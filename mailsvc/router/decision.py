@@ -1,13 +1,15 @@
 """The one pure function that says whether and when a recipient gets a notification.
 
-Preview, routing, dispatch, replanning and the gate all call `decide`, through `Planner`.
+Preview, routing, steps, dispatch, replanning and the gate all call `decide`, through `Planner`.
 """
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Literal
 from zoneinfo import ZoneInfo
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mailsvc.router.digests.schedule import DigestSchedule
 from mailsvc.router.recipients.preferences import (
@@ -19,11 +21,15 @@ from mailsvc.router.recipients.recipient import EMAIL, Recipient
 from mailsvc.templating.locales import time_zone
 
 Severity = Literal["info", "warning", "critical"]
-Action = Literal["send", "digest", "defer", "skip"]
+Action = Literal["send", "digest", "defer", "skip", "delay"]
+Condition = Literal["read", "sent"]
 
 SEVERITY_RANK: Mapping[Severity, int] = {"info": 0, "warning": 1, "critical": 2}
 INBOX = "inbox"
 NO_RECIPIENT = "the recipient is unknown or has been deleted"
+CANCELED = "the notification was canceled"
+
+_UNLESS = {"read": "it has been read in the inbox", "sent": "an earlier step has been sent"}
 
 
 class NotificationFacts(Struct, frozen=True, kw_only=True):
@@ -35,6 +41,24 @@ class NotificationFacts(Struct, frozen=True, kw_only=True):
     mandatory: bool = False
     #: The topic's default, for recipients with no rule about digests.
     digest: DigestSchedule | None = None
+
+
+class StepFacts(Struct, frozen=True, kw_only=True):
+    """What `decide` needs of one step, for one recipient."""
+
+    due_at: int
+    #: As the topic has it, for the reason.
+    after: str | None = None
+    unless: Condition | None = None
+    is_read: bool = False
+    earlier_sent: bool = False
+    #: Whether an edit has taken the step out of its topic.
+    removed: bool = False
+
+    def why_needless(self, *, due: bool) -> str | None:
+        """`sent` is judged only when the step is `due`, since until then a bounce may undo it."""
+        holds = {"read": self.is_read, "sent": self.earlier_sent and due}
+        return _UNLESS[self.unless] if self.unless and holds[self.unless] else None
 
 
 class Decision(Struct, frozen=True):
@@ -50,6 +74,8 @@ class Decision(Struct, frozen=True):
     closes_at: int | None = None
     #: For a skip: it is an email to an address that may not be mailed.
     suppressed: bool = False
+    #: For a step that is not due: this is what will happen as things stand, and may yet change.
+    undecided: bool = False
 
 
 def decide(
@@ -65,8 +91,10 @@ def decide(
     already_notified: Severity | None = None,
     open_windows: Mapping[str, int] | None = None,
     due: bool = False,
+    canceled: bool = False,
+    step: StepFacts | None = None,
 ) -> Decision:
-    """Send, fold into a digest, defer or skip, for one recipient on one channel at `now`.
+    """Send, fold into a digest, defer, delay or skip, for one recipient on one channel at `now`.
 
     `recipient` is None for a recipient who is unknown or has been deleted.
 
@@ -87,17 +115,51 @@ def decide(
     `due` is for work that was routed earlier: a deferred delivery, each item of a closing digest,
     and every attempt or retry. Pass the recipient as they are now. Such work is neither folded nor
     a duplicate, so the answer is send, defer (ask again at `deliver_at`) or skip.
+
+    `canceled` is whether the notification was canceled for this recipient.
+
+    `step` is for a step that has not been decided yet. If it is not due, the answer is what would
+    be decided when it is: `delay` with the time at which it would really go, or else `skip`.
     """
     if recipient is None:
         return Decision("skip", NO_RECIPIENT)
+    if canceled:
+        return Decision("skip", CANCELED)
+    rank = SEVERITY_RANK[notification.severity]
+    is_duplicate = already_notified and not due and rank <= SEVERITY_RANK[already_notified]
+    # A duplicate or a refused address is so for every step, and nothing later can change that.
+    if step and not (is_duplicate or bad_address):
+        ask = partial(
+            decide,
+            notification,
+            recipient,
+            channel,
+            default_timezone=default_timezone,
+            not_set_up=not_set_up,
+            blocked=blocked,
+        )
+        if step.removed:
+            return Decision("skip", "the topic no longer has this step")
+        if needless := step.why_needless(due=step.due_at <= now):
+            return _for_step(step, Decision("skip", needless), now)
+        if step.due_at > now and open_windows:
+            rules = recipient.rules_in_effect
+            quiet = resolve(rules, notification.topic, channel).quiet_hours
+            zone = time_zone(recipient.timezone_in_effect or default_timezone)
+            # A window that would close in quiet hours stays open until they end.
+            open_windows = {
+                key: closes_at
+                for key, closes_at in open_windows.items()
+                if (quiet.next_free(closes_at, zone) if quiet else closes_at) >= step.due_at
+            }
+        return _for_step(step, ask(max(step.due_at, now), open_windows=open_windows), now)
     if not_set_up is not None:
         return Decision("skip", f"the {channel} channel is not set up: {not_set_up}")
     if bad_address is not None:
         return Decision("skip", f"the {channel} address given was refused: {bad_address}")
     if channel != INBOX and not recipient.has_address_on(channel):
         return Decision("skip", f"the recipient has no {channel} address")
-    rank = SEVERITY_RANK[notification.severity]
-    if already_notified and not due and rank <= SEVERITY_RANK[already_notified]:
+    if is_duplicate:
         return Decision(
             "skip",
             f"a duplicate: this dedup_key already reached the recipient as {already_notified}",
@@ -124,6 +186,20 @@ def decide(
     if quiet and (free_at := quiet.next_free(now, zone)) > now:
         return Decision("defer", f"it waits for the end of quiet hours ({quiet}, {zone})", free_at)
     return Decision("send", "no preference holds it back", now)
+
+
+def _for_step(step: StepFacts, decision: Decision, now: int) -> Decision:
+    """Words `decision`, which was made for the time at which the step is due."""
+    unless = f", unless {_UNLESS[step.unless]} by then" if step.unless else ""
+    if step.due_at <= now:
+        waits = decision.action in ("digest", "defer")
+        return replace(decision, reason=decision.reason + unless) if waits else decision
+    if decision.action == "skip":
+        reason = f"{decision.reason}; this is judged again when the step is due, after {step.after}"
+        return Decision("skip", reason, undecided=True)
+    then = "it goes" if decision.action == "send" else decision.reason
+    reason = f"the step waits {step.after}, and then {then}{unless}"
+    return replace(decision, action="delay", reason=reason, undecided=True)
 
 
 def _fold(

@@ -14,6 +14,8 @@ from mailsvc.store.tables.notifications import (
 )
 from mailsvc.store.tables.recipients import preferences, recipients
 
+_NAMING = (notifications.c.recipients, notifications.c.canceled_for)
+
 
 def recipient_ids(conn: Connection, recipient_id: str | None, address: str | None) -> set[str]:
     """The recipients to erase. An address means its current holders, or else deleted ones."""
@@ -49,13 +51,13 @@ def _deleted_holders(conn: Connection, key: str) -> set[str]:
 
 
 def _erase_one(conn: Connection, id: str) -> None:
-    theirs = deliveries.c.recipient_id == id
+    theirs, written = deliveries.c.recipient_id == id, msgspec.json.encode(id).decode()
     naming = select(notifications.c.id).where(
         or_(
             notifications.c.id.in_(select(deliveries.c.notification_id).where(theirs)),
             notifications.c.status != "routed",
         ),
-        notifications.c.recipients.contains(msgspec.json.encode(id).decode(), autoescape=True),
+        or_(*(column.contains(written, autoescape=True) for column in _NAMING)),
     )
     for notification_id in conn.scalars(naming).all():
         _remove_from_audience(conn, notification_id, id)
@@ -67,7 +69,7 @@ def _erase_one(conn: Connection, id: str) -> None:
 def _remove_from_audience(conn: Connection, notification_id: str, id: str) -> None:
     """Removes the id from the notification, or deletes the notification if it had no other."""
     found = load_notification(conn, notification_id)
-    if found and found.recipients == [id] and not found.groups:
+    if found and found.recipients == [id] and found.names_everyone:
         conn.execute(delete(notifications).where(notifications.c.id == found.id))
     elif found:
         update_notification(
@@ -75,5 +77,6 @@ def _remove_from_audience(conn: Connection, notification_id: str, id: str) -> No
             found.id,
             recipients=[other for other in found.recipients if other != id],
             unknown_recipients=[other for other in found.unknown_recipients if other != id],
+            canceled_for=[other for other in found.canceled_for or () if other != id] or None,
             bad_addresses={other: why for other, why in found.bad_addresses.items() if other != id},
         )

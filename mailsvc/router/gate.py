@@ -1,11 +1,12 @@
 """Connects the router to the emails that it has queued.
 
 Delivery calls `ask_gate` before every attempt, so that a retry obeys mutes and quiet hours too.
-A digest that is already rendered is withdrawn only if all of its topics are muted. Delivery calls
-`follow_emails` when an email changes, so that the deliveries show the same outcome.
+A digest that is already rendered is withdrawn only if all of its topics are muted, but is made
+again if an item has been read or canceled. Delivery calls `follow_emails` when an email changes, so
+that the deliveries show the same outcome.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -13,10 +14,10 @@ import msgspec
 from sqlalchemy import Connection
 
 from mailsvc.delivery.attempt import Withdraw
-from mailsvc.delivery.queries import Email
-from mailsvc.delivery.status import EmailEvent
+from mailsvc.delivery.queries import Email, load_recipients
+from mailsvc.delivery.status import EmailEvent, Lifecycle, end_pending, ended, save_changed
 from mailsvc.mime.addresses import address_key
-from mailsvc.model.emails import Priority
+from mailsvc.model.emails import Priority, RecipientStatus
 from mailsvc.model.ids import new_id
 from mailsvc.model.times import parse_instant
 from mailsvc.queue.handler import Wait
@@ -27,6 +28,8 @@ from mailsvc.router.dispatch.jobs import batch_job
 from mailsvc.router.planning import Planner
 from mailsvc.router.recipients.recipient import EMAIL, Recipient
 from mailsvc.router.status import DeliveryStatus, move_from_email_to_batch, update_by_email
+from mailsvc.router.steps.queries import StepDelivery, conditional_in_emails
+from mailsvc.router.withdrawal import withdraw_unwanted
 from mailsvc.store.transaction import now
 
 #: The recipient's id, the severity, and the topics.
@@ -41,32 +44,60 @@ def gate_for(message: Message) -> str:
 
 
 def decide_email(
-    planner: Planner, email: Email, recipient: Recipient | None, instant: int
+    conn: Connection,
+    planner: Planner,
+    email: Email,
+    recipient: Recipient | None,
+    instant: int,
+    withdrawn: str | None,
 ) -> Decision:
+    """Decides for an email that has been made. One that is outdated is replaced, and so skipped.
+
+    `withdrawn` is why a delivery has just been taken out of it, if one has.
+    """
     _, severity, topics = _GATE.decode(email.gate or "")
-    return combine_decisions(
+    decision = combine_decisions(
         [planner.decide_when_due(recipient, EMAIL, t, severity, instant) for t in topics]
     )
+    if decision.action == "skip" or not (withdrawn or _is_misaddressed(email, recipient)):
+        return decision
+    if not _make_again(conn, email, decision):
+        return Decision("skip", withdrawn or NO_RECIPIENT)
+    cause = "an item has left the digest" if withdrawn else "the recipient's address has changed"
+    return Decision("skip", f"{cause}, so a new email replaces this one")
 
 
-def is_misaddressed(email: Email, recipient: Recipient | None) -> bool:
+def by_email(withdrawn: Mapping[StepDelivery, str]) -> dict[str | None, str]:
+    return {delivery.email_id: reason for delivery, reason in withdrawn.items()}
+
+
+def cancel_email(conn: Connection, lifecycle: Lifecycle, email: Email, reason: str) -> None:
+    """Ends an email whose waiting job the caller has locked, and deletes."""
+    before = load_recipients(conn, [email.id])[email.id]
+    after = end_pending(before, RecipientStatus.CANCELED, reason)
+    save_changed(conn, before, after)
+    lifecycle.change(conn, [(email, ended(email, after, now(conn), reason))])
+
+
+def _is_misaddressed(email: Email, recipient: Recipient | None) -> bool:
     """Whether the recipient's address has changed since the email was made."""
     current = address_key(recipient.email or "") if recipient else None
     return any(address_key(to.mailbox) != current for to in email.read_addresses().to)
 
 
-def readdress(conn: Connection, email: Email, plan: Decision) -> Decision:
-    """Moves the email's deliveries to a job that makes a new email, for the new address.
-
-    Returns the decision for the old email, which is always a skip.
-    """
+def _make_again(conn: Connection, email: Email, plan: Decision) -> bool:
+    """Moves the email's unfinished deliveries, if it has any, to a job that makes a new email."""
     id = new_id(now(conn))
     status = DeliveryStatus.QUEUED if plan.action == "send" else DeliveryStatus.WAITING
-    if not move_from_email_to_batch(conn, status, id, email.created_at, delivery_row(email, plan)):
-        return Decision("skip", NO_RECIPIENT)
+    row = delivery_row(email, plan)
+    if plan.action == "send":
+        # The deliveries keep what was decided, so that a digest's are still a digest's.
+        del row["decision"], row["reason"]
+    if not move_from_email_to_batch(conn, status, id, email.created_at, row):
+        return False
     priority, session = Priority(email.priority), email.session_db_id
     jobs.publish(conn, [batch_job(EMAIL, id, priority, plan.deliver_at, session)])
-    return Decision("skip", "the recipient's address has changed, so a new email replaces this one")
+    return True
 
 
 def delivery_row(email: Email, decision: Decision) -> dict[str, Any]:
@@ -84,11 +115,10 @@ def ask_gate(
     instant = now(conn)
     answers: dict[str, Wait | Withdraw] = {}
     rows, delays = [], {}
+    withdrawn = by_email(withdraw_unwanted(conn, planner, conditional_in_emails(conn, owners)))
     for email in emails:
         recipient = recipients.get(owners[email.id])
-        decision = decide_email(planner, email, recipient, instant)
-        if decision.action != "skip" and is_misaddressed(email, recipient):
-            decision = readdress(conn, email, decision)
+        decision = decide_email(conn, planner, email, recipient, instant, withdrawn.get(email.id))
         if decision.action == "send":
             continue
         rows.append(delivery_row(email, decision))

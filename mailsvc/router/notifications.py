@@ -13,9 +13,12 @@ from mailsvc.model.clock import optional_datetime, to_datetime
 from mailsvc.model.errors import InvalidRequestError, NotFoundError, quoted
 from mailsvc.model.paging import Page, Paging
 from mailsvc.model.parsing import from_keywords, parse
+from mailsvc.model.requests import PriorityName, Tag, TagFields
 from mailsvc.model.text import clean
 from mailsvc.model.times import format_duration
+from mailsvc.router.cancel import Canceled, Canceler, CancelRequest
 from mailsvc.router.decision import Action, Severity
+from mailsvc.router.names import check_name
 from mailsvc.router.notify import (
     Accepted,
     NotificationRequest,
@@ -27,14 +30,16 @@ from mailsvc.router.notify import (
     as_json,
 )
 from mailsvc.router.queries import Notification, load_notification
+from mailsvc.router.steps.definition import Step
 from mailsvc.store.database import Database
 from mailsvc.store.dialect import contains
 from mailsvc.store.paging import read_page
 from mailsvc.store.tables.base import AnyRow
 from mailsvc.store.tables.emails import emails
 from mailsvc.store.tables.notifications import deliveries, notifications
+from mailsvc.store.transaction import now
 
-NotificationStatus: TypeAlias = Literal["routing", "routed", "failed", "canceled"]
+NotificationStatus: TypeAlias = Literal["scheduled", "routing", "routed", "failed", "canceled"]
 DeliveryStatusName: TypeAlias = Literal[
     "skipped", "waiting", "queued", "sending", "sent", "failed", "canceled", "suppressed"
 ]
@@ -48,7 +53,10 @@ _LISTED = select(
     _STATUS.label("status"),
     func.coalesce(emails.c.error, deliveries.c.error).label("error"),
 ).select_from(_WITH_EMAILS)
-_SUMMARY = ("id", "status", "error", "created_at", "topic", "severity", "session_id", "title")
+_SUMMARY = (
+    *("id", "status", "error", "created_at", "topic", "severity", "session_id", "title"),
+    *("scheduled_at", "cancel_key", "priority"),
+)
 
 
 class NotificationFilter(Paging, frozen=True):
@@ -57,6 +65,9 @@ class NotificationFilter(Paging, frozen=True):
     severity: Severity | None = None
     recipient: str | None = None
     session_id: str | None = None
+    cancel_key: str | None = None
+    #: `name`, or `name:value`.
+    tag: str | None = None
     #: Text to find in the title or topic; or an id.
     q: str | None = None
 
@@ -84,16 +95,22 @@ class NotificationSummary(Struct, frozen=True, kw_only=True):
     severity: str
     #: None for a caller that may read no content.
     title: str | None
-    #: `routing`, `routed`, `failed` or `canceled`.
+    #: `scheduled`, `routing`, `routed`, `failed` or `canceled`.
     status: str
     error: str | None
     session_id: str | None
     created_at: datetime
+    scheduled_at: datetime | None
+    cancel_key: str | None
+    priority: str | None
 
 
 class NotificationRecord(NotificationSummary, frozen=True, kw_only=True):
-    to: list[str | dict[str, str]]
+    to: list[str | dict[str, str | bool]]
     channels: list[str]
+    #: The topic's steps when it was accepted. None if its channels all go at once.
+    steps: tuple[Step, ...] | None
+    tags: list[Tag]
     body: str | None
     url: str | None
     data: dict[str, Any] | None
@@ -110,9 +127,10 @@ class NotificationRecord(NotificationSummary, frozen=True, kw_only=True):
 
 
 class Notifications:
-    def __init__(self, database: Database, notifier: Notifier) -> None:
+    def __init__(self, database: Database, notifier: Notifier, canceler: Canceler) -> None:
         self._database = database
         self._notifier = notifier
+        self._canceler = canceler
 
     async def accept(
         self,
@@ -150,6 +168,10 @@ class Notifications:
         dedup_for: str | timedelta | None = None,
         channels: Sequence[str] | None = None,
         session_id: str | None = None,
+        priority: PriorityName | None = None,
+        scheduled_at: datetime | str | None = None,
+        cancel_key: str | None = None,
+        tags: Sequence[TagFields] | None = None,
         at: datetime | str | None = None,
         **unknown: Never,
     ) -> Preview:
@@ -168,9 +190,32 @@ class Notifications:
             dedup_for=dedup_for,
             channels=channels,
             session_id=session_id,
+            priority=priority,
+            scheduled_at=scheduled_at,
+            cancel_key=cancel_key,
+            tags=tags,
             at=at,
         )
         return await self._notifier.preview(request)
+
+    async def cancel(self, id: str, *, caller: Caller = LOCAL) -> Canceled:
+        """Stops all of the notification that has not gone yet. Inbox items stay."""
+        found = await self._database.read(_find, id, caller)
+        return await self._canceler.cancel(found.id)
+
+    async def cancel_by_key(
+        self,
+        /,
+        cancel_key: str | UnsetType = UNSET,
+        *,
+        to: str | Sequence[str] | None = None,
+        **unknown: Never,
+    ) -> Canceled:
+        """Cancels the notifications that have this key, whoever sent them; or only for `to`."""
+        request = from_keywords(CancelRequest, unknown, cancel_key=cancel_key, to=to)
+        named = [request.to] if isinstance(request.to, str) else request.to or ()
+        ids = {check_name(id, f"to[{number}]") for number, id in enumerate(named)}
+        return await self._canceler.cancel_matching({"cancel_key": request.cancel_key}, ids or None)
 
     async def get(
         self,
@@ -201,10 +246,12 @@ class Notifications:
 
         def read(conn: Connection) -> NotificationRecord:
             found, shown = _find(conn, id, caller), caller.reads_content
-            page = _deliveries(conn, found.id, wanted)
+            page = _deliveries(conn, found, wanted)
             return NotificationRecord(
-                **msgspec.structs.asdict(_summary(found, caller)),
-                to=[*found.recipients, *({"group": group} for group in found.groups)],
+                **msgspec.structs.asdict(_summary(found, caller, now(conn))),
+                to=_audience(found),
+                steps=found.steps,
+                tags=found.tags or [],
                 channels=found.channels,
                 body=found.body if shown else None,
                 url=found.url if shown else None,
@@ -247,7 +294,7 @@ class Notifications:
             before=before,
         )
         return await self._database.read(
-            lambda conn: _deliveries(conn, _find(conn, id, caller).id, wanted)
+            lambda conn: _deliveries(conn, _find(conn, id, caller), wanted)
         )
 
     async def list(
@@ -258,6 +305,8 @@ class Notifications:
         severity: Severity | None = None,
         recipient: str | None = None,
         session_id: str | None = None,
+        cancel_key: str | None = None,
+        tag: str | None = None,
         q: str | None = None,
         limit: int = 20,
         after: str | None = None,
@@ -274,19 +323,16 @@ class Notifications:
             severity=severity,
             recipient=recipient,
             session_id=session_id,
+            cancel_key=cancel_key,
+            tag=tag,
             q=q,
             limit=limit,
             after=after,
             before=before,
         )
-        equal = {n: getattr(wanted, n) for n in ("topic", "status", "severity", "session_id")}
-        equal["owner"] = caller.limited_to
-        page = await self._database.read(
-            lambda conn: _search(
-                conn, wanted, equal, wanted.recipient, wanted.q, in_title=caller.reads_content
-            )
-        )
-        return page.map(lambda row: _summary(row, caller))
+        page = await self._database.read(_search, wanted, caller)
+        instant = self._database.clock.now()
+        return page.map(lambda row: _summary(row, caller, instant))
 
 
 def _find(conn: Connection, id: str, caller: Caller) -> Notification:
@@ -296,27 +342,40 @@ def _find(conn: Connection, id: str, caller: Caller) -> Notification:
     return found
 
 
-def _summary(found: Notification | AnyRow, caller: Caller) -> NotificationSummary:
+def _audience(found: Notification) -> list[str | dict[str, str | bool]]:
+    to: list[str | dict[str, str | bool]] = [*found.recipients]
+    to += [{"group": group} for group in found.groups]
+    return [*to, {"all": True}] if found.to_all else to
+
+
+def _summary(found: Notification | AnyRow, caller: Caller, instant: int) -> NotificationSummary:
+    is_scheduled = found.status == "routing" and (found.scheduled_at or 0) > instant
     return NotificationSummary(
         id=found.id,
         topic=found.topic,
         severity=found.severity,
         title=found.title if caller.reads_content else None,
-        status=found.status,
+        status="scheduled" if is_scheduled else found.status,
         error=found.error,
         session_id=found.session_id,
         created_at=to_datetime(found.created_at),
+        scheduled_at=optional_datetime(found.scheduled_at),
+        cancel_key=found.cancel_key,
+        priority=found.priority,
     )
 
 
-def _deliveries(conn: Connection, id: str, wanted: DeliveryFilter) -> Page[DeliveryRecord]:
+def _deliveries(
+    conn: Connection, found: Notification, wanted: DeliveryFilter
+) -> Page[DeliveryRecord]:
     equal = {name: getattr(wanted, name) for name in ("channel", "decision", "status")}
     equal["recipient_id"] = wanted.recipient
-    return _delivery_rows(conn, id, equal, wanted).map(
+    return _delivery_rows(conn, found.id, equal, wanted).map(
         lambda row: DeliveryRecord(
             id=str(row.id),
             recipient=row.recipient_id,
             channel=row.channel,
+            step=found.step_number(row.channel, row.step),
             decision=row.decision,
             reason=row.reason,
             deliver_at=optional_datetime(row.deliver_at),
@@ -362,24 +421,27 @@ def _cursor(written: str, field: str) -> int:
     return int(written)
 
 
-def _search(
-    conn: Connection,
-    paging: Paging,
-    equal: dict[str, str | None],
-    recipient: str | None,
-    words: str | None,
-    *,
-    in_title: bool,
-) -> Page[AnyRow]:
-    """`equal` holds required column values; None means any."""
+def _search(conn: Connection, wanted: NotificationFilter, caller: Caller) -> Page[AnyRow]:
     columns = notifications.c
-    query = select(*(columns[name] for name in _SUMMARY)).where(
+    equal = {n: getattr(wanted, n) for n in ("topic", "severity", "session_id", "cancel_key")}
+    equal["owner"] = caller.limited_to
+    equal["status"] = "routing" if wanted.status == "scheduled" else wanted.status
+    query = select(*columns[_SUMMARY]).where(
         *(columns[name] == value for name, value in equal.items() if value is not None)
     )
-    if recipient is not None:
+    if equal["status"] == "routing":
+        is_ahead = func.coalesce(columns.scheduled_at, 0) > now(conn)
+        query = query.where(is_ahead if wanted.status == "scheduled" else ~is_ahead)
+    if (recipient := wanted.recipient) is not None:
         theirs = select(deliveries.c.notification_id).where(deliveries.c.recipient_id == recipient)
         query = query.where(columns.id.in_(theirs))
-    if words:
-        searched = (columns.topic, columns.title) if in_title else (columns.topic,)
+    if wanted.tag:
+        name, has_value, value = wanted.tag.partition(":")
+        written = msgspec.json.encode(Tag(name=name, value=value)).decode()
+        start = written if has_value else written.removesuffix('""}')
+        # `replace` is the one search of a text that minds case on both databases.
+        query = query.where(func.replace(columns.tags, start, "") != columns.tags)
+    if words := wanted.q:
+        searched = (columns.topic, columns.title) if caller.reads_content else (columns.topic,)
         query = query.where(or_(columns.id == words, *(contains(conn, c, words) for c in searched)))
-    return read_page(conn, query, columns.id, paging)
+    return read_page(conn, query, columns.id, wanted)

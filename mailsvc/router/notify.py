@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeAlias
 
 import msgspec
 from msgspec import Meta, Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 from sqlalchemy import Connection
 
 from mailsvc.config.core import Core
@@ -20,13 +20,14 @@ from mailsvc.model.clock import DAY, optional_datetime
 from mailsvc.model.errors import InvalidRequestError
 from mailsvc.model.ids import new_id
 from mailsvc.model.parsing import Shape, decode_json, parse
-from mailsvc.model.requests import Label
+from mailsvc.model.requests import Label, PriorityName, Tag
 from mailsvc.model.times import parse_duration, parse_instant
 from mailsvc.queue.queries import jobs
+from mailsvc.router.audience import audience_page
 from mailsvc.router.decision import Severity
 from mailsvc.router.digests.windows import windows_of
 from mailsvc.router.names import check_channels, check_name, check_topic_name
-from mailsvc.router.planning import Plan, Planner, audience_page
+from mailsvc.router.planning import Plan, Planner
 from mailsvc.router.queries import Notification, insert_notification
 from mailsvc.router.recipients.admin import ADDRESS_FIELDS, Recipients
 from mailsvc.router.recipients.recipient import RecipientChange
@@ -41,6 +42,8 @@ DATA_BYTES = 256 * 1024
 PREVIEW_RECIPIENTS = 1000
 #: Saving more recipients than this is done off the event loop.
 _MANY_CHANGES = 50
+#: Left out of an idempotency fingerprint unless given, so that older fingerprints still match.
+_LATER_FIELDS = frozenset({"priority", "scheduled_at", "cancel_key", "tags"})
 
 #: A notification's `to` in Python: one entry or several.
 To: TypeAlias = str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]]
@@ -48,7 +51,7 @@ To: TypeAlias = str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]]
 
 class NotificationRequest(Shape, frozen=True, kw_only=True):
     topic: str
-    #: Each is a recipient's id, `{"group": name}`, or `{"id": …}` with fields to save.
+    #: Each is a recipient's id, `{"group": name}`, `{"all": true}`, or `{"id": …}` with fields.
     to: str | dict[str, Any] | Annotated[list[Any], Meta(min_length=1, max_length=AUDIENCE_ENTRIES)]
     title: Annotated[str, Meta(max_length=limits.SUBJECT_CHARACTERS)]
     body: Annotated[str, Meta(max_length=BODY_CHARACTERS)] | None = None
@@ -59,6 +62,10 @@ class NotificationRequest(Shape, frozen=True, kw_only=True):
     dedup_for: str | None = None
     channels: list[str] | None = None
     session_id: Label | None = None
+    priority: PriorityName | None = None
+    scheduled_at: str | None = None
+    cancel_key: Label | None = None
+    tags: Annotated[list[Tag], Meta(max_length=limits.TAGS)] | None = None
 
 
 class PreviewRequest(NotificationRequest, frozen=True, kw_only=True):
@@ -70,6 +77,10 @@ class GroupEntry(Shape, frozen=True):
     group: str
 
 
+class AllEntry(Shape, frozen=True):
+    all: bool
+
+
 class Accepted(Struct, frozen=True):
     id: str
 
@@ -77,7 +88,9 @@ class Accepted(Struct, frozen=True):
 class PlannedDelivery(Struct, frozen=True, kw_only=True):
     recipient: str
     channel: str
-    #: `send`, `digest`, `defer` or `skip`.
+    #: Its place in the topic's `steps`, or among the `channels`.
+    step: int
+    #: `send`, `digest`, `defer`, `delay` or `skip`.
     decision: str
     reason: str
     deliver_at: datetime | None
@@ -91,12 +104,13 @@ class Preview(Struct, frozen=True, kw_only=True):
     unknown_groups: list[str]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Audience:
     """A notification's `to`, validated."""
 
     ids: set[str] = field(default_factory=set)
     groups: set[str] = field(default_factory=set)
+    to_all: bool = False
     changes: list[RecipientChange] = field(default_factory=list)
     #: By recipient and channel, why the address given was refused.
     bad_addresses: dict[str, dict[str, str]] = field(default_factory=dict)
@@ -117,7 +131,10 @@ class Notifier:
         self, request: NotificationRequest, idempotency_key: str | None, caller: Caller
     ) -> Accepted:
         """Stores the notification, any recipients that it gives and its routing job, together."""
-        once = key_for(idempotency_key, "notify", request, caller, self._vault)
+        given = {
+            k: v for k, v in asdict(request).items() if v is not None or k not in _LATER_FIELDS
+        }
+        once = key_for(idempotency_key, "notify", given, caller, self._vault)
         # Look for a repeat first: it gets the same answer even if it would now be invalid.
         if once and (known := await self._database.read(idempotency.recall, once)):
             return Accepted(known.answer_for(once))
@@ -151,12 +168,12 @@ class Notifier:
             for change in changes:
                 recipients[change.id] = change.applied_to(recipients.get(change.id))
             windows = windows_of(conn, audience.ids)
-            if at > now(conn):
-                windows = [window for window in windows if window.closes_at > at]
-            plans = self._planner.plan(conn, notification, audience.ids, recipients, windows, at)
+            if (due := notification.due_at) > now(conn):
+                windows = [window for window in windows if window.closes_at > due]
+            plans = self._planner.plan(conn, notification, audience.ids, recipients, windows, due)
             joined = {group for change in changes for group in change.groups or ()}
             return Preview(
-                deliveries=[_planned(each) for each in plans],
+                deliveries=[_planned(notification, each) for each in plans],
                 has_more=audience.has_more,
                 unknown_recipients=[id for id in audience.ids if id not in recipients],
                 unknown_groups=[group for group in audience.empty_groups if group not in joined],
@@ -181,6 +198,9 @@ class Notifier:
         session = request.session_id and values.text(request.session_id, "session_id")
         if session == "":
             raise InvalidRequestError("session_id: it cannot be blank")
+        priority = request.priority or ("bulk" if audience.to_all else topic.priority)
+        written = request.scheduled_at
+        scheduled_at = parse_instant(written, "scheduled_at") if written else instant
         notification = Notification(
             id=new_id(instant),
             created_at=instant,
@@ -197,6 +217,12 @@ class Notifier:
             body=request.body,
             url=values.web_url(request.url, "url") if request.url else None,
             data=request.data or {},
+            steps=topic.steps if request.channels is None else None,
+            priority="high" if request.severity == "critical" else priority,
+            to_all=audience.to_all or None,
+            scheduled_at=scheduled_at if scheduled_at > instant else None,
+            cancel_key=request.cancel_key,
+            tags=list(dict.fromkeys(request.tags or ())) or None,
         )
         return notification, audience.changes
 
@@ -221,6 +247,10 @@ async def _read_audience(recipients: Recipients, to: Any) -> Audience:
         elif isinstance(entry, dict) and "group" in entry:
             group = parse(entry, GroupEntry, within=place).group
             audience.groups.add(check_name(group, f"{place}.group"))
+        elif isinstance(entry, dict) and "all" in entry:
+            if not parse(entry, AllEntry, within=place).all:
+                raise InvalidRequestError(f"{place}.all: it must be true, or left out")
+            audience.to_all = True
         elif isinstance(entry, dict) and "id" in entry:
             audience.ids.add(id := check_name(entry["id"], f"{place}.id"))
             if given := {name: value for name, value in entry.items() if name != "id"}:
@@ -259,10 +289,11 @@ async def _remove_bad_addresses(
     return causes
 
 
-def _planned(plan: Plan) -> PlannedDelivery:
+def _planned(notification: Notification, plan: Plan) -> PlannedDelivery:
     return PlannedDelivery(
         recipient=plan.recipient_id,
         channel=plan.channel,
+        step=notification.step_number(plan.channel, plan.step),
         decision=plan.decision.action,
         reason=plan.decision.reason,
         deliver_at=optional_datetime(plan.decision.deliver_at),

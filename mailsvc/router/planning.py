@@ -1,8 +1,6 @@
-"""Loads what `decide` needs, and calls it for each recipient and channel. It writes no delivery."""
+"""Loads what `decide` needs, and calls it for each recipient and step. It writes no delivery."""
 
-from bisect import bisect_right
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, cast
 
 from sqlalchemy import Connection
@@ -11,48 +9,59 @@ from mailsvc.config.core import Core
 from mailsvc.delivery.suppressions import NOT_ALLOWED, RecipientScreen, suppressed_among
 from mailsvc.mime.addresses import address_key
 from mailsvc.router.channel import Channel, RemoteChannel
-from mailsvc.router.decision import Decision, Severity, decide
+from mailsvc.router.decision import Decision, NotificationFacts, Severity, StepFacts, decide
+from mailsvc.router.dedup import already_notified
 from mailsvc.router.digests.windows import Window
 from mailsvc.router.dispatch.queries import DeliveryGroup
-from mailsvc.router.queries import Notification, load_dedup_severities
+from mailsvc.router.queries import Notification
 from mailsvc.router.recipients.recipient import EMAIL, Recipient
-from mailsvc.router.recipients.store import RecipientStore, members_after
+from mailsvc.router.recipients.store import RecipientStore
+from mailsvc.router.steps.definition import Step, Steps, follow_edit, load_steps
+from mailsvc.router.steps.queries import StepDelivery
 from mailsvc.router.topics import Topic, Topics
 from mailsvc.router.waiting import ReplanPayload, lock_config_version, replan_later
 
 _THEIR_ADDRESS = "the recipient's email address is "
 
 
-@dataclass(frozen=True, slots=True)
-class AudiencePage:
-    #: In order, each once, however often they were named.
-    ids: list[str]
-    has_more: bool
-    #: The groups that have no members on this page or after it.
-    empty_groups: list[str]
+class PlanKey(NamedTuple):
+    recipient_id: str
+    channel: str
+    step: int
 
 
 class Plan(NamedTuple):
-    """What was decided for one recipient on one channel."""
+    """What was decided for one recipient in one step."""
 
     recipient_id: str
     channel: str
+    #: As stored: 0 if the notification has no steps.
+    step: int
     decision: Decision
     #: The open digest window that the delivery joins, if there is one.
     window: Window | None
+    #: As stored: None if the notification has neither steps nor a schedule.
+    due_at: int | None
+    #: The step's own.
+    template: str | None
+
+    @property
+    def key(self) -> PlanKey:
+        return PlanKey(self.recipient_id, self.channel, self.step)
 
 
-def audience_page(conn: Connection, notification: Notification, size: int) -> AudiencePage:
-    """The next recipients after `notification.routed_to`, with groups expanded."""
-    after, named = notification.routed_to, notification.recipients
-    start = bisect_right(named, after)
-    found, empty = set(named[start : start + size + 1]), []
-    for group in notification.groups:
-        members = members_after(conn, group, after, size + 1)
-        found.update(members)
-        if not members:
-            empty.append(group)
-    return AudiencePage(sorted(found)[:size], len(found) > size, empty)
+class _Question(NamedTuple):
+    """What differs between the deliveries that are planned together. See `decide`."""
+
+    key: PlanKey
+    facts: NotificationFacts
+    due_at: int | None
+    step: StepFacts | None
+    template: str | None
+    not_set_up: str | None
+    bad_address: str | None = None
+    already_notified: Severity | None = None
+    canceled: bool = False
 
 
 class Planner:
@@ -91,44 +100,75 @@ class Planner:
         windows: Sequence[Window],
         instant: int,
     ) -> list[Plan]:
-        """A plan for each of `ids` on each channel. An id not in `recipients` is skipped."""
+        """A plan for each of `ids` in each step. An id not in `recipients` is skipped."""
         topic = self.topics.in_effect(notification.topic)
         facts = topic.notification_facts(cast(Severity, notification.severity))
         problems = {name: self.why_not_set_up(name, topic) for name in notification.channels}
-        key = notification.dedup_key
-        notified = load_dedup_severities(conn, key, ids, notification.created_at) if key else {}
-        blocked_emails = self._blocked_emails(conn, recipients, topic) if EMAIL in problems else {}
-        windows_by_owner: dict[tuple[str, str], dict[str, Window]] = {}
-        for each in windows:
-            windows_by_owner.setdefault((each.recipient_id, each.channel), {})[
-                each.schedule_key
-            ] = each
-        plans = []
-        for id in ids:
-            recipient = recipients.get(id)
-            refused = notification.bad_addresses.get(id, {})
-            for channel, problem in problems.items():
-                own_windows = windows_by_owner.get((id, channel), {})
-                blocked = (
-                    blocked_emails.get(id)
-                    if channel == EMAIL
-                    else self._not_allowed(recipient, channel)
+        steps: list[tuple[str, int, int | None, StepFacts | None, str | None]] = []
+        for number, accepted in enumerate(notification.steps or ()):
+            step = self._step_now(topic.name, notification.steps or (), number)
+            known = _step_facts(step or accepted, notification.due_at, removed=step is None)
+            template = step.template if step else None
+            steps.append((accepted.channel, number, known.due_at, known, template))
+        steps = steps or [(name, 0, notification.scheduled_at, None, None) for name in problems]
+        notified = already_notified(conn, notification, ids)
+        canceled = set(notification.canceled_for or ())
+        questions = [
+            _Question(
+                PlanKey(id, channel, number),
+                facts,
+                due_at,
+                known,
+                template,
+                problems[channel],
+                notification.bad_addresses.get(id, {}).get(channel),
+                notified.get(id),
+                id in canceled,
+            )
+            for id in ids
+            for channel, number, due_at, known, template in steps
+        ]
+        return self._answer(conn, questions, recipients, windows, instant)
+
+    def plan_delayed(
+        self,
+        conn: Connection,
+        delayed: Sequence[StepDelivery],
+        recipients: Mapping[str, Recipient],
+        windows: Sequence[Window],
+        instant: int,
+    ) -> list[Plan]:
+        """A plan for each delivery that has been waiting for its step, due or not."""
+        questions = []
+        for each in delayed:
+            topic, step = self.topics.in_effect(each.topic), self.step_of(each)
+            removed = self._step_now(each.topic, load_steps(each.steps or ""), each.step) is None
+            known = _step_facts(step, each.started_at, each, removed=removed)
+            # A channel that has only now stopped working is waited for, as with any waiting work.
+            was_set_up = each.decision == "delay" and each.channel in self.channels
+            questions.append(
+                _Question(
+                    PlanKey(each.recipient_id, each.channel, each.step),
+                    topic.notification_facts(each.severity),
+                    known.due_at,
+                    known,
+                    step.template,
+                    None if was_set_up else self.why_not_set_up(each.channel, topic),
                 )
-                decision = decide(
-                    facts,
-                    recipient,
-                    channel,
-                    instant,
-                    default_timezone=self._settings.current.timezone,
-                    not_set_up=problem,
-                    bad_address=refused.get(channel),
-                    blocked=blocked,
-                    already_notified=notified.get(id),
-                    open_windows={key: window.closes_at for key, window in own_windows.items()},
-                )
-                joined = own_windows.get(decision.schedule.key) if decision.schedule else None
-                plans.append(Plan(id, channel, decision, joined))
-        return plans
+            )
+        return self._answer(conn, questions, recipients, windows, instant)
+
+    def step_of(self, delivery: StepDelivery) -> Step:
+        """Its step as the topic now has it, or as it was accepted if the topic has it no more."""
+        if not delivery.steps:
+            return Step(delivery.channel)
+        accepted = load_steps(delivery.steps)
+        return self._step_now(delivery.topic, accepted, delivery.step) or accepted[delivery.step]
+
+    def why_needless(self, delivery: StepDelivery, *, due: bool) -> str | None:
+        """For a step that has come due, and is in a batch or an email: whether `unless` holds."""
+        known = _step_facts(self.step_of(delivery), delivery.started_at, delivery)
+        return known.why_needless(due=due)
 
     def decide_when_due(
         self,
@@ -182,6 +222,56 @@ class Planner:
             return self._blocked_emails(conn, {recipient.id: recipient}, topic).get(recipient.id)
         return self._not_allowed(recipient, channel)
 
+    def _step_now(self, topic: str, accepted: Steps, number: int) -> Step | None:
+        declared = self.topics.declared_steps(topic)
+        return (follow_edit(accepted, declared) if declared else accepted)[number]
+
+    def _answer(
+        self,
+        conn: Connection,
+        questions: Sequence[_Question],
+        recipients: Mapping[str, Recipient],
+        windows: Sequence[Window],
+        instant: int,
+    ) -> list[Plan]:
+        """Decides in order of time, so that a step knows the window that an earlier one opens."""
+        blocked_emails = {
+            name: self._blocked_emails(conn, recipients, self.topics.in_effect(name))
+            for name in {each.facts.topic for each in questions if each.key.channel == EMAIL}
+        }
+        stored = {(w.recipient_id, w.channel, w.schedule_key): w for w in windows}
+        closes: dict[tuple[str, str], dict[str, int]] = {}
+        for (id, channel, key), window in stored.items():
+            closes.setdefault((id, channel), {})[key] = window.closes_at
+        plans = {}
+        for place, asked in sorted(enumerate(questions), key=lambda pair: pair[1].due_at or 0):
+            id, channel, _ = asked.key
+            recipient = recipients.get(id)
+            decision = decide(
+                asked.facts,
+                recipient,
+                channel,
+                instant,
+                default_timezone=self._settings.current.timezone,
+                not_set_up=asked.not_set_up,
+                bad_address=asked.bad_address,
+                blocked=(
+                    blocked_emails[asked.facts.topic].get(id)
+                    if channel == EMAIL
+                    else self._not_allowed(recipient, channel)
+                ),
+                already_notified=asked.already_notified,
+                open_windows=closes.get((id, channel)),
+                canceled=asked.canceled,
+                step=asked.step,
+            )
+            joined = None
+            if decision.schedule and decision.closes_at:
+                closes.setdefault((id, channel), {})[decision.schedule.key] = decision.closes_at
+                joined = stored.get((id, channel, decision.schedule.key))
+            plans[place] = Plan(*asked.key, decision, joined, asked.due_at, asked.template)
+        return [plans[place] for place in range(len(questions))]
+
     def _blocked_emails(
         self, conn: Connection, recipients: Mapping[str, Recipient], topic: Topic
     ) -> dict[str, str]:
@@ -204,3 +294,16 @@ class Planner:
         if recipient.email:
             return _THEIR_ADDRESS + NOT_ALLOWED
         return f"the recipient has no email address, and so is {NOT_ALLOWED}"
+
+
+def _step_facts(
+    step: Step, started_at: int, delivery: StepDelivery | None = None, *, removed: bool = False
+) -> StepFacts:
+    return StepFacts(
+        due_at=started_at + step.delay,
+        after=step.after,
+        unless=step.unless,
+        is_read=bool(delivery and delivery.is_read),
+        earlier_sent=bool(delivery and delivery.earlier_sent),
+        removed=removed,
+    )

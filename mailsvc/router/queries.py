@@ -1,6 +1,6 @@
-"""The stored notification: its row, its routing progress and its dedup keys."""
+"""The stored notification: its row and its routing progress."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -8,10 +8,11 @@ from msgspec import Struct
 from sqlalchemy import Connection, bindparam, insert, select, text, update
 
 from mailsvc.model.clock import to_datetime
+from mailsvc.model.requests import Tag
 from mailsvc.router.channel import Item
-from mailsvc.store.dialect import insert_or
+from mailsvc.router.steps.definition import Steps
 from mailsvc.store.tables.base import AnyRow
-from mailsvc.store.tables.notifications import ROUTING, dedup_keys, notifications
+from mailsvc.store.tables.notifications import ROUTING, notifications
 
 
 class Notification(Struct, frozen=True, kw_only=True):
@@ -40,6 +41,27 @@ class Notification(Struct, frozen=True, kw_only=True):
     body: str | None
     url: str | None
     data: dict[str, Any]
+    steps: Steps | None = None
+    priority: Any = None
+    to_all: bool | None = None
+    scheduled_at: int | None = None
+    cancel_key: str | None = None
+    canceled_for: list[str] | None = None
+    tags: list[Tag] | None = None
+
+    @property
+    def due_at(self) -> int:
+        """Its steps and its dedup key count from this instant."""
+        return self.scheduled_at or self.created_at
+
+    @property
+    def names_everyone(self) -> bool:
+        """Whether `recipients` is its whole audience."""
+        return not (self.groups or self.to_all)
+
+    def step_number(self, channel: str, stored: int) -> int:
+        """The `step` that callers see. `channels` count as steps too, but store no number."""
+        return stored if self.steps else self.channels.index(channel)
 
 
 _JSON = frozenset(
@@ -51,22 +73,20 @@ _JSON = frozenset(
         "unknown_groups",
         "bad_addresses",
         "data",
+        "steps",
+        "canceled_for",
+        "tags",
     }
 )
 _IS = notifications.c.id == bindparam("notification")
 _INSERT = insert(notifications)
 _SELECT = select(notifications).where(_IS)
 _LOCK = (
-    select(notifications.c.status, notifications.c.routed_to)
+    select(*notifications.c["status", "routed_to", "canceled_for"])
     .where(_IS)
     .with_for_update(key_share=True)
 )
 _UPDATE = update(notifications).where(_IS)
-_DEDUP_SEVERITIES = select(dedup_keys.c.recipient_id, dedup_keys.c.severity).where(
-    dedup_keys.c.recipient_id.in_(bindparam("ids", expanding=True)),
-    dedup_keys.c.key == bindparam("key"),
-    dedup_keys.c.expires_at > bindparam("at"),
-)
 
 
 def insert_notification(conn: Connection, notification: Notification) -> None:
@@ -77,11 +97,12 @@ def load_notification(conn: Connection, id: str) -> Notification | None:
     row = conn.execute(_SELECT, {"notification": id}).mappings().first()
     if row is None:
         return None
-    return Notification(**{k: msgspec.json.decode(v) if k in _JSON else v for k, v in row.items()})
+    columns = {k: msgspec.json.decode(v) if v and k in _JSON else v for k, v in row.items()}
+    return msgspec.convert(columns, Notification)
 
 
 def lock_progress(conn: Connection, id: str) -> AnyRow | None:
-    """Reads the notification's `status` and `routed_to`, locked until the transaction ends."""
+    """Reads the notification's `status`, `routed_to` and `canceled_for`, and locks it."""
     return conn.execute(_LOCK, {"notification": id}).first()
 
 
@@ -103,24 +124,6 @@ def routing_in_session(conn: Connection, session_db_id: int, limit: int) -> Sequ
     return conn.scalars(query.limit(limit)).all()
 
 
-def load_dedup_severities(
-    conn: Connection, key: str, ids: Collection[str], at: int
-) -> dict[str, Any]:
-    """By recipient, the severity with which `key` reached them, unless it had expired by `at`."""
-    return dict(conn.execute(_DEDUP_SEVERITIES, {"ids": list(ids), "key": key, "at": at}).all())
-
-
-def save_dedup_key(
-    conn: Connection, key: str, ids: Collection[str], severity: str, expires_at: int
-) -> None:
-    if ids:
-        values = {"severity": severity, "expires_at": expires_at}
-        statement = insert_or(conn, dedup_keys).on_conflict_do_update(
-            index_elements=["recipient_id", "key"], set_=values
-        )
-        conn.execute(statement, [{"recipient_id": id, "key": key, **values} for id in ids])
-
-
 def item_from_notification(notification: Notification) -> Item:
     return _item(notification, notification.data)
 
@@ -130,7 +133,10 @@ def item_from_row(row: AnyRow) -> Item:
 
 
 def _stored(columns: dict[str, Any]) -> dict[str, Any]:
-    return {k: msgspec.json.encode(v).decode() if k in _JSON else v for k, v in columns.items()}
+    return {
+        name: msgspec.json.encode(value).decode() if name in _JSON and value is not None else value
+        for name, value in columns.items()
+    }
 
 
 def _item(found: Any, data: dict[str, Any]) -> Item:
@@ -142,5 +148,5 @@ def _item(found: Any, data: dict[str, Any]) -> Item:
         body=found.body,
         url=found.url,
         data=data,
-        created_at=to_datetime(found.created_at),
+        created_at=to_datetime(getattr(found, "scheduled_at", None) or found.created_at),
     )

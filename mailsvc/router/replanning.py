@@ -16,10 +16,10 @@ from sqlalchemy import Connection
 
 from mailsvc.config.core import Core
 from mailsvc.config.queries import read_saved, save
-from mailsvc.delivery.queries import Email, load_emails, load_recipients
-from mailsvc.delivery.status import Lifecycle, end_pending, ended, save_changed
+from mailsvc.delivery.queries import Email, load_emails
+from mailsvc.delivery.status import Lifecycle
 from mailsvc.model.clock import SECOND
-from mailsvc.model.emails import Priority, RecipientStatus
+from mailsvc.model.emails import Priority
 from mailsvc.model.ids import instant_of, new_id
 from mailsvc.queue.handler import Commit, Done, Handler, Outcome, Wait, read_payload
 from mailsvc.queue.queries import editing, job_control, jobs, lookup
@@ -43,7 +43,10 @@ from mailsvc.router.planning import Planner
 from mailsvc.router.recipients.recipient import Recipient
 from mailsvc.router.recipients.store import lock_recipients
 from mailsvc.router.status import DeliveryStatus, update_by_email
+from mailsvc.router.steps import queries as steps
+from mailsvc.router.steps.job import decide_delayed, schedule_steps
 from mailsvc.router.waiting import REPLAN, ReplanPayload, WaitingDelivery, replan_later
+from mailsvc.router.withdrawal import withdraw_unwanted
 from mailsvc.store.transaction import now
 
 #: A page's transaction holds up every other write, so pages are small.
@@ -68,6 +71,15 @@ class Replanner(Handler[None]):
             scope = ReplanPayload(recipients=tuple(sorted(recipient_ids)))
             if (page := _page(conn, scope)) and (rest := self._replan_page(conn, scope, page)):
                 replan_later(conn, rest)
+
+    def follow_inbox(
+        self, conn: Connection, recipient_id: str, notification_ids: Collection[str] | None
+    ) -> None:
+        """Call it on marking those items read, archived or unread. None means all of them."""
+        page = waiting.steps_waiting(conn, recipient_id, notification_ids, PAGE_DELIVERIES)
+        scope = ReplanPayload(recipients=(recipient_id,))
+        if page and self._replan_page(conn, scope, page):
+            replan_later(conn, scope)
 
     def sweep(self, conn: Connection) -> None:
         """At start: replans if the default time zone was changed in the environment."""
@@ -149,6 +161,14 @@ class _PageReplanner:
         }
 
         free = [window for window in windows.values() if window.recipient_id not in busy]
+        movable = [*(w.bundle_id for w in free), *(id for id in batches if id in locked_jobs)]
+        conditional = [id for id in movable if any(group.is_conditional for group in groups[id])]
+        queued = [id for id in emails if id in locked_jobs]
+        found_steps = steps.conditional_in_batches(conn, conditional)
+        found_steps += steps.conditional_in_emails(conn, queued)
+        if withdrawn := withdraw_unwanted(conn, self.planner, found_steps, due=False):
+            groups |= load_groups(conn, conditional)
+
         self._recompute_closes(free, recipients)
         for window in free:
             self._replan_window(
@@ -159,12 +179,21 @@ class _PageReplanner:
                 recipient = recipients.get(each.recipient_id)
                 self._replan_batch(id, each.channel, groups[id], recipient, locked_jobs[id])
         self._settle_windows(locked_jobs)
-        for email in load_emails(conn, [id for id in emails if id in locked_jobs]).values():
-            self._replan_email(email, recipients.get(emails[email.id]), locked_jobs[email.id])
+        reasons = gate.by_email(withdrawn)
+        for id, email in load_emails(conn, queued).items():
+            self._replan_email(email, recipients.get(emails[id]), locked_jobs[id], reasons.get(id))
         editing.move_jobs(conn, self._due, now(conn))
         if self._obsolete_jobs:
             job_control.delete_jobs(conn, self._obsolete_jobs)
+        self._replan_delayed([w.id for w in page if not (w.bundle_id or w.email_id)])
         return busy
+
+    def _replan_delayed(self, ids: Collection[int]) -> None:
+        """These come last, since when they go depends on the windows as they now are."""
+        delayed = steps.load_unfinished(self.conn, ids)
+        decide_delayed(self.conn, self.planner, delayed)
+        for id, priority in {each.notification_id: each.priority for each in delayed}.items():
+            schedule_steps(self.conn, id, priority)
 
     def _recompute_closes(
         self, windows: Sequence[Window], recipients: Mapping[str, Recipient]
@@ -172,10 +201,13 @@ class _PageReplanner:
         """Computes each close from when the window opened, as the stored one may be outdated."""
         oldest = oldest_items(self.conn, [window.bundle_id for window in windows])
         for window in windows:
-            # A window kept after a close counts as opened by its oldest item. Ids sort by time.
-            opened_at = instant_of(max(window.bundle_id, oldest.get(window.bundle_id, "")))
+            # A window kept after a close counts as opened by its oldest item.
+            opened_at = max(instant_of(window.bundle_id), oldest.get(window.bundle_id, 0))
             recipient = recipients.get(window.recipient_id)
             closes_at = next_close(self.planner, recipient, window, opened_at)
+            if window.schedule_key.startswith("every"):
+                # Its first item may have left it, which must not make the others wait longer.
+                closes_at = min(closes_at, window.closes_at)
             own_windows = self._windows.setdefault((window.recipient_id, window.channel), {})
             own_windows[window.schedule_key] = window._replace(closes_at=closes_at)
 
@@ -206,6 +238,9 @@ class _PageReplanner:
         job: PendingJob,
     ) -> None:
         """For a batch that is not an open digest window."""
+        if not groups:
+            self._obsolete_jobs.append(job.id)
+            return
         instant, first = now(self.conn), groups[0]
         reached = msgspec.json.decode(job.payload, type=BatchPayload).reached
         is_untried = job.due_at > instant and not (job.attempts or reached)
@@ -232,12 +267,12 @@ class _PageReplanner:
         else:
             self._obsolete_jobs.append(job.id)
 
-    def _replan_email(self, email: Email, recipient: Recipient | None, job: PendingJob) -> None:
+    def _replan_email(
+        self, email: Email, recipient: Recipient | None, job: PendingJob, withdrawn: str | None
+    ) -> None:
         conn = self.conn
         earliest = max(_earliest(job, now(conn)), email.scheduled_at or 0)
-        decision = gate.decide_email(self.planner, email, recipient, earliest)
-        if decision.deliver_at is not None and gate.is_misaddressed(email, recipient):
-            decision = gate.readdress(conn, email, decision)
+        decision = gate.decide_email(conn, self.planner, email, recipient, earliest, withdrawn)
         if decision.action != "send" or job.due_at > earliest:
             row = gate.delivery_row(email, decision)
             update_by_email(conn, DeliveryStatus.QUEUED, [row])
@@ -245,10 +280,7 @@ class _PageReplanner:
             self._due[job] = decision.deliver_at
             return
         self._obsolete_jobs.append(job.id)
-        before = load_recipients(conn, [email.id])[email.id]
-        after = end_pending(before, RecipientStatus.CANCELED, decision.reason)
-        save_changed(conn, before, after)
-        self.lifecycle.change(conn, [(email, ended(email, after, now(conn), decision.reason))])
+        gate.cancel_email(conn, self.lifecycle, email, decision.reason)
 
     def _decide(self, group: DeliveryGroup, channel: str, recipient: Recipient | None) -> Decision:
         own_windows = self._windows.get((group.recipient_id, channel), {})

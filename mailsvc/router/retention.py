@@ -20,18 +20,27 @@ _MAX_IDS = 5000
 
 def prune(conn: Connection, before: int, limit: int) -> int:
     """Deletes up to about `limit` rows of finished work older than `before`. Returns how many."""
-    # A notification still being routed needs the dedup keys that held when it was accepted.
-    oldest = conn.scalar(select(func.min(notifications.c.created_at)).where(text(ROUTING)))
+    # A notification still being routed needs the dedup keys that held when it was due.
+    due_at = func.coalesce(notifications.c.scheduled_at, notifications.c.created_at)
+    oldest = conn.scalar(select(func.min(due_at)).where(text(ROUTING)))
     expired = dedup_keys.c.expires_at <= min(now(conn), oldest or now(conn))
     deleted = _delete_some(conn, dedup_keys, expired, limit)
     unfinished = select(deliveries.c.id).where(
         deliveries.c.notification_id == notifications.c.id,
         text(UNFINISHED.replace("status", "mailsvc_deliveries.status")),
     )
+    # What was scheduled or delayed is as old as its last step, not as its request.
+    recent = select(deliveries.c.id).where(
+        deliveries.c.notification_id == notifications.c.id,
+        deliveries.c.due_at >= before,
+        deliveries.c.due_at <= now(conn),
+    )
+    went_at_once = notifications.c.steps.is_(None) & notifications.c.scheduled_at.is_(None)
     finished = select(notifications.c.id).where(
         notifications.c.id < first_id(before),
         notifications.c.status != "routing",
         ~unfinished.exists(),
+        went_at_once | ~recent.exists(),
     )
     ids = conn.scalars(finished.order_by(notifications.c.id).limit(min(limit, _MAX_IDS))).all()
     # Child rows first, so that a large audience takes several calls rather than one cascade.

@@ -17,7 +17,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from mailsvc.model.ids import new_id
+from mailsvc.model.emails import Priority
 from mailsvc.queue.handler import (
     Commit,
     Done,
@@ -29,10 +29,13 @@ from mailsvc.queue.handler import (
 )
 from mailsvc.queue.queries import jobs
 from mailsvc.queue.queries.jobs import Job, NewJob
+from mailsvc.router.audience import AudiencePage, audience_page
 from mailsvc.router.channel import Message, Stored, StoredChannel
-from mailsvc.router.digests.windows import insert_windows, new_window, windows_of
-from mailsvc.router.dispatch.jobs import batch_job, priority_of
-from mailsvc.router.planning import AudiencePage, Plan, Planner, audience_page
+from mailsvc.router.dedup import take_key
+from mailsvc.router.digests.windows import windows_of
+from mailsvc.router.dispatch.jobs import priority_of
+from mailsvc.router.placing import Placement
+from mailsvc.router.planning import Plan, PlanKey, Planner
 from mailsvc.router.queries import (
     Notification,
     change_status_if,
@@ -40,19 +43,25 @@ from mailsvc.router.queries import (
     load_notification,
     lock_progress,
     routing_in_session,
-    save_dedup_key,
     update_notification,
 )
 from mailsvc.router.recipients.recipient import Recipient
 from mailsvc.router.recipients.store import lock_recipients
-from mailsvc.router.status import DeliveryStatus, cancel_digest_items_in_session, insert_deliveries
+from mailsvc.router.rendering import worded_for
+from mailsvc.router.status import cancel_digest_items_in_session, insert_deliveries
+from mailsvc.router.steps.job import schedule_steps
 from mailsvc.store.database import Database
 from mailsvc.store.transaction import now
 
 ROUTE = "notification.route"
+#: For a notification that an older worker would route wrongly, during a rolling upgrade.
+ROUTE_EXTENDED = "notification.route.extended"
 #: Large audiences have this lane of the queue to themselves, so that they delay no small one.
 FAN_OUT = "fan-out"
+#: And large `bulk` audiences have this one, so that they delay no other large one.
+ANNOUNCEMENTS = "announcements"
 _SMALL_AUDIENCE = 5
+_EXTENDED_BY = ("steps", "to_all", "scheduled_at", "cancel_key", "tags")
 #: A page's transaction holds up every other write, `high` mail included, so pages are small.
 PAGE_RECIPIENTS = 32
 _PAGE_CHARACTERS = 200_000
@@ -67,13 +76,16 @@ class RoutePayload(Struct, frozen=True):
 
 
 def route_job(notification: Notification) -> NewJob:
+    priority, lane = priority_of(notification.priority, notification.severity), ""
+    if not notification.names_everyone or len(notification.recipients) > _SMALL_AUDIENCE:
+        lane = ANNOUNCEMENTS if priority is Priority.BULK else FAN_OUT
+    is_extended = any(getattr(notification, name) for name in _EXTENDED_BY)
     return NewJob(
-        kind=ROUTE,
+        kind=ROUTE_EXTENDED if is_extended else ROUTE,
         payload=RoutePayload(notification.id),
-        lane=FAN_OUT
-        if notification.groups or len(notification.recipients) > _SMALL_AUDIENCE
-        else "",
-        priority=priority_of(notification.severity),
+        lane=lane,
+        priority=priority,
+        due_at=notification.scheduled_at,
         session_db_id=notification.session_db_id,
     )
 
@@ -84,21 +96,21 @@ class _Page:
     audience: AudiencePage
     recipients: dict[str, Recipient]
     plans: list[Plan]
-    #: What stored channels have made ready, by recipient and channel.
-    prepared: dict[tuple[str, str], Any] = field(default_factory=dict)
+    #: What stored channels have made ready, by `Plan.key`.
+    prepared: dict[PlanKey, Any] = field(default_factory=dict)
 
 
 class RoutingHandler(Handler[None]):
-    kind = ROUTE
-    slots = 18
+    slots = 20
 
-    def __init__(self, database: Database, planner: Planner) -> None:
+    def __init__(self, database: Database, planner: Planner, kind: str = ROUTE) -> None:
+        self.kind = kind
         self._database = database
         self._planner = planner
         self._stored = {n: c for n, c in planner.channels.items() if isinstance(c, StoredChannel)}
 
     def lane_slots(self, lane: str) -> int:
-        return 2 if lane == FAN_OUT else 16
+        return 2 if lane in (FAN_OUT, ANNOUNCEMENTS) else 16
 
     async def run(self, job: Job, work: None) -> Outcome | Commit:
         id = read_payload(job, RoutePayload).notification_id
@@ -170,23 +182,28 @@ class RoutingHandler(Handler[None]):
             [planner.topics.in_effect(notification.topic)],
         )
 
-        async def prepare(id: str, channel: str) -> None:
+        async def prepare(plan: Plan) -> None:
+            id, channel = plan.recipient_id, self._stored[plan.channel]
             message = Message(
-                id=notification.id,
+                id=f"{notification.id}.{plan.step}" if plan.step else notification.id,
                 recipient=planner.recipient_store.contact(page.recipients[id]),
                 items=items,
                 topics=topics,
                 owner=notification.owner,
                 session_id=notification.session_id,
                 link_salt=page.recipients[id].link_salt,
+                template=plan.template,
+                priority=notification.priority,
+                tags=notification.tags or (),
             )
             # A message that fails here gets a dispatch job, which retries or records the error.
             with suppress(Exception):
-                page.prepared[id, channel] = await self._stored[channel].prepare(message)
+                message = await worded_for(plan.channel, channel.context, message)
+                page.prepared[plan.key] = await channel.prepare(message)
 
         await asyncio.gather(
             *(
-                prepare(plan.recipient_id, plan.channel)
+                prepare(plan)
                 for plan in page.plans
                 if plan.decision.action == "send" and plan.channel in self._stored
             )
@@ -205,17 +222,21 @@ class RoutingHandler(Handler[None]):
             return Done()
         if progress.routed_to != notification.routed_to:
             return Wait(now(conn))
+        if progress.canceled_for:
+            canceled_for = msgspec.json.decode(progress.canceled_for)
+            notification = replace(notification, canceled_for=canceled_for)
         lock_recipients(conn, ids)
         recipients = self._planner.recipient_store.load(conn, ids)
         windows, version = windows_of(conn, ids), self._planner.version
         plans = self._planner.plan(conn, notification, ids, recipients, windows, now(conn))
         _write_deliveries(conn, notification, plans, self._store(conn, page, recipients, plans))
+        delayed = {plan.recipient_id for plan in plans if plan.decision.undecided}
+        if delayed:
+            schedule_steps(conn, notification.id, notification.priority)
         held = {plan.recipient_id for plan in plans if plan.decision.action in ("digest", "defer")}
-        self._planner.replan_if_outdated(conn, version, held)
-        if notification.dedup_key:
-            reached = {plan.recipient_id for plan in plans if plan.decision.action != "skip"}
-            until = notification.created_at + notification.dedup_for
-            save_dedup_key(conn, notification.dedup_key, reached, notification.severity, until)
+        self._planner.replan_if_outdated(conn, version, held | delayed)
+        reached = {plan.recipient_id for plan in plans if plan.decision.action != "skip"}
+        take_key(conn, notification, reached | delayed)
         _save_progress(conn, page, [id for id in ids if id not in recipients])
         return Wait(now(conn)) if page.audience.has_more else Done()
 
@@ -225,18 +246,18 @@ class RoutingHandler(Handler[None]):
         page: _Page,
         recipients: Mapping[str, Recipient],
         plans: Sequence[Plan],
-    ) -> dict[tuple[str, str], Stored]:
+    ) -> dict[PlanKey, Stored]:
         """Stores the prepared messages that are still to be sent, to unchanged recipients."""
         ready = [
-            plan[:2]
+            plan.key
             for plan in plans
             if plan.decision.action == "send"
-            and plan[:2] in page.prepared
+            and plan.key in page.prepared
             and recipients[plan.recipient_id] == page.recipients[plan.recipient_id]
         ]
-        stored: dict[tuple[str, str], Stored] = {}
+        stored: dict[PlanKey, Stored] = {}
         for name, channel in self._stored.items():
-            if keys := [key for key in ready if key[1] == name]:
+            if keys := [key for key in ready if key.channel == name]:
                 answers = channel.store(conn, [page.prepared[key] for key in keys])
                 stored.update(zip(keys, answers, strict=True))
         return stored
@@ -246,50 +267,25 @@ def _write_deliveries(
     conn: Connection,
     notification: Notification,
     plans: Sequence[Plan],
-    stored: Mapping[tuple[str, str], Stored],
+    stored: Mapping[PlanKey, Stored],
 ) -> None:
     """Writes a delivery for each plan, and a digest window or a job for those not yet sent."""
-    rows, opened = [], []
-    published: list[NewJob] = []
-    priority, session = priority_of(notification.severity), notification.session_db_id
-    for to, channel, decision, window in plans:
-        state, bundle_id = stored.get((to, channel)), None
-        if decision.action == "skip":
-            state = Stored(
-                DeliveryStatus.SUPPRESSED if decision.suppressed else DeliveryStatus.SKIPPED
-            )
-        elif window:
-            state, bundle_id = Stored(DeliveryStatus.WAITING), window.bundle_id
-        elif decision.action == "digest":
-            new, job = new_window(to, channel, decision, now(conn))
-            state, bundle_id = Stored(DeliveryStatus.WAITING), new.bundle_id
-            opened.append(new)
-            published.append(job)
-        elif state is None:
-            state = Stored(
-                DeliveryStatus.QUEUED if decision.action == "send" else DeliveryStatus.WAITING
-            )
-            bundle_id = new_id(now(conn))
-            published.append(batch_job(channel, bundle_id, priority, decision.deliver_at, session))
-        rows.append(
-            {
-                "notification_id": notification.id,
-                "recipient_id": to,
-                "channel": channel,
-                "topic": notification.topic,
-                "severity": notification.severity,
-                "decision": decision.action,
-                "reason": decision.reason,
-                "deliver_at": decision.deliver_at,
-                "status": DeliveryStatus(state.status).value,
-                "error": state.error,
-                "bundle_id": bundle_id,
-                "email_id": state.email_id,
-            }
-        )
+    placement, session = Placement(conn), notification.session_db_id
+    priority = priority_of(notification.priority, notification.severity)
+    rows = [
+        {
+            "notification_id": notification.id,
+            "recipient_id": plan.recipient_id,
+            "channel": plan.channel,
+            "step": plan.step,
+            "topic": notification.topic,
+            "severity": notification.severity,
+            **placement.place(plan, priority, session, stored.get(plan.key)),
+        }
+        for plan in plans
+    ]
     insert_deliveries(conn, rows)
-    insert_windows(conn, opened)
-    jobs.publish(conn, published)
+    placement.save()
 
 
 def _save_progress(conn: Connection, page: _Page, unknown: list[str]) -> None:

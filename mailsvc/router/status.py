@@ -1,6 +1,6 @@
 """A delivery's states, the moves allowed between them, and the function that makes a move.
 
-    waiting <--> queued --> sent --(its email bounces)--> failed --(replay)--> queued
+    waiting <--> queued --> sent --(its email bounces)--> failed --(replay)--> queued or waiting
     waiting or queued --> sent, failed, skipped, canceled or suppressed
 
 A delivery gets its first status in `insert_deliveries`, and every later one in `change_status`.
@@ -13,7 +13,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Update, bindparam, insert, select, text, update
 
-from mailsvc.store.tables.notifications import UNFINISHED, deliveries, notifications
+from mailsvc.store.tables.notifications import DELAYED, UNFINISHED, deliveries, notifications
 from mailsvc.store.tables.recipients import recipients
 
 
@@ -21,7 +21,7 @@ class DeliveryStatus(StrEnum):
     """As stored. Callers also see `sending`, which is read from the email."""
 
     SKIPPED = "skipped"
-    #: Waiting for a digest window to close, or for quiet hours to end.
+    #: Waiting for its step to come due, a digest window to close, or quiet hours to end.
     WAITING = "waiting"
     QUEUED = "queued"
     SENT = "sent"
@@ -35,7 +35,7 @@ MOVES: Mapping[DeliveryStatus, frozenset[DeliveryStatus]] = {
     DeliveryStatus.WAITING: frozenset(DeliveryStatus),
     DeliveryStatus.QUEUED: frozenset(DeliveryStatus),
     DeliveryStatus.SENT: frozenset({DeliveryStatus.FAILED}),
-    DeliveryStatus.FAILED: frozenset({DeliveryStatus.QUEUED}),
+    DeliveryStatus.FAILED: frozenset({DeliveryStatus.QUEUED, DeliveryStatus.WAITING}),
 }
 
 
@@ -71,9 +71,41 @@ _WAITING_IN_DIGEST = (deliveries.c.status == "waiting", deliveries.c.decision ==
 _DIGEST_ITEMS_BY_ID = update(deliveries).where(
     deliveries.c.id.in_(bindparam("ids", expanding=True)), *_WAITING_IN_DIGEST
 )
+_BY_ID = update(deliveries).where(deliveries.c.id == bindparam("delivery"))
+_OF_NOTIFICATION = update(deliveries).where(
+    deliveries.c.notification_id == bindparam("notification")
+)
+_DELAYED = _OF_NOTIFICATION.where(text(DELAYED))
+_FAILED_WHILE_DELAYED = _OF_NOTIFICATION.where(
+    deliveries.c.status == "failed",
+    deliveries.c.decision.in_(("delay", "skip")),
+    deliveries.c.bundle_id.is_(None),
+    deliveries.c.email_id.is_(None),
+)
 _BATCHED_FOR_RECIPIENT = update(deliveries).where(
     deliveries.c.recipient_id == bindparam("recipient"), deliveries.c.email_id.is_(None)
 )
+
+
+def update_each(conn: Connection, changes: Mapping[int, Mapping[str, Any]]) -> None:
+    """Updates deliveries by id. Each change sets the same columns, one of which is `status`."""
+    by_status: dict[str, list[dict[str, Any]]] = {}
+    for id, columns in changes.items():
+        row = {"delivery": id, **columns}
+        by_status.setdefault(row.pop("status"), []).append(row)
+    for status, rows in by_status.items():
+        change_status(conn, _BY_ID, DeliveryStatus(status), rows)
+
+
+def fail_delayed(conn: Connection, notification_id: str, error: str) -> None:
+    row = {"notification": notification_id, "error": error}
+    change_status(conn, _DELAYED, DeliveryStatus.FAILED, [row])
+
+
+def delay_again(conn: Connection, notification_id: str) -> None:
+    """Undoes `fail_delayed`."""
+    row = {"notification": notification_id, "error": None}
+    change_status(conn, _FAILED_WHILE_DELAYED, DeliveryStatus.WAITING, [row])
 
 
 def update_by_email(
@@ -113,6 +145,18 @@ def cancel_digest_items_in_session(conn: Connection, session_db_id: int, limit: 
         return 0
     row = {"ids": ids, "bundle_id": None, "deliver_at": None}
     return change_status(conn, _DIGEST_ITEMS_BY_ID, DeliveryStatus.CANCELED, [row])
+
+
+def cancel_delayed_in_session(conn: Connection, session_db_id: int, limit: int) -> list[str]:
+    """Cancels a session's steps that are not due yet. Returns the notification of each."""
+    in_session = select(notifications.c.id).where(notifications.c.session_db_id == session_db_id)
+    query = select(deliveries.c.id, deliveries.c.notification_id).where(
+        deliveries.c.notification_id.in_(in_session), text(DELAYED)
+    )
+    found = conn.execute(query.limit(limit).with_for_update()).all()
+    rows = [{"delivery": id, "deliver_at": None} for id, _ in found]
+    change_status(conn, _BY_ID, DeliveryStatus.CANCELED, rows)
+    return [notification_id for _, notification_id in found]
 
 
 def skip_unsent(conn: Connection, recipient_id: str, reason: str) -> None:

@@ -1,10 +1,12 @@
-"""Topics: the channels, template and sender of one kind of notification. `mail.topics`."""
+"""Topics: the steps, template and sender of one kind of notification. `mail.topics`."""
 
 from collections.abc import Collection, Mapping, Sequence
+from datetime import timedelta
 from typing import Annotated, Any, Literal, Never
 
 import msgspec
 from msgspec import Meta, Struct, field
+from msgspec.structs import asdict
 from sqlalchemy import Connection, delete, select
 
 from mailsvc.config.audit import record_change
@@ -14,12 +16,14 @@ from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.errors import InvalidRequestError, NotFoundError, quoted
 from mailsvc.model.paging import Deleted, Page, Paging
 from mailsvc.model.parsing import Shape, from_keywords
-from mailsvc.model.requests import Label
+from mailsvc.model.requests import Label, PriorityName
 from mailsvc.model.text import clean
+from mailsvc.model.times import format_duration, parse_duration
 from mailsvc.providers.selector import ProviderSelector
 from mailsvc.router.decision import NotificationFacts, Severity
 from mailsvc.router.digests.schedule import DigestSchedule, parse_schedule
 from mailsvc.router.names import check_channels, check_topic_name
+from mailsvc.router.steps.definition import Step, StepFields, Steps, at_once, check_steps
 from mailsvc.router.waiting import ReplanPayload, replan_later
 from mailsvc.store.dialect import upsert
 from mailsvc.store.tables.recipients import topics
@@ -38,6 +42,8 @@ class TopicRequest(Shape, frozen=True):
     providers: Annotated[list[str], Meta(max_length=20)] | None = None
     mandatory: bool = False
     digest: str | dict[str, Any] | None = None
+    steps: list[Step] | None = None
+    priority: PriorityName | None = None
 
 
 class Topic(Struct, frozen=True, kw_only=True):
@@ -48,6 +54,7 @@ class Topic(Struct, frozen=True, kw_only=True):
     id: str
     name: str
     title: str | None = None
+    #: With `steps`, the channels that they use.
     channels: tuple[str, ...] = DEFAULT_CHANNELS
     template: str | None = None
     from_: str | None = field(default=None, name="from")
@@ -55,6 +62,14 @@ class Topic(Struct, frozen=True, kw_only=True):
     providers: tuple[str, ...] = ()
     mandatory: bool = False
     digest: str | dict[str, str] | None = None
+    #: None if it was saved with `channels`.
+    steps: tuple[Step, ...] | None = None
+    priority: PriorityName | None = None
+
+    @property
+    def templates(self) -> set[str]:
+        """The templates that it names, itself or in a step."""
+        return set(filter(None, (self.template, *(step.template for step in self.steps or ()))))
 
     def notification_facts(self, severity: Severity) -> NotificationFacts:
         digest = self.digest and parse_schedule(self.digest, "digest")
@@ -87,6 +102,15 @@ class Topics:
         """The topic as declared, or else the defaults."""
         return self._declared.get(name) or Topic(id=name, name=name)
 
+    def declared_steps(self, name: str) -> Steps | None:
+        """The steps that waiting work follows. None if the topic is not declared."""
+        topic = self._declared.get(name)
+        return (topic.steps or at_once(topic.channels)) if topic else None
+
+    def using_template(self, template: str) -> Sequence[str]:
+        """The names of the topics that use it, themselves or in a step."""
+        return sorted(name for name, topic in self._declared.items() if template in topic.templates)
+
     async def get(self, name: str) -> Topic:
         if name not in self._declared:
             raise _unknown(name)
@@ -105,6 +129,8 @@ class Topics:
         providers: Sequence[str] | None = None,
         mandatory: bool = False,
         digest: str | Mapping[str, str] | None = None,
+        steps: Sequence[StepFields | Step] | None = None,
+        priority: PriorityName | None = None,
         caller: Caller = LOCAL,
         **unknown: Never,
     ) -> Topic:
@@ -120,6 +146,8 @@ class Topics:
             providers=providers,
             mandatory=mandatory,
             digest=digest,
+            steps=_as_written(steps),
+            priority=priority,
         )
         topic = self._checked(name, request)
 
@@ -132,7 +160,10 @@ class Topics:
         return topic
 
     async def delete(self, name: str, *, caller: Caller = LOCAL) -> Deleted:
-        """The topic's notifications, including those that wait, then follow the defaults."""
+        """The topic's notifications, including those that wait, then follow the defaults.
+
+        Steps that are waiting keep the times and conditions that they were accepted with.
+        """
 
         def remove(conn: Connection) -> None:
             if not _delete_topic(conn, clean(name)):
@@ -167,7 +198,14 @@ class Topics:
         for provider in given.providers or ():
             if provider not in self._selector.active_providers:
                 raise InvalidRequestError(f"providers: there is no provider {quoted(provider)}")
-        channels = DEFAULT_CHANNELS if given.channels is None else given.channels
+        channels, steps = DEFAULT_CHANNELS if given.channels is None else given.channels, None
+        if given.steps is not None:
+            if given.channels is not None:
+                raise InvalidRequestError(
+                    "steps: give either steps or channels, which is short for steps that go at once"
+                )
+            steps = check_steps(given.steps, self._channels, self._library.names())
+            channels = [step.channel for step in steps]
         digest = None if given.digest is None else parse_schedule(given.digest, "digest")
         return Topic(
             id=name,
@@ -180,10 +218,24 @@ class Topics:
             providers=tuple(sorted(set(given.providers or ()))),
             mandatory=given.mandatory,
             digest=digest.to_json() if isinstance(digest, DigestSchedule) else digest,
+            steps=steps,
+            priority=given.priority,
         )
 
     def _use(self, stored: dict[str, str]) -> None:
         self._declared = {name: msgspec.json.decode(t, type=Topic) for name, t in stored.items()}
+
+
+def _as_written(steps: Any) -> Any:
+    """Python callers may give a topic's own `Step`s, or an `after` that is a `timedelta`."""
+    if not isinstance(steps, list | tuple):
+        return steps
+    written = [asdict(step) if isinstance(step, Step) else step for step in steps]
+    for number, step in enumerate(written):
+        if isinstance(step, Mapping) and isinstance(after := step.get("after"), timedelta):
+            text = after and format_duration(parse_duration(after, f"steps[{number}].after"))
+            written[number] = {**step, "after": text or None}
+    return written
 
 
 def _read_topics(conn: Connection) -> dict[str, str]:

@@ -28,7 +28,7 @@ class ReplanPayload(Struct, frozen=True, omit_defaults=True):
 
 
 class WaitingDelivery(NamedTuple):
-    """An unfinished delivery. Either a batch or an email carries it."""
+    """An unfinished delivery. A batch or an email carries it, unless it is a delayed step."""
 
     recipient_id: str
     id: int
@@ -73,6 +73,17 @@ def waiting_after(
     if topic is not None:
         query = query.where(columns.topic == topic)
     rows = conn.execute(query.order_by(columns.recipient_id, columns.id).limit(limit))
+    return [WaitingDelivery(*row) for row in rows]
+
+
+def steps_waiting(
+    conn: Connection, recipient_id: str, notification_ids: Collection[str] | None, limit: int
+) -> list[WaitingDelivery]:
+    """The recipient's unfinished steps in these notifications, or in all if that is None."""
+    query = _waiting_for([recipient_id]).where(deliveries.c.due_at.is_not(None))
+    if notification_ids is not None:
+        query = query.where(deliveries.c.notification_id.in_(notification_ids))
+    rows = conn.execute(query.order_by(deliveries.c.id).limit(limit))
     return [WaitingDelivery(*row) for row in rows]
 
 

@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, Never, Self, Unpack
 
@@ -16,7 +16,13 @@ from mailsvc.config.secrets import Vault
 from mailsvc.model.clock import Clock
 from mailsvc.model.emails import BatchResult, SendResult, TestMailResult
 from mailsvc.model.parsing import as_written, convert, from_keywords
-from mailsvc.model.requests import EmailFields, SendRequest, TestMailRequest
+from mailsvc.model.requests import (
+    EmailFields,
+    PriorityName,
+    SendRequest,
+    TagFields,
+    TestMailRequest,
+)
 from mailsvc.router.decision import Severity
 from mailsvc.router.notify import Accepted, NotificationRequest, To, as_json
 from mailsvc.service.wiring import Parts
@@ -158,6 +164,10 @@ class MailService:
         dedup_for: str | timedelta | None = None,
         channels: Sequence[str] | None = None,
         session_id: str | None = None,
+        priority: PriorityName | None = None,
+        scheduled_at: datetime | str | None = None,
+        cancel_key: str | None = None,
+        tags: Sequence[TagFields] | None = None,
         idempotency_key: str | None = None,
         **unknown: Never,
     ) -> Accepted:
@@ -179,6 +189,10 @@ class MailService:
             dedup_for=dedup_for,
             channels=channels,
             session_id=session_id,
+            priority=priority,
+            scheduled_at=scheduled_at,
+            cancel_key=cancel_key,
+            tags=tags,
         )
         return await self.notifications.accept(request, idempotency_key=idempotency_key)
 

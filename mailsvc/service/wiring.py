@@ -43,6 +43,7 @@ from mailsvc.queue.handler import Handler
 from mailsvc.queue.runner import Runner
 from mailsvc.queue.worker import Worker
 from mailsvc.router import erasure
+from mailsvc.router.cancel import Canceler
 from mailsvc.router.channel import Context, RemoteChannel, StoredChannel
 from mailsvc.router.channels.admin import Channels
 from mailsvc.router.channels.named import NamedChannel
@@ -58,7 +59,8 @@ from mailsvc.router.recipients.choosing import Choices
 from mailsvc.router.recipients.store import RecipientStore
 from mailsvc.router.replanning import Replanner, follow_settings
 from mailsvc.router.retention import prune
-from mailsvc.router.routing import RoutingHandler
+from mailsvc.router.routing import ROUTE_EXTENDED, RoutingHandler
+from mailsvc.router.steps.job import StepsHandler
 from mailsvc.router.topics import Topics
 from mailsvc.templating.admin import Templates
 from mailsvc.templating.library import Library
@@ -129,7 +131,8 @@ class Parts:
         self.replanner = Replanner(core, self.planner, self.lifecycle)
         self.recipients = Recipients(core, self.recipient_store, self.channels, self.replanner)
         notifier = Notifier(core, self.planner, self.recipients, self.replanner)
-        self.notifications = Notifications(core.database, notifier)
+        canceler = Canceler(core.database, self.planner, self.lifecycle)
+        self.notifications = Notifications(core.database, notifier, canceler)
         self.inbox = Inbox(core.database, self.recipient_store)
         publish = partial(publish_router_events, self.endpoints)
         self.choices = Choices(core, self.planner, self.channels, self.replanner, publish)
@@ -162,6 +165,8 @@ class Parts:
         self._handlers: list[Handler[Any]] = [
             self.email_handler,
             RoutingHandler(core.database, self.planner),
+            RoutingHandler(core.database, self.planner, ROUTE_EXTENDED),
+            StepsHandler(self.planner),
             self.replanner,
             *self._channel_handlers(),
             self.erasures,

@@ -13,6 +13,7 @@ from mailsvc.model.requests import EmailFilter, FeedbackRequest
 from mailsvc.model.requests import TestMailRequest as MailTestRequest
 from mailsvc.operations.erasure.erase import ErasureRequest
 from mailsvc.operations.keys import KeyChange, KeyRequest, Rotation
+from mailsvc.router.cancel import CancelRequest
 from mailsvc.router.inbox import InboxFilter, MarkReadRequest
 from mailsvc.router.notifications import DeliveryFilter, NotificationFilter
 from mailsvc.router.notify import NotificationRequest, PreviewRequest
@@ -25,6 +26,7 @@ from mailsvc.webhooks.admin import WebhookChange, WebhookRequest
 SHAPES = {
     "notify": NotificationRequest,
     "notifications.preview": PreviewRequest,
+    "notifications.cancel_by_key": CancelRequest,
     "notifications.list": NotificationFilter,
     "notifications.get": DeliveryFilter,
     "notifications.deliveries": DeliveryFilter,

@@ -55,6 +55,12 @@ def jobs_of_bundles(conn: Connection, ids: Collection[str]) -> dict[str, FoundJo
     return found
 
 
+def router_jobs_with(conn: Connection, payload: object) -> Sequence[int]:
+    """The ids of the router's unfinished jobs that have exactly this payload."""
+    written = msgspec.json.encode(payload).decode()
+    return conn.scalars(select(jobs.c.id).where(text(OF_ROUTER), jobs.c.payload == written)).all()
+
+
 def jobs_containing(
     conn: Connection, texts: Collection[str], after: int, most: int
 ) -> Sequence[int]:

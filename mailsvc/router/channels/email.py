@@ -1,14 +1,16 @@
 """The `email` channel: renders a message, and queues it as an ordinary email."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from contextlib import nullcontext
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from mailsvc.delivery.prepare import Draft
 from mailsvc.mime.addresses import display, parse_address, tidy_name
+from mailsvc.model import limits
 from mailsvc.model.errors import MailError
 from mailsvc.model.message import Address
 from mailsvc.model.requests import PriorityName, SendRequest, Tag, TemplateUse
@@ -17,15 +19,20 @@ from mailsvc.router.channel import Context, Message, Stored, StoredChannel
 from mailsvc.router.gate import gate_for
 from mailsvc.router.recipients.preferences import ANY
 from mailsvc.router.recipients.subscriptions import make_token
+from mailsvc.router.rendering import NO_LINKS, render
 from mailsvc.router.topics import Topic
 
 _NO_SENDER = "there is no sender; set MAILSVC_FROM, or give the topic a from"
+#: A template's renders are done in order, so this is the most that other mail waits for.
+_BULK_RENDERS = 32
 
 
 class EmailChannel(StoredChannel):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._turn = asyncio.Lock()
+        #: One for each priority, so that a receipt never queues behind an announcement.
+        self._turns: defaultdict[str | None, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._bulk_renders = asyncio.Semaphore(_BULK_RENDERS)
 
     def why_not_set_up(self, topic: Topic) -> str | None:
         selector = self.context.selector
@@ -43,22 +50,11 @@ class EmailChannel(StoredChannel):
     async def prepare(self, message: Message) -> Draft:
         to, first = message.recipient, message.items[0]
         topic, links = self._sending_topic(message.topics), self._links(message)
-        variables: dict[str, Any] = {"recipient": asdict(to), **links}
-        titles = {each.name: each.title for each in message.topics}
-        items = [asdict(item) | {"topic_title": titles[item.topic]} for item in message.items]
-        if message.total > 1:
-            template = "digest"
-            variables |= {"items": items, "total": message.total}
-        else:
-            template = topic.template or "notification"
-            variables |= items[0]
-        rendered = await self.context.library.render(
-            template,
-            variables,
-            locale=to.locale,
-            timezone=to.timezone,
-            brand=self.context.core.settings.current.brand,
-        )
+        template = message.template or topic.template or "notification"
+        template = "digest" if message.total > 1 else template
+        priority = "bulk" if message.folded or message.total > 1 else _priority(message)
+        async with self._bulk_renders if priority == "bulk" else nullcontext():
+            rendered = await render(self.context, template, message, links)
         if rendered.subject is None:
             rendered = replace(rendered, subject=first.title)
         request = SendRequest(
@@ -66,15 +62,15 @@ class EmailChannel(StoredChannel):
             to=[display(Address(to.email or "", tidy_name(to.name or "")))],
             reply_to=list(topic.reply_to),
             headers=_headers(links["unsubscribe_url"]),
-            tags=[Tag(name="topic", value=each.name) for each in message.topics[:20]],
+            tags=_tags(message),
             template=TemplateUse(id=template, locale=to.locale),
-            priority=_priority(message),
+            priority=priority,
             session_id=message.session_id,
             providers=list(topic.providers) or None,
         )
         if request.priority != "high":
             # Renders finish in bursts. Take one per event loop pass, so that other work runs.
-            async with self._turn:
+            async with self._turns[priority]:
                 await asyncio.sleep(0)
         optional = not all(each.mandatory for each in message.topics)
         return await self.context.preparer.prepare(
@@ -96,7 +92,7 @@ class EmailChannel(StoredChannel):
         core = self.context.core
         optional = [topic.name for topic in message.topics if not topic.mandatory]
         if not (optional and core.config.public_url):
-            return {"preferences_url": None, "unsubscribe_url": None}
+            return NO_LINKS
         token = make_token(core.vault, message.recipient.id, *optional, salt=message.link_salt)
         page = f"{core.config.public_url}/u/{token}"
         return {"preferences_url": page, "unsubscribe_url": f"{page}/unsubscribe"}
@@ -113,6 +109,9 @@ def _headers(unsubscribe_url: str | None) -> dict[str, str]:
 
 
 def _priority(message: Message) -> PriorityName | None:
-    if message.folded:
-        return "bulk"
-    return "high" if message.items[0].severity == "critical" else None
+    return "high" if message.items[0].severity == "critical" else message.priority
+
+
+def _tags(message: Message) -> list[Tag]:
+    topics = (Tag(name="topic", value=each.name) for each in message.topics[:20])
+    return [*message.tags, *topics][: limits.TAGS]

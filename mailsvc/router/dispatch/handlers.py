@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import msgspec
 from sqlalchemy import Connection
 
 from mailsvc import outbound
@@ -18,6 +19,7 @@ from mailsvc.config.core import Core
 from mailsvc.model.clock import SECOND
 from mailsvc.model.errors import InvalidRequestError, MailError, NotFoundError
 from mailsvc.model.logs import log
+from mailsvc.model.requests import Tag
 from mailsvc.model.text import one_line
 from mailsvc.queue.handler import (
     Commit,
@@ -43,7 +45,12 @@ from mailsvc.router.planning import Planner
 from mailsvc.router.queries import item_from_row
 from mailsvc.router.recipients.recipient import Recipient
 from mailsvc.router.recipients.store import lock_recipients
+from mailsvc.router.rendering import worded_for
 from mailsvc.router.status import DeliveryStatus
+from mailsvc.router.steps.job import catch_up
+from mailsvc.router.steps.queries import conditional_in_batches
+from mailsvc.router.withdrawal import wanted_groups
+from mailsvc.store.tables.base import AnyRow
 from mailsvc.store.transaction import now
 
 #: A digest shows this many notifications, and a count of the rest.
@@ -63,8 +70,9 @@ class ChannelHandler(Handler[DeliveryBatch]):
 
     def start(self, conn: Connection, jobs: Sequence[Job]) -> Sequence[DeliveryBatch | Outcome]:
         ids = [_bundle_id(job) for job in jobs]
-        groups, windows = queries.load_groups(conn, ids), load_windows(conn, ids)
+        groups, windows = wanted_groups(conn, self._planner, ids), load_windows(conn, ids)
         owners = {id: found[0].recipient_id for id, found in groups.items() if found}
+        owners |= {id: window.recipient_id for id, window in windows.items()}
         recipients = self._planner.recipient_store.load(conn, set(owners.values()))
         return [
             self._decide(conn, id, groups[id], recipients.get(owners.get(id, "")), windows.get(id))
@@ -144,7 +152,9 @@ class ChannelHandler(Handler[DeliveryBatch]):
         ids = {each.recipient_id for each in (*batch.groups, batch.window) if each}
         lock_recipients(conn, ids)
         recipient = next(iter(self._planner.recipient_store.load(conn, ids).values()), None)
-        groups = queries.load_groups(conn, [batch.id], up_to=batch.last_id)[batch.id]
+        if batch.window and catch_up(conn, self._planner, batch.window, batch.last_id):
+            return False
+        groups = wanted_groups(conn, self._planner, [batch.id], up_to=batch.last_id)[batch.id]
         return self._decide(conn, batch.id, groups, recipient, batch.window) == batch
 
     async def _message(self, batch: DeliveryBatch) -> Message | Outcome:
@@ -156,12 +166,12 @@ class ChannelHandler(Handler[DeliveryBatch]):
         if all(problems):
             # The channel was set up when this was routed, so wait for it to come back.
             return Retry(f"the {self._name} channel is not set up: {problems[0]}")
-        rows = await self._database.read(queries.first_items, batch.to_send, DIGEST_ITEMS)
+        total = sum(group.size for group in batch.to_send)
+        rows, template = await self._database.read(self._content, batch, total)
         if not rows or batch.recipient is None:
             return Wait(self._database.clock.now())
-        total = sum(group.size for group in batch.to_send)
         owners, sessions = {row.owner for row in rows}, {row.session_id for row in rows}
-        return Message(
+        message = Message(
             id=batch.id,
             recipient=self._planner.recipient_store.contact(batch.recipient),
             items=[item_from_row(row) for row in rows],
@@ -171,7 +181,28 @@ class ChannelHandler(Handler[DeliveryBatch]):
             owner=owners.pop() if len(owners) == 1 else None,
             session_id=sessions.pop() if len(sessions) == 1 and total == len(rows) else None,
             link_salt=batch.recipient.link_salt,
+            template=template,
+            priority=rows[0].priority if total == 1 else None,
+            tags=_shared_tags(rows) if total == len(rows) else (),
         )
+        try:
+            return await worded_for(self._name, self._planner.channels[self._name].context, message)
+        except MailError as error:
+            return _failure(error)
+
+    def _content(
+        self, conn: Connection, batch: DeliveryBatch, total: int
+    ) -> tuple[Sequence[AnyRow], str | None]:
+        """The notifications to show, and the template of a single one's step."""
+        rows = queries.first_items(conn, batch.to_send, DIGEST_ITEMS)
+        if not (len(rows) == total == 1 and batch.to_send[0].is_conditional):
+            return rows, None
+        found = [
+            d for d in conditional_in_batches(conn, [batch.id]) if d.notification_id == rows[0].id
+        ]
+        # If two steps were folded together, the recipient has seen neither, so use the first.
+        first = min(found, key=lambda delivery: delivery.step, default=None)
+        return rows, self._planner.step_of(first).template if first else None
 
 
 class StoredHandler(ChannelHandler):
@@ -191,10 +222,8 @@ class StoredHandler(ChannelHandler):
             return message
         try:
             prepared = await self._channel.prepare(message)
-        except (InvalidRequestError, NotFoundError) as error:
-            return Dead(error.message)
         except MailError as error:
-            return Retry(error.message)
+            return _failure(error)
 
         def store(conn: Connection) -> dict[str, Any]:
             [stored] = self._channel.store(conn, [prepared])
@@ -284,6 +313,17 @@ def _bundle_id(job: Job) -> str:
         return read_payload(job, BatchPayload).bundle_id
     except UndecodableError:
         return ""
+
+
+def _failure(error: MailError) -> Outcome:
+    """The outcome of a message that could not be rendered."""
+    is_final = isinstance(error, InvalidRequestError | NotFoundError)
+    return Dead(error.message) if is_final else Retry(error.message)
+
+
+def _shared_tags(rows: Sequence[AnyRow]) -> list[Tag]:
+    first, *others = (msgspec.json.decode(row.tags or "[]", type=list[Tag]) for row in rows)
+    return [tag for tag in first if all(tag in tags for tags in others)]
 
 
 def _record_replies(

@@ -16,8 +16,9 @@ def job_kind(channel: str) -> str:
     return f"notification.{channel}"
 
 
-def priority_of(severity: str) -> Priority:
-    return Priority.HIGH if severity == "critical" else Priority.NORMAL
+def priority_of(chosen: str | None, severity: str = "info") -> Priority:
+    """The priority of a notification's jobs. `chosen` is its `priority` column."""
+    return Priority.HIGH if severity == "critical" else Priority[(chosen or "normal").upper()]
 
 
 def batch_job(

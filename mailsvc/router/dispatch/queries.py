@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, func, select, update
+from sqlalchemy import Connection, bindparam, case, func, select, update
 
 from mailsvc.model.clock import MINUTE
 from mailsvc.model.ids import instant_of
@@ -27,13 +27,24 @@ class DeliveryGroup(NamedTuple):
     severity: Any
     #: `digest` if they were collected in a digest window.
     decision: str
+    #: The number of notifications. Two steps of one notification count once.
     size: int
     last_id: int
+    #: Tells that one delivery has left and another joined. A step that joins has an old id.
+    id_sum: int
+    #: Whether any may have to be withdrawn by itself: it is a step, or was canceled in flight.
+    is_conditional: bool
 
 
 _GROUP_KEY = [deliveries.c[name] for name in DeliveryGroup._fields[:5]]
 _GROUPS = (
-    select(*_GROUP_KEY, func.count(), func.max(_ID))
+    select(
+        *_GROUP_KEY,
+        func.count(deliveries.c.notification_id.distinct()),
+        func.max(_ID),
+        func.sum(_ID),
+        func.count(deliveries.c.due_at) + func.count(deliveries.c.cancel_asked) > 0,
+    )
     .where(
         deliveries.c.bundle_id.in_(bindparam("ids", expanding=True)),
         bindparam("after") < _ID,
@@ -52,12 +63,15 @@ _CHOSEN = (
 _ITEMS = (
     select(
         *notifications.c["id", "topic", "severity", "title", "body", "url", "data", "created_at"],
-        *notifications.c["owner", "session_id", "session_db_id"],
+        *notifications.c[
+            "owner", "session_id", "session_db_id", "scheduled_at", "priority", "tags"
+        ],
     )
     .where(
         notifications.c.id.in_(
             select(deliveries.c.notification_id)
             .where(*_CHOSEN)
+            .distinct()
             .order_by(deliveries.c.notification_id)
             .limit(bindparam("most"))
         )
@@ -136,13 +150,16 @@ def next_delivery_time(conn: Connection, id: str) -> int | None:
     return instant
 
 
-def oldest_items(conn: Connection, bundle_ids: Collection[str]) -> dict[str, str]:
-    """The id of the oldest notification in each batch."""
+def oldest_items(conn: Connection, bundle_ids: Collection[str]) -> dict[str, int]:
+    """When the oldest delivery in each batch came due."""
     columns = deliveries.c
-    query = select(columns.bundle_id, func.min(columns.notification_id)).where(
+    at_once = case((columns.due_at.is_(None), columns.notification_id))
+    query = select(columns.bundle_id, func.min(at_once), func.min(columns.due_at)).where(
         columns.bundle_id.in_(bundle_ids)
     )
-    return dict(conn.execute(query.group_by(columns.bundle_id)).all()) if bundle_ids else {}
+    rows = conn.execute(query.group_by(columns.bundle_id)).all() if bundle_ids else []
+    # Ids sort by time.
+    return {bundle: min(filter(None, (id and instant_of(id), at))) for bundle, id, at in rows}
 
 
 def _group_parameters(groups: Sequence[DeliveryGroup], after: int) -> dict[str, Any]:

@@ -2,12 +2,14 @@
 
 from typing import Any
 
-from sqlalchemy import BigInteger
+from sqlalchemy import BigInteger, Boolean, Integer, text
 
 from mailsvc.store.tables.base import CLUSTERED, KEY, SERIAL, Model, column, index, one_of, table_of
 
 ROUTING = "status = 'routing'"
 UNFINISHED = "(status = 'waiting' OR status = 'queued')"
+#: A step that has not come due, and so is in no batch or email yet.
+DELAYED = "status = 'waiting' AND bundle_id IS NULL AND email_id IS NULL"
 
 
 def _notification_id(*, primary_key: bool = False) -> Any:
@@ -28,6 +30,7 @@ class NotificationRow(Model, table=True):
         index("notifications_by_topic", "topic", "id"),
         index("notifications_by_owner", "owner", "id", where="owner IS NOT NULL"),
         index("notifications_by_session", "session_db_id", "id", where="session_db_id IS NOT NULL"),
+        index("notifications_by_cancel_key", "cancel_key", "id", where="cancel_key IS NOT NULL"),
     )
 
     id: str = column(KEY, primary_key=True)
@@ -57,19 +60,33 @@ class NotificationRow(Model, table=True):
     url: str | None = column()
     #: JSON.
     data: str = column()
+    #: JSON: the topic's steps when it was accepted. Null if its `channels` all go at once.
+    steps: str | None = column()
+    #: Null leaves it to the severity, and for an email to its template.
+    priority: str | None = column()
+    #: Whether every recipient is in its audience.
+    to_all: bool | None = column(Boolean)
+    #: Set only if that was in the future.
+    scheduled_at: int | None = column(BigInteger)
+    cancel_key: str | None = column(KEY)
+    #: JSON: the recipients for whom it was canceled before routing reached them.
+    canceled_for: str | None = column()
+    #: JSON.
+    tags: str | None = column()
 
 
 class DeliveryRow(Model, table=True):
-    """One notification, for one recipient, on one channel."""
+    """One notification, for one recipient, in one step."""
 
     __tablename__ = "mailsvc_deliveries"
     __table_args__ = (
-        one_of("deliveries_decision", ("send", "digest", "defer", "skip"), of="decision"),
+        one_of("deliveries_decision", ("send", "digest", "defer", "skip", "delay"), of="decision"),
         one_of(
             "deliveries_status",
             ("skipped", "waiting", "queued", "sent", "failed", "canceled", "suppressed"),
         ),
-        index("deliveries_once", "recipient_id", "notification_id", "channel", unique=True),
+        index("deliveries_once", "recipient_id", "notification_id", "channel", "step", unique=True),
+        index("deliveries_delayed", "notification_id", "due_at", "id", where=DELAYED),
         index("deliveries_by_notification", "notification_id", "id"),
         index("deliveries_unfinished", "notification_id", where=UNFINISHED),
         index("deliveries_waiting", "recipient_id", "id", where=UNFINISHED),
@@ -95,6 +112,12 @@ class DeliveryRow(Model, table=True):
     #: Set while it waits. Deliveries with the same bundle id are sent together, by one job.
     bundle_id: str | None = column(KEY)
     email_id: str | None = column(KEY)
+    #: Its place in the notification's `steps`. It is 0 if there are none.
+    step: int = column(Integer, server_default=text("0"))
+    #: When its step is due. Null if the notification has neither steps nor a schedule.
+    due_at: int | None = column(BigInteger)
+    #: Set if it was canceled during an attempt, so that there is no other.
+    cancel_asked: bool | None = column(Boolean)
 
 
 class WindowRow(Model, table=True):
@@ -130,6 +153,9 @@ class InboxRow(Model, table=True):
     #: Grows in the order in which one recipient's items were committed, so a stream can resume.
     #: Null for items added before streams existed.
     position: int | None = column(BigInteger)
+    #: What its step's template made, in place of the notification's own.
+    title: str | None = column()
+    body: str | None = column()
 
 
 class DedupRow(Model, table=True):
@@ -142,6 +168,8 @@ class DedupRow(Model, table=True):
     key: str = column(KEY, primary_key=True)
     severity: str = column()
     expires_at: int = column(BigInteger)
+    #: The last to use the key. If it ends with nothing sent, it does not hold the key.
+    notification_id: str | None = column(KEY)
 
 
 notifications = table_of(NotificationRow)

@@ -1,0 +1,76 @@
+"""Puts decided deliveries where they wait: in a digest window, or in a batch with its job."""
+
+from typing import Any
+
+from sqlalchemy import Connection
+
+from mailsvc.model.emails import Priority
+from mailsvc.model.ids import new_id
+from mailsvc.queue.queries import jobs
+from mailsvc.queue.queries.jobs import NewJob
+from mailsvc.router.channel import Stored
+from mailsvc.router.decision import CANCELED
+from mailsvc.router.digests.windows import Window, insert_windows, new_window
+from mailsvc.router.dispatch.jobs import batch_job
+from mailsvc.router.planning import Plan
+from mailsvc.router.status import DeliveryStatus
+from mailsvc.store.transaction import now
+
+
+class Placement:
+    """Collects the new windows and jobs of one transaction, in which the recipients are locked."""
+
+    def __init__(self, conn: Connection) -> None:
+        self._conn = conn
+        #: By recipient, channel and the schedule's key.
+        self._opened: dict[tuple[str, str, str], Window] = {}
+        self._jobs: list[NewJob] = []
+
+    def place(
+        self, plan: Plan, priority: Priority, session: int | None, stored: Stored | None = None
+    ) -> dict[str, Any]:
+        """The delivery's columns. `stored` is given if its channel has taken it already."""
+        decision, bundle_id = plan.decision, None
+        if decision.undecided:
+            state = Stored(DeliveryStatus.WAITING)
+        elif decision.reason == CANCELED:
+            state = Stored(DeliveryStatus.CANCELED)
+        elif decision.action == "skip":
+            state = Stored(
+                DeliveryStatus.SUPPRESSED if decision.suppressed else DeliveryStatus.SKIPPED
+            )
+        elif decision.action == "digest":
+            state, bundle_id = Stored(DeliveryStatus.WAITING), self._window(plan).bundle_id
+        elif stored:
+            state = stored
+        else:
+            state = Stored(
+                DeliveryStatus.QUEUED if decision.action == "send" else DeliveryStatus.WAITING
+            )
+            bundle_id = new_id(now(self._conn))
+            job = batch_job(plan.channel, bundle_id, priority, decision.deliver_at, session)
+            self._jobs.append(job)
+        return {
+            "decision": decision.action,
+            "reason": decision.reason,
+            "deliver_at": decision.deliver_at,
+            "due_at": plan.due_at,
+            "status": DeliveryStatus(state.status).value,
+            "error": state.error,
+            "bundle_id": bundle_id,
+            "email_id": state.email_id,
+        }
+
+    def save(self) -> None:
+        insert_windows(self._conn, [*self._opened.values()])
+        jobs.publish(self._conn, self._jobs)
+
+    def _window(self, plan: Plan) -> Window:
+        if plan.window:
+            return plan.window
+        assert plan.decision.schedule
+        key = plan.recipient_id, plan.channel, plan.decision.schedule.key
+        if key not in self._opened:
+            self._opened[key], job = new_window(*key[:2], plan.decision, now(self._conn))
+            self._jobs.append(job)
+        return self._opened[key]

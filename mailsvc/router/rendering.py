@@ -1,0 +1,42 @@
+"""Renders a message by a template: what the template is given, and a step's wording."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from mailsvc.mime.plain_text import text_from_html
+from mailsvc.model.text import one_line
+from mailsvc.router.channel import Context, Message
+from mailsvc.router.recipients.recipient import EMAIL
+from mailsvc.templating.source import Rendered
+
+NO_LINKS: dict[str, str | None] = {"preferences_url": None, "unsubscribe_url": None}
+
+
+async def render(
+    context: Context, template: str, message: Message, links: Mapping[str, str | None]
+) -> Rendered:
+    to = message.recipient
+    titles = {each.name: each.title for each in message.topics}
+    items = [asdict(item) | {"topic_title": titles[item.topic]} for item in message.items]
+    variables: dict[str, Any] = {"recipient": asdict(to), **links}
+    variables |= {"items": items, "total": message.total} if message.total > 1 else items[0]
+    return await context.library.render(
+        template,
+        variables,
+        locale=to.locale,
+        timezone=to.timezone,
+        brand=context.core.settings.current.brand,
+    )
+
+
+async def worded_for(channel: str, context: Context, message: Message) -> Message:
+    """The message with its step's subject and text as the title and body. Email renders its own."""
+    if channel == EMAIL or not message.template:
+        return message
+    [item] = message.items
+    rendered = await render(context, message.template, message, NO_LINKS)
+    title = one_line(rendered.subject or "").strip() or item.title
+    body = (rendered.text or text_from_html(rendered.html or "")).strip() or None
+    return replace(message, items=[replace(item, title=title, body=body)])

@@ -1,0 +1,55 @@
+"""Takes single deliveries out of their batch or email: those whose `unless` holds, or canceled.
+
+Everything else about a batch is decided by topic and severity, for many deliveries at once. So this
+runs first, before every attempt, and the rest sees only the deliveries that are still wanted.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from sqlalchemy import Connection
+
+from mailsvc.router.decision import CANCELED
+from mailsvc.router.dispatch.queries import DeliveryGroup, load_groups
+from mailsvc.router.planning import Planner
+from mailsvc.router.status import DeliveryStatus, update_each
+from mailsvc.router.steps.queries import StepDelivery, conditional_in_batches
+
+
+def wanted_groups(
+    conn: Connection, planner: Planner, ids: Collection[str], **bounds: int
+) -> dict[str, list[DeliveryGroup]]:
+    """`load_groups` for batches that are about to be sent, less what must not go."""
+    groups = load_groups(conn, ids, **bounds)
+    conditional = [id for id in ids if any(group.is_conditional for group in groups[id])]
+    if withdraw_unwanted(conn, planner, conditional_in_batches(conn, conditional)):
+        groups |= load_groups(conn, conditional, **bounds)
+    return groups
+
+
+def withdraw_unwanted(
+    conn: Connection, planner: Planner, found: Sequence[StepDelivery], *, due: bool = True
+) -> dict[StepDelivery, str]:
+    """Ends those of the deliveries that must not go, and returns them with the reasons.
+
+    `due` is false if no attempt is about to be made.
+    """
+    reasons = {
+        each: reason
+        for each in found
+        if (reason := CANCELED if each.cancel_asked else planner.why_needless(each, due=due))
+    }
+    withdraw(conn, reasons)
+    return reasons
+
+
+def withdraw(conn: Connection, reasons: Mapping[StepDelivery, str]) -> None:
+    """An email that carried one of them is the caller's to withdraw."""
+    update_each(conn, {each.id: withdrawn(reason) for each, reason in reasons.items()})
+
+
+def withdrawn(reason: str) -> dict[str, Any]:
+    """The columns of a delivery that has been withdrawn."""
+    status = DeliveryStatus.CANCELED if reason == CANCELED else DeliveryStatus.SKIPPED
+    cleared = dict.fromkeys(("bundle_id", "deliver_at", "error"))
+    return {"status": status.value, "decision": "skip", "reason": reason, **cleared}
