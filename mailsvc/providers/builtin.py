@@ -8,6 +8,9 @@ import logging
 
 from mailsvc.model import logs
 from mailsvc.providers.contract import Outgoing, Provider, ProviderKind, Result, Setup, Stage
+from mailsvc.providers.events import vendors
+from mailsvc.providers.events.presets import postmark_preset, ses_preset
+from mailsvc.providers.events.vendors import with_events
 from mailsvc.providers.smtp.provider import smtp_kind
 from mailsvc.providers.smtp.settings import Preset
 
@@ -76,14 +79,14 @@ RESEND = Preset(
 smtp = smtp_kind(SMTP)
 # SES replaces Message-ID and Date, which would break our signature. The presets have no
 # `max_bytes`, because a server states its own limit (RFC 1870).
-ses = dataclasses.replace(smtp_kind(SES), max_recipients=50, dkim=False)
+ses = ses_preset(dataclasses.replace(smtp_kind(SES), max_recipients=50, dkim=False))
 microsoft365 = smtp_kind(MICROSOFT_365)
 gmail = smtp_kind(GMAIL)
-postmark = smtp_kind(POSTMARK)
-sendgrid = smtp_kind(SENDGRID)
-mailgun = smtp_kind(MAILGUN)
+postmark = postmark_preset(smtp_kind(POSTMARK))
+sendgrid = with_events(smtp_kind(SENDGRID), vendors.SENDGRID)
+mailgun = with_events(smtp_kind(MAILGUN), vendors.MAILGUN)
 brevo = smtp_kind(BREVO)
-resend = smtp_kind(RESEND)
+resend = with_events(smtp_kind(RESEND), vendors.RESEND)
 
 
 class LogProvider(Provider):

@@ -164,7 +164,7 @@ class Event:
     #: None if the vendor does not say whom it is about.
     address: str | None
     #: Give each of these three that the event has: `Outgoing.id`, `Result.provider_message_id`,
-    #: and the `Message-ID` header. The first that names an email decides.
+    #: and the `Message-ID` header. With the first, the others are not looked at.
     email_id: str | None = None
     provider_message_id: str | None = None
     message_id: str | None = None

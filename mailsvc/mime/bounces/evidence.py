@@ -84,6 +84,14 @@ def shows_dead_mailbox(status: str, words: str) -> bool:
     return bool(statuses & DEAD_STATUSES) and "5.2.1" not in statuses and not _CLOSED.search(prose)
 
 
+def confirms_verdict(words: str) -> bool:
+    """Whether a vendor's verdict of a dead mailbox stands, given the server's own words.
+
+    The verdict weighs as the status 5.1.1 does: it is enough, unless the words name another cause.
+    """
+    return shows_dead_mailbox("5.1.1", words)
+
+
 def leaves_it_to_words(status: str) -> bool:
     """Whether the status, which may be missing, speaks neither for a dead mailbox nor against."""
     return not status or bool(_OPEN_STATUS.fullmatch(status))

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
+from mailsvc.mime.addresses import address_key
 from mailsvc.mime.read.message import read_addresses
 
 _DETAIL_CHARACTERS = 500
@@ -11,6 +12,7 @@ _DETAIL_CHARACTERS = 500
 DEAD_STATUSES = frozenset({"5.1.1", "5.1.6", "5.1.10"})
 #: Not a piece of an IP address or a version.
 _STATUS = re.compile(r"(?<![\w.])[245]\.[0-9]{1,3}\.[0-9]{1,3}(?!\.?\w)")
+_WORD = re.compile(r'[^\s<>()\[\],;:"]++')
 #: Some servers refuse an unknown sender in the code and words for an unknown recipient.
 _BLAMES_SENDER = re.compile(
     r"sender (?:address|verif|rejected|unknown)|(?:unknown|invalid) sender|"
@@ -48,6 +50,11 @@ def blames_sender(words: str) -> bool:
 def mailbox_in(text: str) -> str | None:
     found = read_addresses([text])
     return found[0].mailbox if found else None
+
+
+def addresses_in(text: str) -> set[str]:
+    """The keys of the addresses that a server's reply names."""
+    return {address_key(word.strip(".'")) for word in _WORD.findall(text) if "@" in word}
 
 
 def as_detail(text: str) -> str:

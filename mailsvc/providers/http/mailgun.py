@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from mailsvc.mime.addresses import ascii_domain
 from mailsvc.mime.read.parts import split_header
 from mailsvc.providers.contract import Fault, Outgoing, ProviderKind, Result, Setting, Setup, Stage
+from mailsvc.providers.events.vendors import ID_NAME, MAILGUN, with_events
 from mailsvc.providers.http.pool import Request, Response
 from mailsvc.providers.http.provider import (
-    ID_NAME,
     MEGABYTE,
     SETTINGS,
     HttpProvider,
@@ -110,7 +110,7 @@ class MailgunProvider(HttpProvider):
         return self.refusal(response)
 
 
-KIND = ProviderKind(
+_SENDING = ProviderKind(
     title="Mailgun (HTTPS)",
     description="Sends through Mailgun's API, with the account's API key or the domain's sending "
     "key.",
@@ -124,3 +124,4 @@ KIND = ProviderKind(
     max_recipients=1000,
     max_bytes=25 * MEGABYTE,
 )
+KIND = with_events(_SENDING, MAILGUN)

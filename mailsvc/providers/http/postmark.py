@@ -8,10 +8,10 @@ from mailsvc.mime.write.message import with_placement
 from mailsvc.model.errors import InvalidRequestError
 from mailsvc.model.message import Address, Attachment
 from mailsvc.providers.contract import Fault, Outgoing, ProviderKind, Result, Setting, Setup, Stage
+from mailsvc.providers.events.vendors import ID_NAME, POSTMARK, with_events
 from mailsvc.providers.http.content import base64_json, check_fields_say_it_all, sort_recipients
 from mailsvc.providers.http.pool import Request, Response
 from mailsvc.providers.http.provider import (
-    ID_NAME,
     MEGABYTE,
     SETTINGS,
     HttpProvider,
@@ -126,7 +126,7 @@ def _attachment(file: Attachment, inline: bool) -> dict[str, object]:
     }
 
 
-KIND = ProviderKind(
+_SENDING = ProviderKind(
     title="Postmark (HTTPS)",
     description="Sends through Postmark's API, with a server's API token.",
     settings=(
@@ -144,3 +144,4 @@ KIND = ProviderKind(
     max_bytes=10 * MEGABYTE,
     dkim=False,
 )
+KIND = with_events(_SENDING, POSTMARK)

@@ -25,8 +25,6 @@ from mailsvc.providers.http.pool import NoResponseError, Pool, Request, Response
 from mailsvc.providers.oauth2 import is_safe_url
 from mailsvc.providers.redaction import redact
 
-#: The name under which the email's id goes to the vendor, which returns it in its events.
-ID_NAME = "mailsvc_id"
 MEGABYTE = 1024 * 1024
 SETTINGS = (
     Setting(

@@ -10,6 +10,7 @@ from mailsvc.mime.write.message import with_placement
 from mailsvc.model.errors import quoted
 from mailsvc.model.message import Attachment
 from mailsvc.providers.contract import Fault, Outgoing, ProviderKind, Result, Setting, Setup, Stage
+from mailsvc.providers.events.vendors import ID_NAME, RESEND, with_events
 from mailsvc.providers.http.content import (
     UnsupportedError,
     base64_json,
@@ -19,7 +20,6 @@ from mailsvc.providers.http.content import (
 )
 from mailsvc.providers.http.pool import Request, Response
 from mailsvc.providers.http.provider import (
-    ID_NAME,
     MEGABYTE,
     SETTINGS,
     HttpProvider,
@@ -137,7 +137,7 @@ def _attachment(file: Attachment, inline: bool) -> dict[str, object]:
     }
 
 
-KIND = ProviderKind(
+_SENDING = ProviderKind(
     title="Resend (HTTPS)",
     description="Sends through Resend's API. Set rate to the team's API rate limit.",
     settings=(Setting("api_key", "API key", required=True, secret=True), *SETTINGS),
@@ -147,3 +147,4 @@ KIND = ProviderKind(
     max_bytes=40 * MEGABYTE,
     dkim=False,
 )
+KIND = with_events(_SENDING, RESEND)

@@ -9,6 +9,7 @@ from mailsvc.model.clock import SECOND
 from mailsvc.model.errors import quoted
 from mailsvc.model.message import Address, Attachment
 from mailsvc.providers.contract import Fault, Outgoing, ProviderKind, Result, Setting, Setup, Stage
+from mailsvc.providers.events.vendors import ID_NAME, SENDGRID, with_events
 from mailsvc.providers.http.content import (
     UnsupportedError,
     base64_json,
@@ -18,7 +19,6 @@ from mailsvc.providers.http.content import (
 )
 from mailsvc.providers.http.pool import Request, Response
 from mailsvc.providers.http.provider import (
-    ID_NAME,
     MEGABYTE,
     SETTINGS,
     HttpProvider,
@@ -144,7 +144,7 @@ def _attachment(file: Attachment, inline: bool) -> dict[str, object]:
     }
 
 
-KIND = ProviderKind(
+_SENDING = ProviderKind(
     title="SendGrid (HTTPS)",
     description="Sends through SendGrid's API, with an API key that has the Mail Send permission.",
     settings=(
@@ -157,3 +157,4 @@ KIND = ProviderKind(
     max_bytes=30 * MEGABYTE,
     dkim=False,
 )
+KIND = with_events(_SENDING, SENDGRID)

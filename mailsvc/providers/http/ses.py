@@ -10,11 +10,11 @@ from mailsvc.mime.transfer_encodings import line_chunks
 from mailsvc.mime.write.headers import LINE_OCTETS
 from mailsvc.model.errors import InvalidRequestError
 from mailsvc.providers.contract import Fault, Outgoing, ProviderKind, Result, Setting, Setup, Stage
+from mailsvc.providers.events.vendors import ID_NAME, SES, with_events
 from mailsvc.providers.http import aws
 from mailsvc.providers.http.content import UnsupportedError, base64_json, sort_recipients
 from mailsvc.providers.http.pool import Request, Response
 from mailsvc.providers.http.provider import (
-    ID_NAME,
     MEGABYTE,
     SETTINGS,
     HttpProvider,
@@ -138,7 +138,7 @@ class SesProvider(HttpProvider):
         return self.signed_in(_SANDBOX if is_in_sandbox else "SES accepts the credentials")
 
 
-KIND = ProviderKind(
+_SENDING = ProviderKind(
     title="Amazon SES (HTTPS)",
     description="Sends through the SES API with an IAM access key or this host's role, so it needs "
     "no SMTP port. Set rate to the account's maximum send rate.",
@@ -157,3 +157,4 @@ KIND = ProviderKind(
     max_bytes=40 * MEGABYTE,
     dkim=False,
 )
+KIND = with_events(_SENDING, SES)
