@@ -7,6 +7,7 @@ queued  -> sent                         it ends while waiting, and some recipien
 sending -> queued                       a temporary failure
 sending -> sent, failed                 the attempt leaves no recipient pending
 failed  -> queued                       a replay
+failed  -> sent                         feedback shows that an unconfirmed attempt arrived
 """
 
 from collections.abc import Callable, Sequence
@@ -25,7 +26,7 @@ _ENDS = {Status.SENT, Status.FAILED, Status.CANCELED, Status.SUPPRESSED}
 _MOVES: dict[str, set[Status]] = {
     Status.QUEUED: {Status.SENDING, *_ENDS},
     Status.SENDING: {Status.QUEUED, Status.SENT, Status.FAILED},
-    Status.FAILED: {Status.QUEUED},
+    Status.FAILED: {Status.QUEUED, Status.SENT},
 }
 _WEIGHTS = {"delivered": 1, "bounced": 2, "complained": 3}
 #: The events that get a timeline row. The others can be read from the email and its attempts.

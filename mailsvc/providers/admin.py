@@ -9,12 +9,13 @@ from sqlalchemy import Connection
 from mailsvc.config.audit import record_change
 from mailsvc.config.cache import ConfigCache, Section
 from mailsvc.model.callers import LOCAL, Caller
-from mailsvc.model.clock import to_datetime
+from mailsvc.model.clock import optional_datetime, to_datetime
 from mailsvc.model.errors import ConflictError, InvalidRequestError, NotFoundError, quoted
 from mailsvc.model.paging import Deleted, Page
 from mailsvc.model.parsing import as_written
 from mailsvc.providers import calling, queries
 from mailsvc.providers.contract import Fault, Result, Stage
+from mailsvc.providers.events.queries import read_last_events, retire_source
 from mailsvc.providers.kinds import find_kind
 from mailsvc.providers.registry import BrokenProvider, ProviderRegistry, RegisteredProvider
 from mailsvc.providers.spec import ProviderSpec, merge_fields, parse_spec, public_fields
@@ -39,13 +40,13 @@ class Providers:
 
     async def list(self) -> Page[dict[str, Any]]:
         """In failover order."""
-        health = await self._database.read(queries.read_health)
+        health, events = await self._database.read(_read_state)
         entries = self._registry.entries.items()
-        return Page(data=[_shown(name, entry, health.get(name)) for name, entry in entries])
+        return Page(data=[_shown(n, entry, health.get(n), events.get(n)) for n, entry in entries])
 
     async def get(self, name: str) -> dict[str, Any]:
-        health = await self._database.read(queries.read_health)
-        return _shown(name, self._entry(name), health.get(name))
+        health, events = await self._database.read(_read_state)
+        return _shown(name, self._entry(name), health.get(name), events.get(name))
 
     async def put(
         self,
@@ -129,6 +130,7 @@ class Providers:
 
         def remove(conn: Connection) -> None:
             queries.delete_provider(conn, name)
+            retire_source(conn, name)
             record_change(conn, caller, "provider.deleted", name)
 
         await self._cache.change(Section.PROVIDERS, remove)
@@ -197,16 +199,23 @@ def _declared_at_boot(name: str) -> ConflictError:
     )
 
 
-def _shown(name: str, entry: RegisteredProvider, health: AnyRow | None) -> dict[str, Any]:
+def _read_state(conn: Connection) -> tuple[dict[str, AnyRow], dict[str, int]]:
+    return queries.read_health(conn), read_last_events(conn)
+
+
+def _shown(
+    name: str, entry: RegisteredProvider, health: AnyRow | None, last_event_at: int | None
+) -> dict[str, Any]:
     shown = {"object": "provider", "id": name, "name": name, "source": entry.source}
     state: dict[str, Any] = {"state": "unused", "since": None, "error": None, "hint": None}
+    state["last_event_at"] = optional_datetime(last_event_at)
     if isinstance(entry.spec, BrokenProvider):
         state |= {"state": "broken", "error": entry.spec.error}
         kind = entry.spec.kind
         return shown | {"kind": kind, "title": kind, "enabled": False, "health": state}
     if health:
         since = to_datetime(health.since)
-        state = {"state": health.state, "since": since, "error": health.error, "hint": health.hint}
+        state |= {"state": health.state, "since": since, "error": health.error, "hint": health.hint}
     if not entry.spec.enabled:
         state["state"] = "off"
     found = find_kind(entry.spec.kind)

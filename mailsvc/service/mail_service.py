@@ -63,6 +63,7 @@ class MailService:
         self.test_mail = parts.test_mail
         self.feedback = parts.feedback
         self.providers = parts.providers
+        self.provider_events = parts.provider_events
         self.templates = parts.templates
         self.suppressions = parts.suppressions
         self.dkim = parts.dkim

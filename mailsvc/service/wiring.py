@@ -18,6 +18,8 @@ from mailsvc.delivery.attempt import AttemptRunner, AttemptStarter
 from mailsvc.delivery.dkim_keys import DkimKeys
 from mailsvc.delivery.emails import Emails
 from mailsvc.delivery.feedback import Feedback
+from mailsvc.delivery.feedback.events import ProviderEvents
+from mailsvc.delivery.feedback.waiting import WaitingReports
 from mailsvc.delivery.job import EmailHandler
 from mailsvc.delivery.message_builder import MessageBuilder
 from mailsvc.delivery.prepare import Preparer
@@ -152,6 +154,7 @@ class Parts:
         """One handler for each kind of job, and the runner that runs them."""
         core = self.core
         gate = partial(ask_gate, self.planner)
+        self.waiting_reports = WaitingReports(self.lifecycle)
         self.attempt_runner = AttemptRunner(self.selector, self.builder, core.clock)
         self.email_handler = EmailHandler(
             self.selector,
@@ -170,6 +173,7 @@ class Parts:
             self.replanner,
             *self._channel_handlers(),
             self.erasures,
+            self.waiting_reports,
             WebhookHandler(core.database, self.endpoints, self.client),
         ]
         self.runner = Runner(
@@ -206,7 +210,10 @@ class Parts:
         self.emails = Emails(
             core.database, self.builder, self.lifecycle, self.email_handler, self.selector
         )
-        self.feedback = Feedback(core.database, self.lifecycle)
+        self.feedback = Feedback(core.database, self.lifecycle, self.waiting_reports)
+        self.provider_events = ProviderEvents(
+            core, self.registry, self.waiting_reports, self.client
+        )
         self.test_mail = TestMail(
             runner,
             core.settings,

@@ -315,9 +315,10 @@ def _incomplete(counts: Counter[str], damaged: Sequence[str]) -> MailError:
 
 
 def _erase_elsewhere(conn: Connection, mentions: Mentions, remove_suppression: bool) -> int:
-    """Erases from suppressions, audit entries and errors. Returns the number of suppressions."""
+    """Erases from suppressions, waiting events, audit entries and errors; counts suppressions."""
     change = queries.delete_suppressions if remove_suppression else queries.strip_suppressions
     count = change(conn, mentions.keys)
+    queries.delete_waiting_reports(conn, mentions.search_terms, mentions.found_in)
     queries.blank_elsewhere(conn, mentions.search_terms, mentions.blank)
     return count
 

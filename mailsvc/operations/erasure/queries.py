@@ -20,6 +20,7 @@ from sqlalchemy import (
 from mailsvc.store.dialect import contains
 from mailsvc.store.tables.base import AnyRow
 from mailsvc.store.tables.emails import attempts, email_events, email_recipients, emails, tags
+from mailsvc.store.tables.feedback import waiting_reports
 from mailsvc.store.tables.notifications import deliveries
 from mailsvc.store.tables.sending import provider_health, suppressions
 from mailsvc.store.tables.settings import audit
@@ -114,6 +115,17 @@ def blank_elsewhere(
         _blank(
             conn, table, names, _containing(conn, [table.c[n] for n in names], search_terms), blank
         )
+
+
+def delete_waiting_reports(
+    conn: Connection, search_terms: Collection[str], names_them: Callable[[str], bool]
+) -> None:
+    """Deletes the events and bounces about them that have not yet matched an email."""
+    rows = waiting_reports.c
+    query = select(rows.digest, rows.report).where(_containing(conn, [rows.report], search_terms))
+    for digest, report in conn.execute(query).all():
+        if names_them(report):
+            conn.execute(delete(waiting_reports).where(rows.digest == digest))
 
 
 def strip_suppressions(conn: Connection, keys: Collection[str]) -> int:

@@ -12,11 +12,13 @@ from typing import TypeAlias, TypeVar, TypeVarTuple
 from sqlalchemy import Connection
 
 from mailsvc.config.core import Core
+from mailsvc.delivery.feedback import waiting
 from mailsvc.model.clock import DAY
 from mailsvc.model.logs import log
 from mailsvc.operations.damage import listed, skipping_damaged
 from mailsvc.operations.retention import queries
 from mailsvc.operations.stats import counters
+from mailsvc.providers.events.queries import delete_old_nonces
 from mailsvc.queue.queries import pruning
 from mailsvc.store.tables.base import AnyRow
 
@@ -51,6 +53,8 @@ class Pruned:
     sessions: int = 0
     tallies: int = 0
     audit_entries: int = 0
+    waiting_reports: int = 0
+    event_nonces: int = 0
     #: Not deleted: emails that are past their time, but whose content is on a damaged page.
     damaged: int = 0
 
@@ -79,6 +83,8 @@ class Retention:
         pruned.idempotency_keys = await self._drain(queries.delete_expired_idempotency_keys)
         pruned.tallies = await self._drain(counters.fold_hours, now - _KEEP_HOURLY_COUNTS)
         pruned.audit_entries = await self._drain(queries.delete_audit_entries, audit_before)
+        pruned.waiting_reports = await self._drain(waiting.delete_older, content_before)
+        pruned.event_nonces = await self._drain(delete_old_nonces)
         if damaged:
             pruned.damaged = len(damaged)
             log(

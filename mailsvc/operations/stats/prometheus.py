@@ -16,6 +16,7 @@ from mailsvc.model.clock import SECOND
 from mailsvc.model.emails import Priority
 from mailsvc.operations.retention.schedule import last_run
 from mailsvc.operations.stats import counters
+from mailsvc.providers.events.queries import read_unmatched
 from mailsvc.queue.queries import queue_state
 from mailsvc.store.transaction import now
 
@@ -32,6 +33,8 @@ class Figures:
     waits: dict[str, int]
     paused: frozenset[int]
     since_maintenance: int
+    #: By provider; mailed bounces are under the empty name.
+    unmatched: dict[str, int]
 
 
 def read(conn: Connection, kinds: tuple[str, ...]) -> Figures:
@@ -41,12 +44,14 @@ def read(conn: Connection, kinds: tuple[str, ...]) -> Figures:
         queue_state.longest_waits(conn, kinds),
         read_paused(conn),
         now(conn) - last_run(conn),
+        read_unmatched(conn),
     )
 
 
 def render(figures: Figures, providers: Sequence[Mapping[str, Any]], queued: bool) -> bytes:
     registry = CollectorRegistry()
     families = [*_mail(figures.counts), *_queue(figures, queued), *_providers(providers)]
+    families += _events(figures.unmatched, providers)
     registry.register(_FixedCollector(families))
     return generate_latest(registry)
 
@@ -126,6 +131,26 @@ def _providers(providers: Sequence[Mapping[str, Any]]) -> Iterator[Metric]:
         "mailsvc_providers_usable",
         "Providers that can be offered mail now.",
         sum(state in _USABLE for state in states.values()),
+    )
+
+
+def _events(
+    unmatched: Mapping[str, int], providers: Sequence[Mapping[str, Any]]
+) -> Iterator[Metric]:
+    last = {provider["name"]: provider["health"]["last_event_at"] for provider in providers}
+    family = CounterMetricFamily(
+        "mailsvc_events_unmatched",
+        "Events that matched no email, and were dropped. With no provider: mailed bounces.",
+        labels=["provider"],
+    )
+    for name in ("", *last):
+        family.add_metric([name], unmatched.get(name, 0))
+    yield family
+    yield _gauges(
+        "mailsvc_provider_last_event_timestamp_seconds",
+        "When its vendor last posted events.",
+        "provider",
+        {name: moment.timestamp() for name, moment in last.items() if moment},
     )
 
 

@@ -3,11 +3,12 @@
 from collections.abc import Collection
 from typing import Any
 
-from sqlalchemy import Connection, and_, delete, or_, select, text, update
+from sqlalchemy import Connection, and_, bindparam, case, delete, or_, select, text, update
 
 from mailsvc.model.clock import MINUTE
 from mailsvc.queue.queries.jobs import JOB_COLUMNS, Job, NewJob, job_row
-from mailsvc.store.dialect import LEASE_NOW
+from mailsvc.store.dialect import LEASE_NOW, AnyOf, is_postgres
+from mailsvc.store.prepared import Prepared
 from mailsvc.store.tables.queue import (
     FAILED,
     NOT_PROCESSED,
@@ -19,6 +20,13 @@ from mailsvc.store.tables.queue import (
 )
 from mailsvc.store.transaction import Signal, lease_now, now, signal
 
+_LOCK_OF_EMAILS = Prepared(
+    select(jobs.c.id)
+    .where(AnyOf(jobs.c.email_id, bindparam("ids")), text(NOT_PROCESSED))
+    .order_by(jobs.c.id)
+    .with_for_update()
+)
+
 
 def withdraw_if_pending(conn: Connection, email_ids: Collection[str]) -> set[str]:
     """Deletes the emails' waiting jobs, and returns the emails that had one."""
@@ -26,6 +34,26 @@ def withdraw_if_pending(conn: Connection, email_ids: Collection[str]) -> set[str
         jobs.c.email_id.in_(email_ids), text(NOT_PROCESSED), text(PENDING)
     )
     return set(conn.scalars(statement.returning(jobs.c.email_id)))
+
+
+def lock_of_emails(conn: Connection, email_ids: Collection[str]) -> None:
+    """Until the transaction ends, the emails' jobs are neither claimed nor settled."""
+    if is_postgres(conn):
+        _LOCK_OF_EMAILS.rows(conn, ids=list(email_ids))
+
+
+def delete_unless_leased(conn: Connection, email_ids: Collection[str]) -> None:
+    """Deletes the emails' waiting jobs and dead letters."""
+    unleased = (text(NOT_PROCESSED), jobs.c.lease_token.is_(None))
+    conn.execute(delete(jobs).where(jobs.c.email_id.in_(email_ids), *unleased))
+
+
+def hasten_kind(conn: Connection, kind: str, due_at: int) -> bool:
+    """Makes the waiting jobs of a kind due by then. False if there is none."""
+    sooner = case((jobs.c.due_at > due_at, due_at), else_=jobs.c.due_at)
+    signal(conn, Signal.JOBS)
+    waiting = update(jobs).where(text(PENDING), jobs.c.kind == kind)
+    return bool(conn.execute(waiting.values(due_at=sooner)).rowcount)
 
 
 def waiting_in_session(conn: Connection, session_db_id: int, most: int) -> list[Job]:

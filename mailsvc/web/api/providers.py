@@ -53,6 +53,7 @@ class Provider(DynamicObject):
             "since": _OPTIONAL_TEXT | {"format": "date-time"},
             "error": _OPTIONAL_TEXT,
             "hint": _OPTIONAL_TEXT,
+            "last_event_at": _OPTIONAL_TEXT | {"format": "date-time"},
         }
         return {
             "required": ["object", "id", "name", "source", "kind", "enabled", "health"],
