@@ -1,13 +1,25 @@
 """A form as it was typed, so that a page can show it again with an error at the right field."""
 
 import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from mailsvc.model.errors import MailError
+from mailsvc.model.errors import InvalidRequestError, MailError, SeveralMistakesError, messages_of
 
 #: An error names its fields first: `to[0]: …`, or `host, port: …`.
 _FIELDS_AND_CAUSE = re.compile(r"([\w.\[\]]+(?:, [\w.]+)*): (.+)", re.DOTALL)
 HELP = "daily, weekly, off, every 10m, or cron such as 0 9 * * 1."
+#: Where the service speaks of JSON, what to say instead: by a pattern for the end of its message.
+_REWORDED = {
+    r"(?<=is not a schedule; use ).*": HELP,
+    r"(?<=^quiet_hours: )must be .*": "write them like 22:00 to 07:00, or off",
+    r"(?<=^quiet_hours.days: )name at least .*": "tick at least one day",
+    r"(?<=^quiet_hours.end: )must differ .*": "the end must differ from the start",
+    r"(?<=never end; ).*": "to stop everything, set Delivery to Muted",
+    r"(?<=^channels: )name at least .*": "tick at least one",
+    r"(?<=\.unless: )read needs .*": "only the inbox knows what was read, so it must come first",
+}
 
 
 @dataclass(slots=True)
@@ -47,15 +59,42 @@ class PostedForm:
             return None
         if self.error_field:
             return self.error.message if name == self.error_field else None
-        if name in self and (match := _FIELDS_AND_CAUSE.fullmatch(self.error.message)):
-            for named in match[1].split(", "):
-                if named == name or named.startswith((f"{name}[", f"{name}.")):
-                    return match[2]
-        return None
+        causes = (_cause_in(message, name) for message in messages_of(self.error))
+        return next(filter(None, causes), None) if name in self else None
+
+    def complaints(self, labels: Mapping[str, str]) -> list[str]:
+        """Each of the error's messages, with the field's label in place of its name."""
+
+        def labeled(message: str) -> str:
+            causes = ((label, _cause_in(message, name)) for name, label in labels.items())
+            return next((f"{label}: {cause}" for label, cause in causes if cause), message)
+
+        return [labeled(message) for message in messages_of(self.error)] if self.error else []
 
     def clear(self) -> None:
         """After a form has been accepted, so that the page shows it empty."""
         self.values = {}
+
+
+def _cause_in(message: str, name: str) -> str | None:
+    if match := _FIELDS_AND_CAUSE.fullmatch(message):
+        for named in match[1].split(", "):
+            if named == name or named.startswith((f"{name}[", f"{name}.")):
+                return match[2]
+    return None
+
+
+@contextmanager
+def in_the_forms_words() -> Iterator[None]:
+    """Rewords the refusal of a topic or a rule for someone who filled in a form."""
+    try:
+        yield
+    except InvalidRequestError as error:
+        # The form holds one rule, so its fields have no `rules[n].` before their names.
+        messages = [re.sub(r"^rules\[\d+\]\.", "", each) for each in messages_of(error)]
+        for pattern, instead in _REWORDED.items():
+            messages = [re.sub(pattern, instead, each) for each in messages]
+        raise SeveralMistakesError(messages) from None
 
 
 def words(text: str) -> list[str]:

@@ -1,7 +1,6 @@
 """Recipients, with their preference rules and waiting digests; and erasing someone's data."""
 
 import json
-import re
 from typing import Any
 
 from litestar import Controller, get, post
@@ -16,14 +15,14 @@ from mailsvc.router.decision import INBOX
 from mailsvc.router.recipients.admin import ADDRESS_FIELDS
 from mailsvc.router.recipients.quiet_hours import DAYS
 from mailsvc.service.mail_service import MailService
-from mailsvc.web.console.forms import HELP, optional_bool, read_digest
+from mailsvc.web.console.forms import HELP, in_the_forms_words
 from mailsvc.web.console.requests import FIRST_PAGE, ConsoleRequest, Mail, Paging, filled
 from mailsvc.web.console.responses import done, on_error, page, url
+from mailsvc.web.console.rule_form import LABELS, RuleForm, rules_by_scope
 from mailsvc.web.formatting import counted
-from mailsvc.web.forms import Checkboxes, Form, ticked
+from mailsvc.web.forms import Form
 
-#: Matched against the whole field: ignoring a trailing "pm" would be twelve hours wrong.
-_PERIOD = re.compile(r"([0-9:]+)\s*(?:to|[-\u2013])\s*([0-9:]+)", re.IGNORECASE)
+_LABELS = LABELS | {"email": "Email address", "locale": "Language", "timezone": "Time zone"}
 
 
 class NewRecipientForm(Form):
@@ -44,29 +43,6 @@ class RecipientForm(Form):
 class AddressesForm(Form):
     address_channel: str = ""
     addresses: str = ""
-
-
-class RuleForm(Form):
-    topic: str = ""
-    channel: str = ""
-    enabled: str = ""
-    digest: str = ""
-    quiet_hours: str = ""
-    days: Checkboxes = ""
-
-    def rule(self) -> dict[str, Any]:
-        quiet: str | dict[str, Any] | None = self.quiet_hours.lower() or None
-        if times := _PERIOD.fullmatch(self.quiet_hours):
-            quiet = {"start": times[1], "end": times[2], "days": ticked(self.days)}
-        elif quiet not in (None, "off"):
-            raise InvalidRequestError("quiet_hours: write them like 22:00 to 07:00, or off")
-        return {
-            "topic": self.topic or "*",
-            "channel": self.channel or "*",
-            "enabled": optional_bool(self.enabled),
-            "digest": read_digest(self.digest),
-            "quiet_hours": quiet,
-        }
 
 
 class RemoveRuleForm(Form):
@@ -98,7 +74,9 @@ async def _recipient_page(request: ConsoleRequest, mail: MailService, id: str) -
         address_channels=[
             name for name in mail.channel_names if name not in (INBOX, *ADDRESS_FIELDS)
         ],
-        rules=(await mail.recipients.preferences(id)).rules,
+        rules=rules_by_scope((await mail.recipients.preferences(id)).rules),
+        own=await mail.choices.get(id),
+        labels=_LABELS,
         unsubscribes=(await mail.recipients.unsubscribes(id)).data,
         digests=(await mail.recipients.digests(id)).data,
         channels=mail.channel_names,
@@ -177,13 +155,9 @@ class RecipientsController(Controller):
     async def save_rule(
         self, request: ConsoleRequest, mail: Mail, id: FromPath[str], data: URLEncodedBody[RuleForm]
     ) -> Redirect:
-        rule = data.rule()
-        others = await _other_rules(mail, id, rule["topic"], rule["channel"])
-        try:
-            await mail.recipients.set_preferences(id, [*others, rule])
-        except InvalidRequestError as error:
-            # The form holds one rule, so its fields have no `rules[n].` before their names.
-            raise InvalidRequestError(re.sub(r"^rules\[\d+\]\.", "", error.message)) from None
+        rules = (await mail.recipients.preferences(id)).rules
+        with in_the_forms_words():
+            await mail.recipients.set_preferences(id, data.applied_to(rules, request.posted))
         return done(mail, "Saved the rule.", url("recipients", id))
 
     @post("/recipients/{id:str}/rules/delete")
@@ -195,8 +169,9 @@ class RecipientsController(Controller):
         id: FromPath[str],
         data: URLEncodedBody[RemoveRuleForm],
     ) -> Redirect:
-        others = await _other_rules(mail, id, data.of_topic, data.of_channel)
-        await mail.recipients.set_preferences(id, others)
+        rules = rules_by_scope((await mail.recipients.preferences(id)).rules)
+        rules.pop((data.of_topic, data.of_channel), None)
+        await mail.recipients.set_preferences(id, [*rules.values()])
         return done(mail, "Removed the rule.", url("recipients", id))
 
     @post("/recipients/{id:str}/delete")
@@ -218,13 +193,6 @@ class RecipientsController(Controller):
     ) -> Redirect:
         erased = await mail.erasures.erase(caller=request.user, address=data.address)
         return done(mail, _erasure_notice(erased), url("recipients"))
-
-
-async def _other_rules(
-    mail: MailService, id: str, topic: str, channel: str
-) -> list[dict[str, Any]]:
-    rules = (await mail.recipients.preferences(id)).rules
-    return [rule for rule in rules if (rule["topic"], rule["channel"]) != (topic, channel)]
 
 
 def _read_data(typed: str) -> Any:
