@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from sqlalchemy import Connection, Engine
 
-from mailsvc.store.transaction import Signal
+from mailsvc.store.signals import AnySignal
 
 T = TypeVar("T")
 
@@ -24,8 +24,13 @@ class DatabaseBackend(ABC):
     def engines(self) -> list[Engine]:
         """The engines that statements run on, so that tests can observe the statements."""
 
+    @property
     @abstractmethod
-    async def open(self, on_signal: Callable[[Signal], None]) -> None:
+    def misses_signals(self) -> bool:
+        """Whether other processes may write, and their signals have no way to arrive."""
+
+    @abstractmethod
+    async def open(self, on_signal: Callable[[AnySignal], None]) -> None:
         """Connects, and starts passing on other processes' signals."""
 
     @abstractmethod
@@ -33,7 +38,9 @@ class DatabaseBackend(ABC):
         """Runs `work` on one consistent snapshot."""
 
     @abstractmethod
-    async def write(self, work: Callable[[Connection], Collection[Signal]], *, heavy: bool) -> None:
+    async def write(
+        self, work: Callable[[Connection], Collection[AnySignal]], *, heavy: bool
+    ) -> None:
         """Runs `work`, commits durably, and sends other processes the signals that it returns.
 
         Calls come one at a time. `heavy` work may take long enough to stall the event loop.

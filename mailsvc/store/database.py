@@ -12,8 +12,9 @@ from mailsvc.model.clock import SECOND, Clock
 from mailsvc.model.errors import ConfigError, StoreError, UnavailableError
 from mailsvc.store import schema
 from mailsvc.store.backend import DatabaseBackend
+from mailsvc.store.signals import AnySignal
 from mailsvc.store.tables.emails import blobs
-from mailsvc.store.transaction import Signal, Transaction
+from mailsvc.store.transaction import Transaction
 from mailsvc.store.writer import BeforeCommit, Write, Writer
 
 T = TypeVar("T")
@@ -32,7 +33,7 @@ class Database:
         self.clock = clock
         self.backend = _backend_for(url)
         self.writer = Writer(self.backend, clock, self._notify_listeners, before_commit)
-        self._listeners: list[tuple[Signal, Callable[[], object]]] = []
+        self._listeners: dict[AnySignal, list[Callable[[], object]]] = {}
         self._is_open = False
         self._probing: asyncio.Task[None] | None = None
         self._probe_at = 0
@@ -55,9 +56,14 @@ class Database:
         await self.writer.flush()
         await self.backend.close()
 
-    def listen(self, what: Signal, listener: Callable[[], object]) -> None:
+    def listen(self, what: AnySignal, listener: Callable[[], object]) -> None:
         """Calls `listener` when this process or another commits that signal."""
-        self._listeners.append((what, listener))
+        self._listeners.setdefault(what, []).append(listener)
+
+    def stop_listening(self, what: AnySignal, listener: Callable[[], object]) -> None:
+        self._listeners[what].remove(listener)
+        if not self._listeners[what]:
+            del self._listeners[what]
 
     async def read(self, query: Callable[[Connection, *Args], T], *args: *Args) -> T:
         self._require_open()
@@ -122,10 +128,9 @@ class Database:
         if not self._is_open:
             raise UnavailableError("the service is not running; use `async with MailService(…)`")
 
-    def _notify_listeners(self, what: Signal) -> None:
-        for wanted, listener in self._listeners:
-            if wanted is what:
-                listener()
+    def _notify_listeners(self, what: AnySignal) -> None:
+        for listener in self._listeners.get(what, ()):
+            listener()
 
 
 def try_storing(conn: Connection, size: int) -> None:

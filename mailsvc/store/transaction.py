@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from enum import StrEnum
 from typing import cast
 
 from sqlalchemy import Connection
@@ -10,14 +9,11 @@ from sqlalchemy import Connection
 from mailsvc.model.clock import Clock
 from mailsvc.model.errors import MailError
 from mailsvc.store.dialect import is_postgres
+from mailsvc.store.signals import AnySignal
+from mailsvc.store.signals import Signal as Signal
 
 _KEY = "mailsvc"
 DAMAGED = "the email's content is damaged in the database; `mailsvc doctor` says more"
-
-
-class Signal(StrEnum):
-    JOBS = "j"
-    SETTINGS = "s"
 
 
 @dataclass(slots=True)
@@ -25,7 +21,7 @@ class Transaction:
     clock: Clock
     now: int = 0
     monotonic: int = 0
-    signals: set[Signal] = field(default_factory=set)
+    signals: set[AnySignal] = field(default_factory=set)
     #: Whether a worker should look for work in this transaction, though no job is new.
     slots_freed: bool = False
     committed: list[Callable[[], object]] = field(default_factory=list)
@@ -62,7 +58,7 @@ def lease_now(conn: Connection) -> int | None:
     return None if transaction.clock.is_real and is_postgres(conn) else transaction.now
 
 
-def signal(conn: Connection, what: Signal) -> None:
+def signal(conn: Connection, what: AnySignal) -> None:
     """Wakes every process, if the transaction commits."""
     current(conn).signals.add(what)
 

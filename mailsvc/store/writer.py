@@ -13,7 +13,8 @@ from mailsvc.model.clock import Clock
 from mailsvc.model.errors import StoreError
 from mailsvc.model.logs import log
 from mailsvc.store.backend import CollisionError, DatabaseBackend
-from mailsvc.store.transaction import Signal, Transaction
+from mailsvc.store.signals import AnySignal, Signal
+from mailsvc.store.transaction import Transaction
 
 _MOST_WRITES = 128
 _COLLISIONS = 5
@@ -38,7 +39,7 @@ class Writer:
         self,
         backend: DatabaseBackend,
         clock: Clock,
-        on_signal: Callable[[Signal], None],
+        on_signal: Callable[[AnySignal], None],
         before_commit: BeforeCommit | None,
     ) -> None:
         self._backend = backend
@@ -135,7 +136,7 @@ class _Run:
     def wants_claim(self) -> bool:
         return self.transaction.slots_freed or Signal.JOBS in self.transaction.signals
 
-    def __call__(self, conn: Connection) -> Collection[Signal]:
+    def __call__(self, conn: Connection) -> Collection[AnySignal]:
         self.transaction.enter(conn)
         groups: dict[Callable[..., Sequence[Any]], list[Write]] = {}
         for write in self.batch:

@@ -16,7 +16,7 @@ from mailsvc.store.postgres import errors
 from mailsvc.store.postgres.connections import APPLICATION, PostgresConnections
 from mailsvc.store.postgres.signals import CHANNEL, SignalListener
 from mailsvc.store.postgres.url import read_url
-from mailsvc.store.transaction import Signal
+from mailsvc.store.signals import AnySignal
 
 T = TypeVar("T")
 
@@ -58,7 +58,11 @@ class Postgres(DatabaseBackend):
     def engines(self) -> list[Engine]:
         return [self._writes.sync_engine, self._reads.sync_engine]
 
-    async def open(self, on_signal: Callable[[Signal], None]) -> None:
+    @property
+    def misses_signals(self) -> bool:
+        return not self._listener.is_started
+
+    async def open(self, on_signal: Callable[[AnySignal], None]) -> None:
         try:
             # The first connection finds out whether there is a pooler.
             with self._within(self._timeout + self._connections.target.connect_timeout):
@@ -81,7 +85,9 @@ class Postgres(DatabaseBackend):
                     raise errors.classified(error) from None
         raise AssertionError("unreachable")
 
-    async def write(self, work: Callable[[Connection], Collection[Signal]], *, heavy: bool) -> None:
+    async def write(
+        self, work: Callable[[Connection], Collection[AnySignal]], *, heavy: bool
+    ) -> None:
         committing = False
 
         def transact(conn: Connection, allow: Callable[[float], None]) -> None:

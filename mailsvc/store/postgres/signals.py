@@ -9,11 +9,11 @@ from contextlib import suppress
 
 from mailsvc.model.logs import log
 from mailsvc.store.postgres.connections import PostgresConnection, PostgresConnections
-from mailsvc.store.transaction import Signal
+from mailsvc.store.signals import AnySignal, Signal, read_signals, write_signals
 
 CHANNEL = "mailsvc"
 _RETRY_SECONDS = 0.5
-_FROM_A_NODE = re.compile(r"([0-9a-f]{16}) ([a-z]+)")
+_FROM_A_NODE = re.compile(r"([0-9a-f]{16}) ([a-z0-9 ]+)")
 
 
 class SignalListener:
@@ -22,10 +22,14 @@ class SignalListener:
         self._name = secrets.token_hex(8)
         self._task: asyncio.Task[None] | None = None
 
-    def message(self, signals: Collection[Signal]) -> str:
-        return f"{self._name} {''.join(signals)}"
+    @property
+    def is_started(self) -> bool:
+        return self._task is not None
 
-    async def start(self, on_signal: Callable[[Signal], None]) -> None:
+    def message(self, signals: Collection[AnySignal]) -> str:
+        return f"{self._name} {write_signals(signals)}"
+
+    async def start(self, on_signal: Callable[[AnySignal], None]) -> None:
         if self._connections.pooled and not self._connections.target.listen_dsn:
             # A LISTEN would stay behind on a server connection that others get next.
             log(
@@ -42,16 +46,15 @@ class SignalListener:
             self._task.cancel()
             await asyncio.wait([self._task])
 
-    async def _listen(self, on_signal: Callable[[Signal], None]) -> PostgresConnection:
+    async def _listen(self, on_signal: Callable[[AnySignal], None]) -> PostgresConnection:
         def receive(_session: object, _pid: int, _channel: str, message: str) -> None:
             node = _FROM_A_NODE.fullmatch(message)
             if node is None:
                 # An application's own NOTIFY announces a job, whatever it says.
                 on_signal(Signal.JOBS)
             elif node[1] != self._name:
-                for what in Signal:
-                    if what in node[2]:
-                        on_signal(what)
+                for what in read_signals(node[2]):
+                    on_signal(what)
 
         session = await self._connections.connect_to_listen()
         try:
@@ -63,7 +66,7 @@ class SignalListener:
         return session
 
     async def _keep_listening(
-        self, session: PostgresConnection, on_signal: Callable[[Signal], None]
+        self, session: PostgresConnection, on_signal: Callable[[AnySignal], None]
     ) -> None:
         while True:
             try:

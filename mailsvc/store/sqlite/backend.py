@@ -20,8 +20,8 @@ from sqlalchemy.ext.asyncio import create_async_engine
 from mailsvc.model.errors import ConfigError, StoreError
 from mailsvc.model.logs import log
 from mailsvc.store.backend import DatabaseBackend
+from mailsvc.store.signals import AnySignal
 from mailsvc.store.sqlite.signals import SignalPipes
-from mailsvc.store.transaction import Signal
 
 T = TypeVar("T")
 
@@ -69,7 +69,11 @@ class Sqlite(DatabaseBackend):
     def engines(self) -> list[Engine]:
         return [self._writes, self._reads.sync_engine]
 
-    async def open(self, on_signal: Callable[[Signal], None]) -> None:
+    @property
+    def misses_signals(self) -> bool:
+        return self._pipes is not None and not self._pipes.is_open
+
+    async def open(self, on_signal: Callable[[AnySignal], None]) -> None:
         _require_usable_library()
         with _as_store_errors():
             if self.file and not self.file.exists():
@@ -102,7 +106,9 @@ class Sqlite(DatabaseBackend):
             async with self._reads.connect() as conn:
                 return await conn.run_sync(work)
 
-    async def write(self, work: Callable[[Connection], Collection[Signal]], *, heavy: bool) -> None:
+    async def write(
+        self, work: Callable[[Connection], Collection[AnySignal]], *, heavy: bool
+    ) -> None:
         assert self._conn
         off_loop = asyncio.get_running_loop().run_in_executor
         async with self._lock:

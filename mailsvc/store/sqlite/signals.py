@@ -10,7 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from mailsvc.model.logs import log
-from mailsvc.store.transaction import Signal
+from mailsvc.store.signals import AnySignal, Signal, read_signals, write_signals
+
+#: Less than any system's pipe holds.
+_MAYBE_FULL = 4096
 
 
 class SignalPipes:
@@ -19,7 +22,11 @@ class SignalPipes:
         self._name = f"{os.getpid()}-{secrets.token_hex(4)}"
         self._descriptor: int | None = None
 
-    def open(self, on_signal: Callable[[Signal], None]) -> None:
+    @property
+    def is_open(self) -> bool:
+        return self._descriptor is not None
+
+    def open(self, on_signal: Callable[[AnySignal], None]) -> None:
         # Hidden until it has a reader, because a sender removes a pipe that has none.
         hidden = self._folder / f".{self._name}"
         try:
@@ -37,15 +44,15 @@ class SignalPipes:
 
         def receive() -> None:
             received = os.read(descriptor, 65536).decode("ascii", "ignore")
-            for what in Signal:
-                if what in received:
-                    on_signal(what)
+            # A full pipe turns messages away, so act as if each signal had come.
+            for what in Signal if len(received) > _MAYBE_FULL else read_signals(received):
+                on_signal(what)
 
         self._descriptor = descriptor
         asyncio.get_running_loop().add_reader(descriptor, receive)
 
-    def send(self, signals: Collection[Signal]) -> None:
-        message = "".join(signals).encode()
+    def send(self, signals: Collection[AnySignal]) -> None:
+        message = write_signals(signals).encode()
         with suppress(OSError):
             for name in os.listdir(self._folder):  # noqa: PTH208 (runs on every commit)
                 if name != self._name and not name.startswith("."):
