@@ -1,7 +1,7 @@
 """Saves and resets the live settings. One that was never saved keeps its boot value."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Never, TypeAlias
 
@@ -85,6 +85,7 @@ class Settings:
         brand_name: str | UnsetType | None = UNSET,
         brand_logo_url: str | UnsetType | None = UNSET,
         brand_color: str | UnsetType = UNSET,
+        cors_origins: str | Sequence[str] | UnsetType | None = UNSET,
         keep_jobs: str | timedelta | UnsetType = UNSET,
         keep_content: str | timedelta | UnsetType = UNSET,
         keep_emails: str | timedelta | UnsetType = UNSET,
@@ -100,6 +101,7 @@ class Settings:
             "brand_name": brand_name,
             "brand_logo_url": brand_logo_url,
             "brand_color": brand_color,
+            "cors_origins": cors_origins,
             "keep_jobs": keep_jobs,
             "keep_content": keep_content,
             "keep_emails": keep_emails,

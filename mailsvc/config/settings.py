@@ -6,7 +6,7 @@ settings that change with no restart (`live.py`), their API schema and the conso
 
 # ruff: noqa: RUF009 - `_boot` and `_live` return dataclass fields.
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
@@ -52,7 +52,7 @@ class LiveSetting(Setting):
     group: Group
     label: str
     help: str
-    control: Literal["text", "color", "switch"] = "text"
+    control: Literal["text", "color", "switch", "list"] = "text"
     placeholder: str | None = None
     #: Turns the value as saved and shown into the attribute of `CurrentSettings`.
     convert: values.Reader = lambda value, name: value
@@ -122,6 +122,7 @@ class Config:
     webhook_allow: tuple[values.Network, ...] = _boot(values.networks, ())
     chat_allow: tuple[str, ...] = _boot(values.words, (), quotes="warn")
     trusted_proxies: tuple[values.Network, ...] = _boot(values.networks, ())
+    max_streams: int = _boot(values.count, 5000)
     log_level: str = _boot(values.one_of("debug", "info", "warning", "error"), "info")
     log_format: str = _boot(values.one_of("text", "json"), "text")
 
@@ -134,6 +135,7 @@ class Config:
 DELIVERY = Group("Delivery")
 SENDING = Group("Sending", "Defaults for every message.")
 BRAND = Group("Brand", "Shown in the built-in templates and on recipients' pages.")
+BROWSERS = Group("Browsers", "For the inbox widget, and the other routes under /me.")
 RETENTION = Group(
     "Retention",
     "How long finished work is kept, such as 12h or 30d. Nothing unfinished is deleted.",
@@ -205,6 +207,16 @@ class CurrentSettings:
         label="Colour",
         help=f"For buttons and links, such as {DEFAULT_COLOR}.",
         control="color",
+    )
+    cors_origins: Sequence[str] = _live(
+        values.origins,
+        (),
+        type=Annotated[list[str], Meta(max_length=values.MOST_ORIGINS)] | str | None,
+        group=BROWSERS,
+        label="Allowed sites",
+        help="The origins whose pages may call /me, comma-separated. * allows any.",
+        placeholder="https://app.example.com",
+        control="list",
     )
     keep_jobs: int = _retention("7d", "Finished jobs", "How long finished jobs are kept.")
     keep_content: int = _retention(

@@ -19,11 +19,13 @@ Network: TypeAlias = ipaddress.IPv4Network | ipaddress.IPv6Network
 Reader: TypeAlias = Callable[[Any, str], Any]
 
 LARGEST_COUNT = 1_000_000
+MOST_ORIGINS = 100
 COLOR = "#[0-9a-fA-F]{6}"
 
 _TRUTHS = dict.fromkeys(("true", "yes", "on", "1"), True)
 _TRUTHS |= dict.fromkeys(("false", "no", "off", "0"), False)
 _SHORTEST_KEY = 32
+_ORIGIN = re.compile(r"(https?)://([a-z0-9_.-]{1,253}|\[[0-9a-f:]{2,39}\])(?::([0-9]{1,5}))?/?")
 
 
 def refuse(field: str, value: object, expected: str) -> NoReturn:
@@ -152,6 +154,24 @@ def web_url_or_empty(value: Any, field: str) -> str:
 
 def base_url(value: Any, field: str) -> str:
     return web_url(value, field).rstrip("/")
+
+
+def origins(value: Any, field: str) -> tuple[str, ...]:
+    """Each as a browser writes it in `Origin` (RFC 6454 §6.2), or `*`. None is read as empty."""
+    written = () if value is None else words(value, field)
+    if len(written) > MOST_ORIGINS:
+        raise InvalidRequestError(f"{field}: at most {MOST_ORIGINS} origins are allowed")
+    return tuple(dict.fromkeys(word if word == "*" else _origin(word, field) for word in written))
+
+
+def _origin(word: str, field: str) -> str:
+    match = _ORIGIN.fullmatch(word.lower())
+    if not match or not 0 < int(match[3] or 1) <= 65535:
+        expected = "an origin such as https://app.example.com, in ASCII and with no path or *"
+        refuse(field, re.sub(r"^(\w+://)?.*@", r"\1…@", word), expected)
+    scheme, host, port = match.groups()
+    is_default = port is None or int(port) == {"http": 80, "https": 443}[scheme]
+    return f"{scheme}://{host}" if is_default else f"{scheme}://{host}:{int(port)}"
 
 
 def host_and_port(value: Any, field: str) -> tuple[str, int]:

@@ -5,7 +5,7 @@ from sqlalchemy import Connection, delete, or_, select
 
 from mailsvc.mime.addresses import address_key
 from mailsvc.router.queries import load_notification, update_notification
-from mailsvc.router.recipients.store import load_recipients, lock_recipients
+from mailsvc.router.recipients.store import delete_recipient, load_recipients, lock_recipients
 from mailsvc.store.tables.emails import email_recipients
 from mailsvc.store.tables.notifications import (
     deliveries,
@@ -63,7 +63,7 @@ def _erase_one(conn: Connection, id: str) -> None:
         _remove_from_audience(conn, notification_id, id)
     for table in (deliveries, windows, preferences):
         conn.execute(delete(table).where(table.c.recipient_id == id))
-    conn.execute(delete(recipients).where(recipients.c.id == id))
+    delete_recipient(conn, id)
 
 
 def _remove_from_audience(conn: Connection, notification_id: str, id: str) -> None:

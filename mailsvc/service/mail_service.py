@@ -74,6 +74,7 @@ class MailService:
         self.topics = parts.topics
         self.channels = parts.named_channels
         self.inbox = parts.inbox
+        self.recipient_tokens = parts.recipient_tokens
         self.choices = parts.choices
         self.keys = parts.keys
         self.console_sessions = parts.console_sessions

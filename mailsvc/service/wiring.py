@@ -52,13 +52,15 @@ from mailsvc.router.channels.named import NamedChannel
 from mailsvc.router.channels.registry import ChannelRegistry
 from mailsvc.router.dispatch.handlers import RemoteHandler, StoredHandler
 from mailsvc.router.gate import ask_gate, follow_emails
-from mailsvc.router.inbox import Inbox
+from mailsvc.router.inbox.admin import Inbox
+from mailsvc.router.inbox.streams import InboxStreams
 from mailsvc.router.notifications import Notifications
 from mailsvc.router.notify import Notifier
 from mailsvc.router.planning import Planner
 from mailsvc.router.recipients.admin import Recipients
 from mailsvc.router.recipients.choosing import Choices
 from mailsvc.router.recipients.store import RecipientStore
+from mailsvc.router.recipients.tokens import RecipientTokens
 from mailsvc.router.replanning import Replanner, follow_settings
 from mailsvc.router.retention import prune
 from mailsvc.router.routing import ROUTE_EXTENDED, RoutingHandler
@@ -135,7 +137,9 @@ class Parts:
         notifier = Notifier(core, self.planner, self.recipients, self.replanner)
         canceler = Canceler(core.database, self.planner, self.lifecycle)
         self.notifications = Notifications(core.database, notifier, canceler)
-        self.inbox = Inbox(core.database, self.recipient_store)
+        self.inbox_streams = InboxStreams(core.database, core.config.max_streams)
+        self.inbox = Inbox(core.database, self.recipient_store, self.replanner, self.inbox_streams)
+        self.recipient_tokens = RecipientTokens(core)
         publish = partial(publish_router_events, self.endpoints)
         self.choices = Choices(core, self.planner, self.channels, self.replanner, publish)
 
@@ -236,6 +240,7 @@ class Parts:
             running.push_async_callback(self.registry.close)
             running.push_async_callback(self.client.close)
             running.push_async_callback(self._close_channels)
+            running.push_async_callback(self.inbox_streams.stop)
             running.push_async_callback(core.cache.stop)
             await core.cache.start(None if self._has_worker else max_idle)
             if paused:

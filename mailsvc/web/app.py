@@ -15,6 +15,7 @@ from mailsvc.model.text import clean
 from mailsvc.service.mail_service import MailService
 from mailsvc.web.api.controllers import CONTROLLERS
 from mailsvc.web.api.request import BODY_BUDGET_BYTES
+from mailsvc.web.cors import add_cors_headers
 from mailsvc.web.docs import DocsController
 from mailsvc.web.errors import error_reply
 
@@ -28,6 +29,7 @@ def create_app(mail: MailService) -> Litestar:
             *page_mounts(mail),
         ],
         exception_handlers={Exception: error_reply},
+        before_send=[add_cors_headers],
         state=State({"mail": mail, "body_budget": ByteBudget(BODY_BUDGET_BYTES)}),
         # `DocsController` serves the document, and builds it only when it is asked for.
         openapi_config=None,

@@ -13,6 +13,7 @@ from mailsvc.model.text import clean
 from mailsvc.web.api.resend_gaps import explain_gap
 
 _NO_ROUTE = {404: "not_found", 405: "method_not_allowed"}
+_NEEDS_BEARER = {"missing_api_key", "missing_token", "invalid_token", "expired_token"}
 
 
 class ErrorBody(Struct, frozen=True):
@@ -29,7 +30,7 @@ def error_reply(request: Request[Any, Any, Any], raised: Exception) -> Response[
     headers = dict(raised.headers or {}) if isinstance(raised, HTTPException) else {}
     if isinstance(error, RateLimitError):
         headers["Retry-After"] = str(error.retry_after)
-    if error.name == "missing_api_key":
+    if error.name in _NEEDS_BEARER:
         headers["WWW-Authenticate"] = "Bearer"
     return Response(body, status_code=error.status, headers=headers, media_type="application/json")
 

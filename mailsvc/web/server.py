@@ -2,11 +2,13 @@
 
 import asyncio
 import errno
+import resource
 import socket
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 
 import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from mailsvc.model.errors import ConfigError
 from mailsvc.service.mail_service import MailService
@@ -19,6 +21,14 @@ class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield
+
+
+class _Protocol(HttpToolsProtocol):
+    """Gives each request its transport, because ASGI has no way to drop a stream's slow reader."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.app_state = {"transport": transport}
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -40,10 +50,15 @@ def url_of(listener: socket.socket) -> str:
 
 @asynccontextmanager
 async def serving(mail: MailService, listener: socket.socket) -> AsyncIterator[None]:
-    """Serves inside the block. On leaving, running requests get `shutdown_seconds` to finish."""
+    """Serves inside the block. On leaving, running requests get `shutdown_seconds` to finish.
+
+    Streams end at once: their readers connect again, to another process if there is one.
+    """
+    _allow_open_files(2 * mail.config.max_streams)
     proxies = [str(network) for network in mail.config.trusted_proxies]
     config = uvicorn.Config(
         create_app(mail),
+        http=_Protocol,
         lifespan="off",
         ws="none",
         log_config=None,
@@ -61,4 +76,15 @@ async def serving(mail: MailService, listener: socket.socket) -> AsyncIterator[N
         yield
     finally:
         server.should_exit = True
-        await running
+        with mail.parts.inbox_streams.closed():
+            await running
+
+
+def _allow_open_files(wanted: int) -> None:
+    """Each stream holds a file descriptor, and many systems allow only 1,024 unless asked."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if hard != resource.RLIM_INFINITY:
+        wanted = min(wanted, hard)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -14,11 +14,12 @@ from mailsvc.model.requests import TestMailRequest as MailTestRequest
 from mailsvc.operations.erasure.erase import ErasureRequest
 from mailsvc.operations.keys import KeyChange, KeyRequest, Rotation
 from mailsvc.router.cancel import CancelRequest
-from mailsvc.router.inbox import InboxFilter, MarkReadRequest
+from mailsvc.router.inbox.admin import InboxFilter, MarkReadRequest
 from mailsvc.router.notifications import DeliveryFilter, NotificationFilter
 from mailsvc.router.notify import NotificationRequest, PreviewRequest
 from mailsvc.router.recipients.admin import RecipientFilter, RecipientRequest
 from mailsvc.router.recipients.choosing import ChoicesRequest
+from mailsvc.router.recipients.tokens import TokenRequest
 from mailsvc.router.topics import TopicRequest
 from mailsvc.templating.admin import TemplateRequest
 from mailsvc.webhooks.admin import WebhookChange, WebhookRequest
@@ -38,6 +39,9 @@ SHAPES = {
     "topics.list": Paging,
     "inbox.list": InboxFilter,
     "inbox.mark_read": MarkReadRequest,
+    "inbox.mark_unread": MarkReadRequest,
+    "inbox.archive": MarkReadRequest,
+    "recipient_tokens.create": TokenRequest,
     "audit.list": AuditFilter,
     "erasures.erase": ErasureRequest,
     "keys.create": KeyRequest,

@@ -60,6 +60,7 @@ async def test_every_example_fits_its_schema_and_is_accepted(document, start, cl
     mail = await start(worker=False)
     api = client_for(mail)
     await mail.recipients.put("ada", email="ada@example.com")
+    me = client_for(mail, (await mail.recipient_tokens.create("ada")).token)
     sent = await mail.send_inline(to="ada@example.com", text="Hi")
     waiting = await mail.send(to="ada@example.com", text="Hi")
     ids = {"emails": waiting.id, "events": sent.id}
@@ -75,7 +76,7 @@ async def test_every_example_fits_its_schema_and_is_accepted(document, start, cl
         jsonschema_rs.validate(media["schema"] | {"components": document["components"]}, example)
         method, path = line.split()
         topic = "events" if path.endswith("/events") else path.split("/")[1]
-        reply = await api.request(
+        reply = await (me if topic == "me" else api).request(
             method, re.sub(r"\{\w+\}", ids.get(topic, "ada"), path), json=example
         )
         assert reply.status_code == 200, (line, reply.text)

@@ -29,7 +29,8 @@ API = {
         POST /notifications, POST /notifications/preview
         GET /recipients, GET PUT PATCH DELETE /recipients/*, GET PUT /recipients/*/preferences
         GET /recipients/*/unsubscribes, GET /recipients/*/digests, GET /recipients/*/webhook-secret
-        GET /recipients/*/inbox, POST /recipients/*/inbox/read
+        GET /recipients/*/inbox, POST /recipients/*/inbox/read, POST /recipients/*/inbox/unread
+        POST /recipients/*/inbox/archive, POST /recipients/*/tokens
     """,
     (READ_ONLY, FULL): "GET /metrics, GET /queue/state, GET /queue/failed",
     (FULL,): """
@@ -49,6 +50,11 @@ API = {
         GET /audit, POST /erasures
     """,
 }
+#: A recipient's token opens these, and no key does.
+RECIPIENT = """
+    GET /me/inbox, GET /me/inbox/stream
+    POST /me/inbox/read, POST /me/inbox/unread, POST /me/inbox/archive
+"""
 #: Under /admin.
 CONSOLE = {
     ANYONE: "GET POST /sign-in, GET /enter, GET /static/*",
@@ -126,23 +132,44 @@ async def test_the_tables_name_every_route_and_no_other(mail):
     }
     console = {(m, path) for m in ("GET", "HEAD", "POST") for path in ("/admin", "/admin/*")}
 
-    assert routes == allowed(API).keys() | console
+    assert routes == allowed(API | {"token": RECIPIENT}).keys() | console
     pages = {(page.method, starred(page.path)) for page in console_pages(mail)}
     assert pages == allowed(CONSOLE).keys()
 
 
 async def test_each_route_of_the_api_takes_exactly_the_keys_it_should(mail, tokens, client_for):
+    await mail.recipients.put("0")
     keys = tokens | {"none": None, "bad": "ms_" + "0" * 48, "admin": ADMIN_KEY}
+    keys["recipient"] = (await mail.recipient_tokens.create("0")).token
     clients = {name: client_for(mail, key) for name, key in keys.items()}
 
     for (method, path), who in allowed(API).items():
         expected = dict.fromkeys(keys)
         if who:
             expected |= {"none": "missing_api_key", "bad": "invalid_api_key"}
+            expected |= {"recipient": "invalid_api_key"}
             expected |= {p: "restricted_api_key" for p in PERMISSIONS if p not in who}
         url = path.replace("*", "0")
         found = {name: refusal(await c.request(method, url)) for name, c in clients.items()}
         assert found == expected, f"{method} {path}"
+
+
+async def test_the_routes_under_me_take_a_living_recipients_token_alone(mail, tokens, client_for):
+    made = {}
+    for id in ("ada", "gone"):
+        await mail.recipients.put(id)
+        made[id] = (await mail.recipient_tokens.create(id)).token
+    await mail.recipients.delete("gone")
+    refused = dict.fromkeys([*tokens.values(), ADMIN_KEY, made["gone"]], "invalid_token")
+
+    for method, path in allowed({"token": RECIPIENT}):
+        for key, name in (refused | {None: "missing_token"}).items():
+            reply = await client_for(mail, key).request(method, path)
+            assert (reply.status_code, reply.json()["name"]) == (401, name), f"{method} {path}"
+        # The header is refused after the token is taken, so that the stream does not stay open.
+        ada = client_for(mail, made["ada"])
+        reply = await ada.request(method, path, headers={"Last-Event-ID": "x"})
+        assert reply.status_code in (200, 422), f"{method} {path}"
 
 
 @pytest.mark.parametrize("permission", [None, *PERMISSIONS])

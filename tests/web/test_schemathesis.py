@@ -142,11 +142,16 @@ async def test_no_generated_request_gets_a_500_or_an_undocumented_answer(
 ):
     mail = await start(worker=False, clock=None, webhook_allow=f"{LOOPBACK}/32")
     api, ids = client_for(mail), await existing(mail, smtp)
+    me = client_for(mail, (await mail.recipient_tokens.create("ada")).token)
     faults, succeeded = [], set()
     for number, case in enumerate(cases()):
         request = prepared(case, ids.get(case.path.split("/")[1]) if number % 4 else None)
         headers = [(name, value.encode("latin-1")) for name, value in request.headers.items()]
-        reply = await api.request(case.method, request.url, content=request.body, headers=headers)
+        # With a token, the stream would never end.
+        client = me if case.path.startswith("/me/") and not case.path.endswith("/stream") else api
+        reply = await client.request(
+            case.method, request.url, content=request.body, headers=headers
+        )
         check = validator(case.method, case.path, reply.is_success)
         misfits = [error.message for error in check.iter_errors(reply.json())] if check else []
         if reply.status_code == 500 or misfits:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection
 
-from mailsvc.router import inbox
 from mailsvc.router.channel import Message, Stored, StoredChannel
+from mailsvc.router.inbox.items import add_items
 
 
 class InboxChannel(StoredChannel):
@@ -13,5 +13,5 @@ class InboxChannel(StoredChannel):
         return message.recipient.id, message.items[0].id
 
     def store(self, conn: Connection, prepared: Sequence[tuple[str, str]]) -> Sequence[Stored]:
-        inbox.add_items(conn, prepared)
+        add_items(conn, prepared)
         return [Stored()] * len(prepared)

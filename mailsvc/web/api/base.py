@@ -31,6 +31,12 @@ IdempotencyKey: TypeAlias = Annotated[
 ]
 
 
+def bearer_token(connection: ASGIConnection[Any, Any, Any, Any]) -> str:
+    """Empty if the request has none."""
+    scheme, _, token = connection.headers.get("authorization", "").strip().partition(" ")
+    return token if scheme.lower() == "bearer" else ""
+
+
 async def require_api_key(
     connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler
 ) -> None:
@@ -41,8 +47,7 @@ async def require_api_key(
     access, method = handler.opt["access"], connection.scope.get("method")
     if access is Access.PUBLIC or method == "OPTIONS":
         return
-    scheme, _, token = connection.headers.get("authorization", "").strip().partition(" ")
-    if scheme.lower() != "bearer" or not token:
+    if not (token := bearer_token(connection)):
         raise AccessError(
             "send an API key in the header `Authorization: Bearer KEY`",
             name="missing_api_key",

@@ -8,7 +8,7 @@ from mailsvc.web.api.emails import EmailController
 from mailsvc.web.api.erasures import ErasureController
 from mailsvc.web.api.feedback import FeedbackController
 from mailsvc.web.api.health import HealthController
-from mailsvc.web.api.inbox import InboxController
+from mailsvc.web.api.inbox import InboxController, MyInboxController
 from mailsvc.web.api.keys import KeyController
 from mailsvc.web.api.metrics import MetricsController
 from mailsvc.web.api.notifications import NotificationController
@@ -34,6 +34,7 @@ CONTROLLERS: list[type[ApiController]] = [
     ChannelController,
     RecipientController,
     InboxController,
+    MyInboxController,
     WebhookController,
     QueueController,
     SettingController,

@@ -24,6 +24,7 @@ from mailsvc.model.callers import Permission
 from mailsvc.model.paging import Paging
 from mailsvc.web.api.bodies import DynamicObject
 from mailsvc.web.api.controllers import CONTROLLERS
+from mailsvc.web.api.me import require_token
 from mailsvc.web.api.query import QueryReader
 from mailsvc.web.errors import ErrorBody
 
@@ -47,12 +48,13 @@ _SCHEMAS = "#/components/schemas/"
 
 def openapi_document() -> dict[str, Any]:
     tags = dict.fromkeys(tag for controller in CONTROLLERS for tag in controller.tags or ())
+    bearer = SecurityScheme("http", scheme="bearer")
     config = OpenAPIConfig(
         title="mailsvc",
         version=version("mailsvc"),
         description=_INTRODUCTION,
         tags=[Tag(name) for name in tags],
-        components=Components(security_schemes={"apiKey": SecurityScheme("http", scheme="bearer")}),
+        components=Components(security_schemes={"apiKey": bearer, "recipientToken": bearer}),
     )
     app = Litestar(
         CONTROLLERS,
@@ -158,9 +160,7 @@ def _completed(
 ) -> dict[str, Any]:
     """Adds what follows from the handler's docstring and its `access` and `example` options."""
     summary, *rest = re.split(r"(?<=\.)\s+", inspect.getdoc(handler.fn) or "", maxsplit=1)
-    allowed = handler.opt["access"].value
-    keys = " or ".join(f"`{permission}`" for permission in Permission if permission in allowed)
-    who = f"Needs a key with {keys}." if keys else "Needs no key."
+    scheme, who = _who_may_call(handler)
     if "example" in handler.opt:
         operation["requestBody"]["content"]["application/json"]["example"] = handler.opt["example"]
     error = {"$ref": "#/components/responses/Error"}
@@ -170,9 +170,18 @@ def _completed(
         "operationId": re.sub(r"\W+", "_", f"{method} {path}").strip("_"),
         "summary": summary.removesuffix("."),
         "description": " ".join([*rest, who]),
-        "security": [{"apiKey": []}] if keys else [],
+        "security": [{scheme: []}] if scheme else [],
         "responses": operation["responses"] | {"4XX": error, "5XX": error},
     }
+
+
+def _who_may_call(handler: HTTPRouteHandler) -> tuple[str | None, str]:
+    """The name of the security scheme, if one is needed, and the same in words."""
+    if require_token in handler.resolve_guards():
+        return "recipientToken", "Needs a recipient's token."
+    allowed = handler.opt["access"].value
+    keys = " or ".join(f"`{permission}`" for permission in Permission if permission in allowed)
+    return ("apiKey", f"Needs a key with {keys}.") if keys else (None, "Needs no key.")
 
 
 def _add_error_response(components: dict[str, Any]) -> None:

@@ -30,11 +30,11 @@ class ApiRequest(Request[Caller, None, Any]):
     async def body(self) -> bytes:
         """Reads the body. It is not cached, so that its memory is freed once it is decoded."""
         declared = self.content_length or 0
-        if declared > limits.REQUEST_BYTES:
-            raise _too_large()
+        self.check_size(declared)
         body = bytearray()
         while declared < limits.LARGE_BYTES and len(body) < limits.LARGE_BYTES:
             chunk, more = await self._next_chunk()
+            self.check_size(len(body) + len(chunk))
             if not more:
                 return (bytes(body) + chunk if body else chunk) or _EmptyBody()
             body += chunk
@@ -44,6 +44,11 @@ class ApiRequest(Request[Caller, None, Any]):
         await self._read_rest_into(body)
         return bytes(body) or _EmptyBody()
 
+    def check_size(self, size: int) -> None:
+        if size > limits.REQUEST_BYTES:
+            megabytes = limits.REQUEST_BYTES >> 20
+            raise InvalidRequestError(f"body: a request may be at most {megabytes} MB", status=413)
+
     async def _read_rest_into(self, body: bytearray) -> None:
         more = True
         try:
@@ -51,8 +56,7 @@ class ApiRequest(Request[Caller, None, Any]):
                 while more:
                     chunk, more = await self._next_chunk()
                     body += chunk
-                    if len(body) > limits.REQUEST_BYTES:
-                        raise _too_large()
+                    self.check_size(len(body))
         except TimeoutError:
             raise InvalidRequestError(
                 f"body: not received in {_UPLOAD_SECONDS} s", status=408
@@ -91,8 +95,3 @@ class _EmptyBody(bytes):
 
     def __bool__(self) -> bool:
         return True
-
-
-def _too_large() -> InvalidRequestError:
-    megabytes = limits.REQUEST_BYTES >> 20
-    return InvalidRequestError(f"body: a request may be at most {megabytes} MB", status=413)

@@ -40,5 +40,10 @@ async def test_their_own_choices_are_shown_apart_from_the_rules_that_they_beat(m
     off = [{"channel": "email", "subscribed": False}]
     await mail.choices.update("ada", digest="daily", timezone="Asia/Tokyo", subscriptions=off)
     text = (await admin.open("/recipients/ada")).text
-    for said in ("Digest daily", "Time zone Asia/Tokyo", "Since 15 Jan 2027", "weekly (overridden)"):
+    for said in (
+        "Digest daily",
+        "Time zone Asia/Tokyo",
+        "Since 15 Jan 2027",
+        "weekly (overridden)",
+    ):
         assert said in text

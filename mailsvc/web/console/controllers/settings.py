@@ -97,4 +97,6 @@ class SettingsController(Controller):
 def _in_words(value: object) -> str:
     if isinstance(value, bool):
         return "on" if value else "off"
+    if isinstance(value, list | tuple):
+        value = ", ".join(value)
     return "not set" if value in (None, "") else str(value)

@@ -1,0 +1,175 @@
+"""Reads and writes inbox items. Every change signals the streams that follow that inbox.
+
+An item has its notification's id, and lists are in that order. But items are not committed in that
+order, so each also gets a *position*, which grows with each item that one recipient is given.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from msgspec.structs import asdict
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Connection,
+    and_,
+    bindparam,
+    case,
+    func,
+    insert,
+    literal,
+    or_,
+    select,
+    update,
+)
+
+from mailsvc.model.clock import optional_datetime
+from mailsvc.model.paging import Page, Paging
+from mailsvc.router.channel import Item
+from mailsvc.router.queries import item_from_row
+from mailsvc.router.recipients.tokens import STAMP_COLUMNS, stamp_of
+from mailsvc.store.paging import read_page
+from mailsvc.store.signals import inbox_signal
+from mailsvc.store.tables.base import AnyRow
+from mailsvc.store.tables.notifications import inbox, notifications
+from mailsvc.store.tables.recipients import recipients
+from mailsvc.store.transaction import now, signal
+
+Status: TypeAlias = Literal["unread", "archived"]
+Mark: TypeAlias = Literal["read", "unread", "archived"]
+
+_ARCHIVED = inbox.c.archived_at.is_not(None)
+_READ = inbox.c.read_at.is_not(None)
+_UNREAD = and_(~_READ, ~_ARCHIVED)
+_LISTED = {None: ~_ARCHIVED, "unread": _UNREAD, "archived": _ARCHIVED}
+_CONTENT = notifications.c[
+    "id", "topic", "severity", "title", "body", "url", "data", "created_at", "scheduled_at"
+]
+_ITEMS = select(*_CONTENT, inbox.c.read_at, inbox.c.archived_at).select_from(
+    inbox.join(notifications)
+)
+
+
+def _last_position(recipient_id: ColumnElement[str]) -> ColumnElement[int]:
+    theirs = (inbox.c.recipient_id == recipient_id, inbox.c.position.is_not(None))
+    last = select(inbox.c.position).where(*theirs).order_by(inbox.c.position.desc()).limit(1)
+    return func.coalesce(last.scalar_subquery(), 0)
+
+
+# A position is at least the time, so that it still grows after retention has emptied the inbox.
+_LAST, _NOW = _last_position(bindparam("to")), bindparam("now", type_=BigInteger)
+_INSERT_ITEM = (
+    insert(inbox)
+    .values(recipient_id=bindparam("to"), position=case((_LAST < _NOW, _NOW), else_=_LAST + 1))
+    .inline()
+)
+_SUMMARIES = select(
+    recipients.c.id,
+    *STAMP_COLUMNS,
+    select(func.count()).where(inbox.c.recipient_id == recipients.c.id, _UNREAD).label("unread"),
+    _last_position(recipients.c.id).label("last_position"),
+).where(recipients.c.id.in_(bindparam("ids", expanding=True)))
+
+
+class InboxItem(Item, frozen=True, kw_only=True):
+    object: Literal["inbox_item"] = "inbox_item"
+    read: bool
+    read_at: datetime | None
+    archived: bool
+    archived_at: datetime | None
+
+
+class Summary(NamedTuple):
+    """What a stream needs to know of an inbox."""
+
+    #: Tells its recipient from a later one with the same id.
+    stamp: str
+    unread: int
+    last_position: int
+
+
+def add_items(conn: Connection, items: Sequence[tuple[str, str]]) -> None:
+    """Each is a recipient's id and a notification's.
+
+    Lock the recipients first: that is what makes positions grow in the order of commits.
+    """
+    conn.execute(
+        _INSERT_ITEM, [{"to": to, "notification_id": id, "now": now(conn)} for to, id in items]
+    )
+    for to, _ in items:
+        signal(conn, inbox_signal(to))
+
+
+def mark_items(conn: Connection, recipient_id: str, ids: Collection[str] | None, mark: Mark) -> int:
+    """Marks those items, or with None all that are not archived. Returns how many it changed."""
+    changes: dict[str, Any]
+    differs: ColumnElement[bool]
+    if mark == "read":
+        differs, changes = ~_READ, {"read_at": now(conn)}
+    elif mark == "archived":
+        differs, changes = ~_ARCHIVED, {"archived_at": now(conn)}
+    else:
+        differs, changes = or_(_READ, _ARCHIVED), {"read_at": None, "archived_at": None}
+    chosen = ~_ARCHIVED if ids is None else inbox.c.notification_id.in_(ids)
+    statement = update(inbox).where(inbox.c.recipient_id == recipient_id, chosen, differs)
+    if changed := conn.execute(statement.values(changes)).rowcount:
+        signal(conn, inbox_signal(recipient_id))
+    return changed
+
+
+def page_of_items(
+    conn: Connection, recipient_id: str, status: Status | None, topic: str | None, paging: Paging
+) -> Page[InboxItem]:
+    query = _ITEMS.where(inbox.c.recipient_id == recipient_id, _LISTED[status])
+    if topic is not None:
+        query = query.where(notifications.c.topic == topic)
+    page = read_page(conn, query, inbox.c.notification_id, paging)
+    return page.map(lambda row: _inbox_item(item_from_row(row), row))
+
+
+def count_unread(conn: Connection, recipient_id: str) -> int:
+    query = select(func.count()).where(inbox.c.recipient_id == recipient_id, _UNREAD)
+    return conn.execute(query).scalar_one()
+
+
+def summaries(conn: Connection, recipient_ids: Collection[str]) -> dict[str, Summary]:
+    """Leaves out the recipients who do not exist."""
+    rows = conn.execute(_SUMMARIES, {"ids": list(recipient_ids)})
+    return {row.id: Summary(stamp_of(row), row.unread, row.last_position) for row in rows}
+
+
+def items_after(
+    conn: Connection, positions: Mapping[str, int], limit: int
+) -> dict[str, list[tuple[int, InboxItem]]]:
+    """By recipient, the next items after their position, with the position of each.
+
+    `limit` is for all recipients together. Those who got the same notification share its content.
+    """
+    if not positions:
+        return {}
+    bounds = {id: literal(position, BigInteger) for id, position in positions.items()}
+    query = select(inbox).where(
+        inbox.c.recipient_id.in_(list(positions)),
+        inbox.c.position > case(bounds, value=inbox.c.recipient_id),
+        # Implied by the last line, but this one can use the index.
+        inbox.c.position > literal(min(positions.values()), BigInteger),
+    )
+    rows = conn.execute(query.order_by(inbox.c.position).limit(limit)).all()
+    wanted = notifications.c.id.in_({row.notification_id for row in rows})
+    contents = {row.id: item_from_row(row) for row in conn.execute(select(*_CONTENT).where(wanted))}
+    found: dict[str, list[tuple[int, InboxItem]]] = {}
+    for row in rows:
+        item = _inbox_item(contents[row.notification_id], row)
+        found.setdefault(row.recipient_id, []).append((row.position, item))
+    return found
+
+
+def _inbox_item(content: Item, row: AnyRow) -> InboxItem:
+    return InboxItem(
+        **asdict(content),
+        read=row.read_at is not None,
+        read_at=optional_datetime(row.read_at),
+        archived=row.archived_at is not None,
+        archived_at=optional_datetime(row.archived_at),
+    )
