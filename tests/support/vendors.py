@@ -127,6 +127,7 @@ class Vendor(Backend):
 
     def answer(self, call):
         """None hangs up."""
+        due = time.monotonic() + self.delay
         self.calls.append(call)
         if self.answers:
             return self.answers.pop(0)
@@ -139,7 +140,7 @@ class Vendor(Backend):
             answer = self.send(call)
         except RefusedError as refusal:
             return refusal.args[0]
-        time.sleep(self.delay)
+        time.sleep(max(due - time.monotonic(), 0))
         is_lost, self._loses_reply = self._loses_reply, False
         return None if is_lost else answer
 
@@ -309,6 +310,7 @@ class Postmark(Vendor):
         names = {"From": "From", "To": "To", "Cc": "Cc", "Reply-To": "ReplyTo"}
         headers = [(name, body.get(key)) for name, key in names.items()]
         headers += [(one["Name"], one["Value"]) for one in body.get("Headers", ())]
+        headers = [(name, value) for name, value in headers if name != "X-PM-KeepID"]
         files = [
             (f["Name"], f["ContentType"], f["Content"], f.get("ContentID", "").removeprefix("cid:"))
             for f in body.get("Attachments", ())

@@ -3,6 +3,7 @@
 import base64
 import re
 from collections.abc import Mapping, Sequence
+from secrets import token_hex
 
 from mailsvc.mime.addresses import ascii_domain
 from mailsvc.mime.read.parts import split_header
@@ -57,20 +58,22 @@ class MailgunProvider(HttpProvider):
         self._login = base64.b64encode(f"api:{self._key}".encode()).decode()
 
     def build(self, mail: Outgoing) -> Request:
-        import httpx
-
         data = mail.data
         if not mail.message.to and all(name != b"to" for name, _ in split_header(data)[0]):
             # Mailgun may fill in a missing To from `to`, which holds the blind copies too.
             data = b"To: undisclosed-recipients:;\r\n" + data
-        form = httpx.Request(
-            "POST",
-            self._path,
-            data={"to": ",".join(mail.recipients), f"v:{ID_NAME}": mail.id},
-            files={"message": ("message.eml", data, "application/octet-stream")},
-        )
-        headers = {"content-type": form.headers["content-type"]}
-        return Request("POST", self._path, form.read(), headers)
+        parts = {
+            'name="to"': ",".join(mail.recipients).encode(),
+            f'name="v:{ID_NAME}"': mail.id.encode(),
+            'name="message"; filename="mail.eml"\r\nContent-Type: application/octet-stream': data,
+        }
+        boundary, pieces = token_hex(16), []
+        for names, value in parts.items():  # RFC 7578
+            head = f"--{boundary}\r\nContent-Disposition: form-data; {names}\r\n\r\n"
+            pieces += [head.encode(), value, b"\r\n"]
+        body = b"".join([*pieces, f"--{boundary}--\r\n".encode()])
+        headers = {"content-type": f"multipart/form-data; boundary={boundary}"}
+        return Request("POST", self._path, body, headers)
 
     async def credentials(self, request: Request) -> Mapping[str, str]:
         return {"authorization": f"Basic {self._login}"}

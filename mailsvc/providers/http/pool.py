@@ -4,29 +4,25 @@ It follows no redirect and repeats no request. With no reply, it says whether th
 """
 
 import asyncio
+import contextlib
 import socket
 import ssl
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
-from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
 
-from mailsvc.model.logs import muted
+from mailsvc.model.errors import InvalidRequestError
 from mailsvc.model.tls import client_context
+from mailsvc.outbound.client import Resolver, system_resolve
+from mailsvc.outbound.guard import Target, parse_url
 from mailsvc.outbound.threads import in_own_thread
 from mailsvc.providers.contract import Fault, Result, Stage
+from mailsvc.providers.http.connection import Connection, UnreadableError
 
-if TYPE_CHECKING:
-    import httpx
-
-REPLY_BYTES = 256 * 1024
-_CHUNK = 64 * 1024
 _CONNECT_SECONDS = 10
-#: A request that meets the server's closing of an idle connection looks like a lost reply, so
-#: stop using one before any server is likely to close it.
-_IDLE_SECONDS = 4
+#: For an address that is not the host's last, such as an IPv6 one with no route.
+_ADDRESS_SECONDS = 3
 _UNREACHABLE = "Check `base_url` and `region`, and that this host may make HTTPS connections."
+_SLOW = "The vendor may be down. If it is only slow, raise `timeout`."
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -56,161 +52,174 @@ class NoResponseError(Exception):
 
 class Pool:
     def __init__(self, base_url: str, timeout: float) -> None:
-        self.base_url = base_url
+        self._target = target = parse_url(base_url, "base_url")
+        self._prefix = target.path_and_query.rstrip("/")
+        self.base_url = f"{target.scheme}://{target.host_header}{self._prefix}"
         self._timeout = timeout
-        self._loading: asyncio.Future[Callable[[], httpx.AsyncHTTPTransport]] | None = None
-        #: A stack of transports with one connection each. One transport for all would look at
-        #: every connection several times for each request.
-        self._idle: list[httpx.AsyncHTTPTransport] = []
-
-    async def load(self) -> Callable[[], "httpx.AsyncHTTPTransport"]:
-        """Importing httpx and reading CA certificates are slow enough to keep off the loop."""
-        if self._loading is None or (self._loading.done() and self._loading.exception()):
-            self._loading = in_own_thread(self._transport_maker)
-        return await asyncio.shield(self._loading)
+        self._resolver = Resolver(system_resolve)
+        self._trust: asyncio.Future[ssl.SSLContext] | None = None
+        #: A stack: the last used is reused first, so that spare connections time out and close.
+        self._idle: list[Connection] = []
 
     async def request(
         self, request: Request, handing_over: Callable[[], None] = lambda: None
     ) -> Response:
-        """Raises `NoResponseError`, or what `handing_over` raises."""
-        make_transport = await self.load()
-        transport = self._idle.pop() if self._idle else make_transport()
+        """Raises `NoResponseError`, or what `handing_over` raises.
+
+        Each piece of the request gets the timeout, and then the whole of the reply does.
+        """
+        connection = self._take_idle() or await self._open()
+        deadline, now = asyncio.timeout(self._timeout), asyncio.get_running_loop().time
+
+        def before_piece(is_last: bool) -> None:
+            deadline.reschedule(now() + self._timeout)
+            if is_last:
+                handing_over()
+
         try:
-            with muted("httpcore.http11"):
-                exchange = _Exchange(self.base_url, request, handing_over, self._timeout)
-                return await exchange.run(transport)
+            async with deadline:
+                body = await connection.exchange(self._head(request), request.body, before_piece)
+            return Response(connection.status or 0, connection.headers, body)
+        except UnreadableError as flaw:
+            if connection.status is None:
+                raise NoResponseError(self._broken_off(connection, flaw)) from None
+            return Response(connection.status, connection.headers, b"", str(flaw))
+        except (ConnectionError, TimeoutError) as error:
+            raise NoResponseError(self._broken_off(connection, error)) from None
         finally:
-            self._idle.append(transport)
+            connection.rest()
+            self._idle.append(connection)
 
     async def close(self) -> None:
         while self._idle:
-            await self._idle.pop().aclose()
+            connection = self._idle.pop()
+            connection.close()
+            await connection.closed.wait()
 
-    def _transport_maker(self) -> Callable[[], "httpx.AsyncHTTPTransport"]:
-        from urllib.request import getproxies, proxy_bypass
-
-        import httpx
-
-        url = urlsplit(self.base_url)
-        # Plain HTTP is for loopback alone, where a proxy would carry the secrets off the machine.
-        secure = url.scheme == "https"
-        make = partial(
-            httpx.AsyncHTTPTransport,
-            verify=client_context() if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
-            proxy=getproxies().get("https") if secure and not proxy_bypass(url.netloc) else None,
-            limits=httpx.Limits(max_connections=1, keepalive_expiry=_IDLE_SECONDS),
-        )
-        make()  # The first one imports httpcore.
-        return make
-
-
-class _Exchange:
-    """One request. Each piece of its body gets the timeout, and then the whole reply does."""
-
-    def __init__(
-        self, base_url: str, request: Request, handing_over: Callable[[], None], timeout: float
-    ) -> None:
-        self._base_url = base_url
-        self._request = request
-        self._handing_over = handing_over
-        self._timeout = timeout
-        self._connect_timeout = min(timeout, _CONNECT_SECONDS)
-        # httpcore's own limits for TCP and TLS come first, since they close the socket.
-        self._deadline = asyncio.timeout(2 * self._connect_timeout + 1)
-        self._connected = False
-        #: Whether the server may have the whole request.
-        self._went = False
-        self._status: int | None = None
-
-    async def run(self, transport: "httpx.AsyncHTTPTransport") -> Response:
-        import httpx
-
-        request = self._request
-        # Uncompressed, so that the limit on a reply's size is a limit on memory.
-        headers = {"user-agent": "mailsvc", "accept-encoding": "identity", **request.headers}
+    def _head(self, request: Request) -> tuple[str, str, dict[str, str]]:
+        headers = {
+            "host": self._target.host_header,
+            "user-agent": "mailsvc",
+            "accept": "application/json",
+            # So that the limit on a reply's size is a limit on memory.
+            "accept-encoding": "identity",
+            **{name.lower(): value for name, value in request.headers.items()},
+        }
         if request.method == "POST":
             headers["content-length"] = str(len(request.body))
-        outgoing = httpx.Request(
-            request.method,
-            self._base_url + request.path,
-            headers={"accept": "application/json", **headers},
-            content=self._pieces() if request.body else None,
-            extensions={"timeout": {"connect": self._connect_timeout}, "trace": self._trace},
-        )
+        return request.method, self._prefix + request.path, headers
+
+    def _take_idle(self) -> Connection | None:
+        while self._idle:
+            connection = self._idle.pop()
+            if connection.wake():
+                return connection
+            connection.close()
+        return None
+
+    async def _open(self) -> Connection:
+        target, limit = self._target, min(self._timeout, _CONNECT_SECONDS)
+        # Plain HTTP is for loopback alone, where a proxy would carry the secrets off the machine.
+        is_secure = target.scheme == "https"
+        proxy = _proxy_for(target) if is_secure else None
+        if is_secure:
+            # Reading the authorities' certificates is slow enough to keep off the loop.
+            self._trust = self._trust or in_own_thread(client_context)
+        trust = await asyncio.shield(self._trust) if self._trust else None
         try:
-            async with self._deadline:
-                response = await transport.handle_async_request(outgoing)
-                self._status = response.status_code
+            async with asyncio.timeout(limit):
+                connection = await self._connect(proxy or target)
                 try:
-                    return await _read(response)
-                finally:
-                    await response.aclose()
-        except (httpx.TransportError, OSError) as error:
-            timed_out = isinstance(error, TimeoutError | httpx.TimeoutException)
-            raise NoResponseError(self._failure(error, timed_out)) from None
+                    if proxy:
+                        await _tunnel(connection, proxy, target)
+                    if trust:
+                        await _start_tls(connection, trust, target.host)
+                except BaseException:
+                    connection.close()
+                    raise
+                return connection
+        except OSError as error:
+            where = target.host_header + (" through HTTPS_PROXY" if proxy else "")
+            raise NoResponseError(_unreachable(where, error, limit)) from None
 
-    async def _trace(self, event: str, info: dict[str, Any]) -> None:
-        is_start = event == "http11.send_request_headers.started"
-        if is_start and info["request"].method != b"CONNECT":
-            self._handing_over()
-            self._connected = True
-            self._extend()
+    async def _connect(self, target: Target) -> Connection:
+        addresses = await self._resolver.addresses(target.host)
+        failure: OSError = socket.gaierror()
+        for address in addresses:
+            try:
+                async with asyncio.timeout(None if address == addresses[-1] else _ADDRESS_SECONDS):
+                    loop = asyncio.get_running_loop()
+                    return (await loop.create_connection(Connection, str(address), target.port))[1]
+            except OSError as error:
+                failure = error
+        raise failure
 
-    async def _pieces(self) -> AsyncIterator[bytes]:
-        body = self._request.body
-        for start in range(0, len(body), _CHUNK):
-            if start:
-                self._extend()
-            if start + _CHUNK >= len(body):
-                self._handing_over()  # The lease may have run out during a long upload.
-                self._went = True
-            yield body[start : start + _CHUNK]
-
-    def _extend(self) -> None:
-        if not self._deadline.expired():
-            self._deadline.reschedule(asyncio.get_running_loop().time() + self._timeout)
-
-    def _failure(self, error: Exception, timed_out: bool) -> Result:
-        host = urlsplit(self._base_url).netloc
-        if not self._connected:
-            return _unreachable(host, error, self._connect_timeout if timed_out else None)
-        what = f"did not answer within {self._timeout:g}s" if timed_out else "hung up"
-        if self._status is not None:
-            what = f"answered {self._status}, but its reply did not end"
-        if self._went and (self._status is None or 200 <= self._status < 300):
+    def _broken_off(self, connection: Connection, error: Exception) -> Result:
+        host, status = self._target.host_header, connection.status
+        what = "ended the connection with no HTTP reply"
+        if status is not None:
+            what = f"answered {status}, but its reply did not end"
+        elif isinstance(error, TimeoutError):
+            what = f"did not answer within {self._timeout:g}s"
+        if connection.went and (status is None or 200 <= status < 300):
             return Result(f"{host} {what}; it may have taken the message", Fault.UNCONFIRMED)
-        hint = "The vendor may be down. If it is only slow, raise `timeout`."
-        return Result(f"{host} {what}", Fault.PROVIDER, Stage.CONNECT, hint)
+        return Result(f"{host} {what}", Fault.PROVIDER, Stage.CONNECT, _SLOW)
 
 
-async def _read(response: "httpx.Response") -> Response:
-    status, headers = response.status_code, dict(response.headers)
-    is_compressed = headers.get("content-encoding", "identity").lower() != "identity"
-    body = bytearray()
-    async for piece in response.aiter_raw():
-        body += piece
-        if is_compressed or len(body) > REPLY_BYTES:
-            return Response(
-                status, headers, b"", "is compressed" if is_compressed else "is too long"
-            )
-    return Response(status, headers, bytes(body))
+def _proxy_for(target: Target) -> Target | None:
+    from urllib.request import getproxies, proxy_bypass
+
+    url = getproxies().get("https")
+    if not url or proxy_bypass(target.host_header):
+        return None
+    try:
+        proxy = parse_url(url if "://" in url else f"http://{url}", "HTTPS_PROXY")
+    except InvalidRequestError:
+        proxy = None
+    if proxy is None or proxy.scheme != "http":
+        reply, hint = (
+            "HTTPS_PROXY is not an http:// URL",
+            "Change it, or list the host in NO_PROXY.",
+        )
+        raise NoResponseError(Result(reply, Fault.PROVIDER, Stage.CONNECT, hint))
+    return proxy
 
 
-def _unreachable(host: str, error: BaseException, waited: float | None) -> Result:
+async def _tunnel(connection: Connection, proxy: Target, target: Target) -> None:
+    """RFC 9110 §9.3.6."""
+    authority = f"{target.host_header.removesuffix(f':{target.port}')}:{target.port}"
+    login = {"proxy-authorization": proxy.authorization} if proxy.authorization else {}
+    with contextlib.suppress(UnreadableError):
+        head = ("CONNECT", authority, {"host": authority, **login})
+        await connection.exchange(head, b"", lambda is_last: None)
+    if connection.status != 200:
+        raise ConnectionError(f"the proxy answered {connection.status}")
+    connection.restart()
+
+
+async def _start_tls(connection: Connection, trust: ssl.SSLContext, host: str) -> None:
+    secured = await asyncio.get_running_loop().start_tls(
+        connection.transport, connection, trust, server_hostname=host.removesuffix(".")
+    )
+    if secured is None:
+        raise ConnectionError
+    connection.connection_made(secured)
+
+
+def _unreachable(where: str, error: OSError, limit: float) -> Result:
     stage, hint = Stage.CONNECT, _UNREACHABLE
-    words = str(error) or type(error).__name__
-    cause: BaseException | None = error
-    while cause is not None and stage is Stage.CONNECT:
-        if isinstance(cause, socket.gaierror):
+    match error:
+        case socket.gaierror():
             stage, words = Stage.DNS, "the name does not resolve"
-        elif isinstance(cause, ssl.SSLCertVerificationError):
-            stage, words = Stage.TLS, f"its certificate is refused: {cause.verify_message}"
+        case ssl.SSLCertVerificationError():
+            stage, words = Stage.TLS, f"its certificate is refused: {error.verify_message}"
             hint = "Check `base_url`. To trust a private authority, set SSL_CERT_FILE."
-        elif isinstance(cause, ssl.SSLError) and waited is None:
+        case ssl.SSLError():
             stage, words = Stage.TLS, "the TLS handshake failed"
-        elif isinstance(cause, ConnectionRefusedError):
+        case TimeoutError():
+            words = f"no answer within {limit:g}s"
+        case ConnectionRefusedError():
             words = "the connection was refused"
-        cause = cause.__cause__ or cause.__context__
-    if waited is not None:
-        words = f"no answer within {waited:g}s"
-    return Result(f"Cannot connect to {host}: {words}", Fault.PROVIDER, stage, hint)
+        case _:
+            words = str(error) or "the connection ended"
+    return Result(f"Cannot connect to {where}: {words}", Fault.PROVIDER, stage, hint)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from mailsvc.mime.addresses import address_key, display
+from mailsvc.mime.addresses import display
 from mailsvc.mime.write.message import with_placement
 from mailsvc.model.errors import InvalidRequestError
 from mailsvc.model.message import Address, Attachment
@@ -16,10 +16,10 @@ from mailsvc.providers.http.provider import (
     SETTINGS,
     HttpProvider,
     Rule,
+    is_named,
     joined,
     json_object,
     json_request,
-    named_in,
     read_key,
 )
 
@@ -93,10 +93,10 @@ class PostmarkProvider(HttpProvider):
             return None
         taken = self.accepted(response, answer["MessageID"])
         # Only this sentence tells of recipients whom it skipped.
-        inactive = named_in(str(answer.get("Message")).partition("inactive addresses")[2])
+        inactive = str(answer.get("Message")).partition("inactive addresses")[2]
         reply = "Postmark did not send to this address, which it has marked as inactive"
         skipped = Result(reply, Fault.RECIPIENT_FOR_GOOD, Stage.RECIPIENT, _INACTIVE)
-        return {to: skipped if address_key(to) in inactive else taken for to in mail.recipients}
+        return {to: skipped if is_named(to, inactive) else taken for to in mail.recipients}
 
     def read_error(self, response: Response) -> str | None:
         answer = json_object(response)

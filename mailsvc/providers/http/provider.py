@@ -10,7 +10,6 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
-from urllib.parse import urlsplit
 
 import msgspec
 
@@ -43,7 +42,7 @@ _STEPS = 15
 _REPLY_CHARACTERS = 16_000
 _KEY = re.compile(r"[!-~]+")
 _VENDOR_ID = re.compile(r"[!-~]{1,255}")
-_MAILBOX = re.compile(r"""(?<![^\s<>,;:(\[])['"`]?([^\s<>,;:(\[@]++@[\w-]++(?:\.[\w-]++)*+)""")
+_MAILBOX = re.compile(r"(?<![^\s<,;:(])[^\s<,;:(@]++@[\w.-]*+")
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,7 +119,6 @@ class HttpProvider(Provider):
 
     async def offer(self, mail: Outgoing) -> dict[str, Result]:
         try:
-            await self.pool.load()
             is_large = len(mail.data) >= limits.LARGE_BYTES
             request = await asyncio.to_thread(self.build, mail) if is_large else self.build(mail)
             response = await self.call(request, mail.handing_over)
@@ -195,9 +193,9 @@ class HttpProvider(Provider):
             return mail.for_all(result)
         # One address spoils the whole request. Have the others offered again, and if the reply
         # does not say which it is, smaller groups will show that.
-        named = named_in(self.read_error(response) or "")
+        words = self.read_error(response) or ""
         again = dataclasses.replace(result, fault=Fault.TOO_MANY_RECIPIENTS, hint=None)
-        return {to: result if address_key(to) in named else again for to in mail.recipients}
+        return {to: result if is_named(to, words) else again for to in mail.recipients}
 
     def _non_ascii_refusals(self, mail: Outgoing) -> dict[str, Result]:
         if self.takes_utf8_mailboxes:
@@ -234,9 +232,11 @@ def joined(*words: object) -> str | None:
     return ": ".join(word for word in words if word and isinstance(word, str)) or None
 
 
-def named_in(words: str) -> set[str]:
-    """The `address_key` of each address in a vendor's sentence."""
-    return set(map(address_key, _MAILBOX.findall(words[:_REPLY_CHARACTERS])))
+def is_named(mailbox: str, words: str) -> bool:
+    """Whether a vendor's sentence has this address in it, and not only as a part of another."""
+    key, text = address_key(mailbox), address_key(words[:_REPLY_CHARACTERS])
+    whole = rf"""(?:^|[\s<,;:(\[])['"`]?{re.escape(key)}(?!\.?[\w-])"""
+    return key in text and bool(re.search(whole, text))
 
 
 def read_key(settings: Mapping[str, Any], name: str) -> str:
@@ -254,7 +254,7 @@ def _read_base_url(url: str) -> str:
             "base_url: must be an https:// URL in ASCII, with no password or query "
             "(http:// is allowed on loopback only)"
         )
-    return urlsplit(url).geturl().rstrip("/")
+    return url
 
 
 def _describe(response: Response) -> str:

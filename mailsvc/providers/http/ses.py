@@ -4,7 +4,6 @@ import dataclasses
 import re
 from collections.abc import Mapping, Sequence
 
-from mailsvc.mime.addresses import address_key
 from mailsvc.mime.read.parts import split_header
 from mailsvc.mime.transfer_encodings import line_chunks
 from mailsvc.mime.write.headers import LINE_OCTETS
@@ -19,10 +18,10 @@ from mailsvc.providers.http.provider import (
     SETTINGS,
     HttpProvider,
     Rule,
+    is_named,
     joined,
     json_object,
     json_request,
-    named_in,
 )
 from mailsvc.providers.smtp.settings import AWS_REGION
 
@@ -118,9 +117,10 @@ class SesProvider(HttpProvider):
 
     def read_refusals(self, response: Response, mail: Outgoing) -> dict[str, Result]:
         results = super().read_refusals(response, mail)
-        result, sender = results[mail.recipients[0]], address_key(mail.message.sender.mailbox)
-        unverified = named_in(self.read_error(response) or "") if result.hint == _VERIFY else ()
-        if sender not in unverified and any(address_key(to) in unverified for to in results):
+        result, words = results[mail.recipients[0]], self.read_error(response) or ""
+        # The same sentence refuses a sender and, in the sandbox, a recipient.
+        is_in_sandbox = result.hint == _VERIFY and any(is_named(to, words) for to in results)
+        if is_in_sandbox and not is_named(mail.message.sender.mailbox, words):
             return mail.for_all(dataclasses.replace(result, fault=Fault.PROVIDER, hint=_SANDBOX))
         return results
 

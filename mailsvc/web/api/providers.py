@@ -130,7 +130,9 @@ def _settings_of_all_kinds(*, secrets: bool) -> dict[str, Any]:
                 for parent in parents:
                     nested = {"type": ["object", "null"], "properties": {}}
                     siblings = siblings.setdefault(parent, nested).setdefault("properties", {})
-                siblings.setdefault(leaf, _schema_of(setting))
+                schema = _schema_of(setting)
+                if siblings.setdefault(leaf, schema).get("enum") != schema.get("enum"):
+                    siblings[leaf].pop("enum", None)  # Another kind takes other values.
     return properties
 
 

@@ -143,9 +143,11 @@ def _form_fields(request: ConsoleRequest, mail: MailService, kind: ProviderKind)
     """What the template needs to draw a kind's settings, with the secrets typed so far."""
     groups: dict[str, list[Setting]] = {"main": [], "oauth2": [], "advanced": []}
     sealed = {}
+    # OAuth2 is folded away only where it is not the one way to sign in.
+    has_password = any(setting.name == "password" for setting in kind.settings)
     for setting in kind.settings:
         is_advanced = setting.name in _ADVANCED and not setting.required
-        group = "oauth2" if setting.name.startswith("oauth2.") else "main"
+        group = "oauth2" if has_password and setting.name.startswith("oauth2.") else "main"
         groups["advanced" if is_advanced else group].append(setting)
         if setting.secret and (secret := _typed_secret(request, mail, setting.name)):
             sealed[setting.name] = seal_secret(mail, request.session, setting.name, secret)
