@@ -8,7 +8,7 @@ from typing import Required, TypeAlias, TypedDict
 import msgspec
 from msgspec.structs import replace
 
-from mailsvc.model.errors import InvalidRequestError, quoted
+from mailsvc.model.errors import InvalidRequestError, Mistakes, quoted
 from mailsvc.model.parsing import Shape
 from mailsvc.model.times import UNITS, parse_duration
 from mailsvc.router.decision import INBOX, Condition
@@ -47,22 +47,28 @@ def check_steps(
     if not 0 < len(written) <= MAX_STEPS:
         raise InvalidRequestError(f"steps: give 1 to {MAX_STEPS} steps, or leave it out")
     steps: list[Step] = []
+    mistakes = Mistakes()
     for number, step in enumerate(written):
-        field, follows_inbox = f"steps[{number}]", any(s.channel == INBOX for s in steps)
-        check_channels([step.channel], channels, f"{field}.channel")
-        if step.channel == INBOX and follows_inbox:
-            raise InvalidRequestError(f"{field}.channel: only one step may use the inbox")
-        if step.unless == "read" and not follows_inbox:
-            raise InvalidRequestError(
-                f"{field}.unless: read needs an inbox step before this one, "
-                "as only the inbox knows what was read"
-            )
-        if step.template and step.template not in templates:
-            raise InvalidRequestError(
-                f"{field}.template: there is no template {quoted(step.template)}"
-            )
-        after = _check_after(step.after, f"{field}.after")
-        steps.append(replace(step, after=after, template=step.template or None))
+        field, follows_inbox = f"steps[{number}]", any(s.channel == INBOX for s in written[:number])
+        with mistakes:
+            check_channels([step.channel], channels, f"{field}.channel")
+            if step.channel == INBOX and follows_inbox:
+                raise InvalidRequestError(f"{field}.channel: only one step may use the inbox")
+        with mistakes:
+            after = _check_after(step.after, f"{field}.after")
+            steps.append(replace(step, after=after, template=step.template or None))
+        with mistakes:
+            if step.unless == "read" and not follows_inbox:
+                raise InvalidRequestError(
+                    f"{field}.unless: read needs an inbox step before this one, "
+                    "as only the inbox knows what was read"
+                )
+        with mistakes:
+            if step.template and step.template not in templates:
+                raise InvalidRequestError(
+                    f"{field}.template: there is no template {quoted(step.template)}"
+                )
+    mistakes.raise_if_any()
     return tuple(steps)
 
 

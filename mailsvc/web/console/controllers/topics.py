@@ -1,17 +1,22 @@
-"""Topics: the channels, template and digest of each kind of notification."""
+"""Topics: the steps, template and defaults of each kind of notification."""
+
+from contextlib import suppress
+from typing import Any
 
 from litestar import Controller, get, post
 from litestar.params import FromPath, URLEncodedBody
 from litestar.response import Redirect, Template
 from msgspec import field
+from msgspec.structs import fields
 
-from mailsvc.model.callers import Caller
 from mailsvc.model.errors import ConflictError, NotFoundError, quoted
+from mailsvc.router.steps.definition import MAX_STEPS
 from mailsvc.router.topics import Topic
 from mailsvc.service.mail_service import MailService
-from mailsvc.web.console.forms import HELP, read_digest, words
+from mailsvc.web.console.forms import HELP, in_the_forms_words, read_digest, words
 from mailsvc.web.console.requests import ConsoleRequest, Mail, Paging, filled
 from mailsvc.web.console.responses import done, on_error, page, url
+from mailsvc.web.console.steps_form import COLUMNS, LABELS, edit_steps, posted_steps
 from mailsvc.web.forms import Checkboxes, Form, ticked
 
 
@@ -25,17 +30,32 @@ class TopicForm(Form):
     reply_to: str = ""
     providers: str = ""
     digest: str = ""
+    priority: str = ""
     mandatory: str = ""
+    #: The button that was pressed, if it was not Save.
+    edit: str = ""
+
+
+_LABELS = LABELS | {
+    each.encode_name: each.encode_name.replace("_", " ").capitalize() for each in fields(TopicForm)
+}
 
 
 async def _topic_page(
-    request: ConsoleRequest, mail: MailService, name: str | None = None
+    request: ConsoleRequest, mail: MailService, name: str | None = None, focus: int | None = None
 ) -> Template:
+    topic = await mail.topics.get(name) if name else Topic(id="", name="")
     return page(
         request,
         "topic",
         url("topics", name) if name else url("new-topic"),
-        topic=await mail.topics.get(name) if name else Topic(id="", name=""),
+        topic=topic,
+        steps=posted_steps(request.posted) if "title" in request.posted else topic.steps,
+        focus=focus,
+        columns=COLUMNS,
+        max_steps=MAX_STEPS,
+        labels=_LABELS,
+        templates=[template.name for template in mail.templates.list().data],
         channels=mail.channel_names,
         digest_help=HELP,
     )
@@ -54,12 +74,8 @@ class TopicsController(Controller):
     @on_error(_topic_page)
     async def create(
         self, request: ConsoleRequest, mail: Mail, data: URLEncodedBody[TopicForm]
-    ) -> Redirect:
-        try:
-            await mail.topics.get(data.name)
-        except NotFoundError:
-            return await _save(mail, request.user, data.name, data)
-        raise ConflictError(f"name: there is already a topic {quoted(data.name)}")
+    ) -> Redirect | Template:
+        return await _submit(request, mail, None, data)
 
     @get("/topics/{name:str}")
     async def show(self, request: ConsoleRequest, mail: Mail, name: FromPath[str]) -> Template:
@@ -73,8 +89,8 @@ class TopicsController(Controller):
         mail: Mail,
         name: FromPath[str],
         data: URLEncodedBody[TopicForm],
-    ) -> Redirect:
-        return await _save(mail, request.user, name, data)
+    ) -> Redirect | Template:
+        return await _submit(request, mail, name, data)
 
     @post("/topics/{name:str}/delete")
     @on_error(_topic_page)
@@ -83,15 +99,30 @@ class TopicsController(Controller):
         return done(mail, f"Deleted the topic {name}.", url("topics"))
 
 
-async def _save(mail: MailService, caller: Caller, name: str, form: TopicForm) -> Redirect:
-    await mail.topics.put(
-        name,
-        caller=caller,
-        channels=ticked(form.channels),
-        providers=words(form.providers),
-        mandatory=bool(form.mandatory),
-        digest=read_digest(form.digest),
-        **filled(title=form.title, template=form.template, reply_to=form.reply_to),
-        **filled(**{"from": form.from_}),
-    )
+async def _submit(
+    request: ConsoleRequest, mail: MailService, name: str | None, form: TopicForm
+) -> Redirect | Template:
+    """Saves the topic, unless the button that was pressed only changes the rows of its steps."""
+    if form.edit:
+        focus = edit_steps(request.posted, form.edit, ticked(form.channels))
+        return await _topic_page(request, mail, name, focus)
+    if name is None:
+        name = form.name
+        with suppress(NotFoundError):
+            await mail.topics.get(name)
+            raise ConflictError(f"name: there is already a topic {quoted(name)}")
+    routing: dict[str, Any] = {"channels": ticked(form.channels)}
+    if rows := posted_steps(request.posted):
+        routing = {"steps": [filled(**row) for row in rows]}
+    with in_the_forms_words():
+        await mail.topics.put(
+            name,
+            caller=request.user,
+            providers=words(form.providers),
+            mandatory=bool(form.mandatory),
+            digest=read_digest(form.digest),
+            **routing,
+            **filled(title=form.title, template=form.template, reply_to=form.reply_to),
+            **filled(priority=form.priority, **{"from": form.from_}),
+        )
     return done(mail, f"Saved the topic {name}.", url("topics"))
