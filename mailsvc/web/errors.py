@@ -1,6 +1,7 @@
 """The application's exception handler, which answers every error in the API's one JSON shape."""
 
 import logging
+import re
 from typing import Annotated, Any
 
 from litestar import Request, Response
@@ -13,6 +14,7 @@ from mailsvc.model.text import clean
 from mailsvc.web.api.resend_gaps import explain_gap
 
 _NO_ROUTE = {404: "not_found", 405: "method_not_allowed"}
+_EVENTS_TOKEN = re.compile(r"(/providers/[^/]+/+events/).+", re.DOTALL)
 _NEEDS_BEARER = {"missing_api_key", "missing_token", "invalid_token", "expired_token"}
 
 
@@ -45,6 +47,7 @@ def _as_mail_error(request: Request[Any, Any, Any], error: Exception) -> MailErr
         return MailError("an internal error occurred; see the service's log")
     if name := _NO_ROUTE.get(error.status_code):
         why = explain_gap(path) or "/docs lists the routes"
-        message = f"no route {method} {quoted(path)}: {why}"
+        shown = _EVENTS_TOKEN.sub(r"\1{token}", path)
+        message = f"no route {method} {quoted(shown)}: {why}"
         return MailError(message, name=name, status=error.status_code)
     return MailError(error.detail, name="validation_error", status=error.status_code)

@@ -18,6 +18,7 @@ API = {
         GET /healthz, GET /readyz
         GET /docs, GET /docs/reference.css, GET /docs/openapi.json, GET /openapi.json
         GET HEAD POST /u/*, GET HEAD POST /u/*/unsubscribe
+        POST /providers/*/events/*
     """,
     (SENDING, READ_ONLY, FULL): """
         GET /emails, GET /emails/*
@@ -46,6 +47,7 @@ API = {
         POST /queue/failed/replay, POST /queue/failed/purge
         POST /queue/pause, POST /queue/resume, POST /queue/process, POST /queue/cancel
         GET PATCH /settings, DELETE /settings/*, GET /providers, GET PUT PATCH DELETE /providers/*
+        GET /providers/*/events-url, POST /providers/*/events-url/rotate
         GET POST /api-keys, GET PATCH DELETE /api-keys/*, POST /api-keys/*/rotate
         GET /audit, POST /erasures
     """,

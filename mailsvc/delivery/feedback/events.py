@@ -111,8 +111,7 @@ class ProviderEvents:
     ) -> EventsReceived:
         """Takes a request to the events URL, and returns once its events are on disk."""
         self.check_token(name, token)
-        if len(body) > BODY_BYTES:
-            raise InvalidRequestError(f"body: at most {BODY_BYTES >> 20} MB", status=413)
+        check_body_size(len(body))
         posted = await self._read(name, body, headers or {})
         if posted is None:
             return EventsReceived(0)
@@ -202,6 +201,12 @@ class ProviderEvents:
 
     def _use_salts(self, salts: dict[str, str]) -> None:
         self._salts, self._caches = salts, {}
+
+
+def check_body_size(size: int) -> None:
+    if size > BODY_BYTES:
+        megabytes = BODY_BYTES >> 20
+        raise InvalidRequestError(f"body: events may be at most {megabytes} MB", status=413)
 
 
 def report_of(provider: str, event: Event) -> Report:

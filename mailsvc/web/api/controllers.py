@@ -12,6 +12,7 @@ from mailsvc.web.api.inbox import InboxController, MyInboxController
 from mailsvc.web.api.keys import KeyController
 from mailsvc.web.api.metrics import MetricsController
 from mailsvc.web.api.notifications import NotificationController
+from mailsvc.web.api.provider_events import ProviderEventController
 from mailsvc.web.api.providers import ProviderController
 from mailsvc.web.api.queue import QueueController
 from mailsvc.web.api.recipients import RecipientController
@@ -39,6 +40,7 @@ CONTROLLERS: list[type[ApiController]] = [
     QueueController,
     SettingController,
     ProviderController,
+    ProviderEventController,
     KeyController,
     AuditController,
     MetricsController,
