@@ -30,6 +30,7 @@ API = {
         POST /notifications, POST /notifications/preview
         GET /recipients, GET PUT PATCH DELETE /recipients/*, GET PUT /recipients/*/preferences
         GET /recipients/*/unsubscribes, GET /recipients/*/digests, GET /recipients/*/webhook-secret
+        GET /recipients/*/choices
         GET /recipients/*/inbox, POST /recipients/*/inbox/read, POST /recipients/*/inbox/unread
         POST /recipients/*/inbox/archive, POST /recipients/*/tokens
     """,
@@ -54,7 +55,7 @@ API = {
 }
 #: A recipient's token opens these, and no key does.
 RECIPIENT = """
-    GET /me/inbox, GET /me/inbox/stream
+    GET /me/inbox, GET /me/inbox/stream, GET PATCH /me/preferences
     POST /me/inbox/read, POST /me/inbox/unread, POST /me/inbox/archive
 """
 #: Under /admin.
@@ -72,6 +73,7 @@ CONSOLE = {
         POST /new-template/test, GET POST /templates/*, GET POST /templates/*/preview
         POST /templates/*/test, POST /templates/*/delete
         GET /notifications, GET /notifications/*
+        POST /notifications/cancel, POST /notifications/*/cancel
         GET POST /recipients, GET POST /recipients/*, POST /recipients/*/delete
         POST /recipients/*/rules, POST /recipients/*/rules/delete
         POST /recipients/*/addresses, POST /recipients/*/erase, POST /erase

@@ -37,6 +37,7 @@ class TopicChannel(Struct, frozen=True, kw_only=True):
     #: Those in effect, whoever set them.
     digest: str | dict[str, str] | None
     quiet_hours: dict[str, Any] | None
+    limit: str | None
 
 
 class TopicChoices(Struct, frozen=True, kw_only=True):
@@ -160,6 +161,7 @@ class Overview:
             status=self._status(topic, channel, is_muted=not preference.enabled),
             digest=setting_to_json(preference.digest) if may_wait else None,
             quiet_hours=setting_to_json(preference.quiet_hours) if may_wait else None,
+            limit=str(preference.limit) if may_wait and preference.limit else None,
         )
 
     def _channel(self, name: str, topics: Sequence[TopicChoices]) -> ChannelChoice:

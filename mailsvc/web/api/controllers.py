@@ -11,6 +11,7 @@ from mailsvc.web.api.health import HealthController
 from mailsvc.web.api.inbox import InboxController, MyInboxController
 from mailsvc.web.api.keys import KeyController
 from mailsvc.web.api.metrics import MetricsController
+from mailsvc.web.api.my_preferences import MyPreferencesController
 from mailsvc.web.api.notifications import NotificationController
 from mailsvc.web.api.provider_events import ProviderEventController
 from mailsvc.web.api.providers import ProviderController
@@ -36,6 +37,7 @@ CONTROLLERS: list[type[ApiController]] = [
     RecipientController,
     InboxController,
     MyInboxController,
+    MyPreferencesController,
     WebhookController,
     QueueController,
     SettingController,

@@ -14,6 +14,7 @@ from mailsvc.router.recipients.admin import (
     RecipientWebhookSecret,
     UnsubscribeRecord,
 )
+from mailsvc.router.recipients.overview import ChoicesRecord
 from mailsvc.web.access import Access
 from mailsvc.web.api.base import ApiController, Mail
 from mailsvc.web.api.bodies import keywords
@@ -65,8 +66,13 @@ class RecipientController(ApiController):
     async def put_preferences(
         self, mail: Mail, id: FromPath[str], data: JSONBody[PreferencesRequest]
     ) -> Preferences:
-        """Replace a recipient's preference rules. Their own unsubscribes stay."""
+        """Replace a recipient's preference rules. Their own choices and unsubscribes stay."""
         return await mail.recipients.set_preferences(id, rules=data.rules)
+
+    @get("/{id:str}/choices")
+    async def get_choices(self, mail: Mail, id: FromPath[str]) -> ChoicesRecord:
+        """Read what a recipient has chosen for themselves, and what really applies to them."""
+        return await mail.choices.get(id)
 
     @get("/{id:str}/unsubscribes")
     async def list_unsubscribes(self, mail: Mail, id: FromPath[str]) -> Page[UnsubscribeRecord]:

@@ -13,6 +13,7 @@ from babel.units import format_unit
 from mailsvc.model.clock import DAY, HOUR, MINUTE, SECOND
 from mailsvc.model.shipped import shipped
 from mailsvc.model.times import parse_duration
+from mailsvc.providers.values import Rate
 from mailsvc.router.recipients.quiet_hours import DAYS
 from mailsvc.web.formatting import digest_schedule
 
@@ -42,13 +43,11 @@ class Words:
             return self[f"digest_{form}"]
         if (duration := parse_duration(length, "digest")) == HOUR:
             return self["digest_hourly"]
-        count, unit = next(
-            ((duration // size, unit) for unit, size in _UNITS.items() if duration % size == 0),
-            (duration / SECOND, "second"),
-        )
-        return self["digest_every"].format(
-            format_unit(count, f"duration-{unit}", locale=self._locale)
-        )
+        return self["digest_every"].format(self._duration(duration))
+
+    def describe_limit(self, limit: str) -> str:
+        rate = Rate.parse(limit)
+        return self["limit"].format(rate.count, self._duration(rate.period))
 
     def describe_quiet_hours(self, period: dict[str, Any] | None) -> str:
         if period is None:
@@ -58,6 +57,13 @@ class Words:
 
     def time_zones(self) -> dict[str, str]:
         return _time_zones(self._locale)
+
+    def _duration(self, duration: int) -> str:
+        count, unit = next(
+            ((duration // size, unit) for unit, size in _UNITS.items() if duration % size == 0),
+            (duration / SECOND, "second"),
+        )
+        return format_unit(count, f"duration-{unit}", locale=self._locale)
 
 
 def words_for(locale: str | None, accepted: str) -> Words:

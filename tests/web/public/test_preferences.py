@@ -189,14 +189,15 @@ async def test_the_page_says_what_applies_and_saving_it_unchanged_pins_nothing(m
     await mail.topics.put("legal", mandatory=True)
     await mail.topics.put("news", channels=["email", "inbox", "webhook"], digest={"every": "10m"})
     mute = {"topic": "offers", "channel": "email", "enabled": False}
-    await add(mail, "ada", mute, {"quiet_hours": NIGHT}, timezone="Europe/Berlin")
-    for topic in ("news", "offers", "legal"):
+    await add(mail, "ada", mute, {"quiet_hours": NIGHT, "limit": "5/h"}, timezone="Europe/Berlin")
+    for topic in ("news", "offers", "legal", "likes"):
         await notify(mail, topic=topic)
     link = f"/u/{await token_for(mail, '*')}"
 
     page = await opened(visitor, link)
     assert said_of(page, "offers") == ({"In the app": True}, ["Email: Turned off for your account"])
     assert said_of(page, "legal") == ({}, ["Email, In the app: Always sent"])
+    assert said_of(page, "likes")[1] == ["Email: At most 5 in 1 hour, then a digest"]
     assert said_of(page, "news")[1] == [
         "Webhook: We have no address for you",
         "Email: A digest every 10 minutes",
