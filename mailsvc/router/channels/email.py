@@ -17,8 +17,8 @@ from mailsvc.model.requests import PriorityName, SendRequest, Tag, TemplateUse
 from mailsvc.providers.selector import NO_PROVIDER, Route
 from mailsvc.router.channel import Context, Message, Stored, StoredChannel
 from mailsvc.router.gate import gate_for
+from mailsvc.router.recipients.links import make_token
 from mailsvc.router.recipients.preferences import ANY
-from mailsvc.router.recipients.subscriptions import make_token
 from mailsvc.router.rendering import NO_LINKS, render
 from mailsvc.router.topics import Topic
 

@@ -22,6 +22,7 @@ from mailsvc.router.digests.schedule import DigestSchedule, parse_schedule
 from mailsvc.router.names import check_channels
 from mailsvc.router.planning import Planner
 from mailsvc.router.recipients.choices import dump_choices
+from mailsvc.router.recipients.links import Link, invalid_link, read_token
 from mailsvc.router.recipients.overview import ChoicesRecord, Overview, known_topics
 from mailsvc.router.recipients.preferences import ANY, Unsubscribe
 from mailsvc.router.recipients.quiet_hours import parse_quiet_hours
@@ -32,7 +33,6 @@ from mailsvc.router.recipients.store import (
     save_preferences,
     save_unsubscribes,
 )
-from mailsvc.router.recipients.subscriptions import Link, invalid_link, read_token
 from mailsvc.router.replanning import Replanner
 from mailsvc.store.transaction import now
 from mailsvc.webhooks.events import RouterEvent

@@ -21,9 +21,9 @@ from mailsvc.model.errors import AccessError, InvalidRequestError, RateLimitErro
 from mailsvc.model.parsing import Shape, from_keywords
 from mailsvc.model.text import clean
 from mailsvc.model.times import parse_duration
+from mailsvc.router.recipients.links import make_token
 from mailsvc.router.recipients.preferences import ANY
 from mailsvc.router.recipients.store import unknown_recipient
-from mailsvc.router.recipients.subscriptions import make_token
 from mailsvc.store.tables.base import AnyRow
 from mailsvc.store.tables.recipients import recipients
 

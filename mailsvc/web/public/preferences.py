@@ -17,6 +17,7 @@ from litestar.template import TemplateConfig
 
 from mailsvc.model.brand import palette
 from mailsvc.model.errors import InvalidRequestError, MailError, NotFoundError, messages_of
+from mailsvc.router.recipients.links import Link
 from mailsvc.router.recipients.overview import (
     SWITCHABLE,
     ChannelChoice,
@@ -25,7 +26,6 @@ from mailsvc.router.recipients.overview import (
 )
 from mailsvc.router.recipients.quiet_hours import DAYS
 from mailsvc.router.recipients.recipient import EMAIL
-from mailsvc.router.recipients.subscriptions import Link
 from mailsvc.service.mail_service import MailService
 from mailsvc.web.errors import error_reply
 from mailsvc.web.forms import FormRequest, ticked

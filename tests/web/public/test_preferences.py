@@ -9,7 +9,7 @@ import pytest
 
 from mailsvc.model.clock import DAY
 from mailsvc.model.shipped import shipped
-from mailsvc.router.recipients.subscriptions import make_token
+from mailsvc.router.recipients.links import make_token
 from tests.support.mail import sql
 from tests.support.routing import NIGHT, add, delivery, move_to, notify, text_of
 
