@@ -49,10 +49,13 @@ async def url(mail, smtp):
     await mail.send(**message, text=MARKUP, scheduled_at="2027-02-01T00:00:00Z")
     await mail.providers.put("spare", smtp.fields(username=MARKUP, password="secret", order=1))
     await mail.templates.put("hello", subject=MARKUP, html=MARKUP)
-    await mail.topics.put("hello", title=MARKUP, channels=["inbox"])
+    await mail.topics.put("hello", title=MARKUP, steps=[{"channel": "inbox"}])
     await mail.recipients.put("a b?%<img>", name=MARKUP, groups=["<img src=x>"])
     await mail.settings.update(brand_name=MARKUP)
-    notified = await mail.notify(topic="hello", to=["a b?%<img>"], title=MARKUP, body=MARKUP)
+    await mail.recipients.set_preferences("a b?%<img>", [{"topic": MARKUP, "enabled": True}])
+    labels = {"cancel_key": MARKUP, "tags": [{"name": "tag", "value": MARKUP}]}
+    notice = {"topic": "hello", "to": ["a b?%<img>"], "title": MARKUP, "body": MARKUP}
+    notified = await mail.notify(**notice, **labels)
     await at_rest(mail)
     with Endpoint() as endpoint:
         hook = await mail.webhooks.create(endpoint=endpoint.url, events=["email.complained"])

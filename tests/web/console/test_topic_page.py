@@ -33,6 +33,9 @@ async def test_steps_are_added_moved_and_removed_with_nothing_lost_or_saved_earl
         {"channel": "email", "after": "10m"},
     )
 
+    await mail.templates.put("notification", subject="Hi", text="Hello")
+    assert "These topics use it: news." in (await admin.open("/templates/notification")).text
+
     await admin.press("/topics/news", "Save topic")
     assert await mail.topics.get("news") == topic
     page = await admin.press("/topics/news", "Remove step 2")

@@ -80,6 +80,7 @@ async def _editor_page(
         "template",
         url("templates", name) if name else url("new-template"),
         saved=mail.templates.get(name, request.query_params.get("locale")) if name else None,
+        used_by=mail.topics.using_template(name) if name else (),
         starter=_STARTER,
         variables=mail.templates.example_variables(name) if name else _STARTER_VARIABLES,
         default_sender=mail.settings.current.sender,
