@@ -32,6 +32,11 @@ def line(page):
 
 
 @pytest.fixture
+def settings(settings):
+    return settings | {"chat_allow": "json"}
+
+
+@pytest.fixture
 def pages(mail):
     return console_pages(mail)
 
@@ -49,6 +54,7 @@ async def url(mail, smtp):
     await mail.send(**message, text=MARKUP, scheduled_at="2027-02-01T00:00:00Z")
     await mail.providers.put("spare", smtp.fields(username=MARKUP, password="secret", order=1))
     await mail.templates.put("hello", subject=MARKUP, html=MARKUP)
+    await mail.channels.put("hello", url="json://127.0.0.1:1/{address}", title=MARKUP)
     await mail.topics.put("hello", title=MARKUP, steps=[{"channel": "inbox"}])
     await mail.recipients.put("a b?%<img>", name=MARKUP, groups=["<img src=x>"])
     await mail.settings.update(brand_name=MARKUP)
