@@ -1,6 +1,6 @@
 """One HTTP/1.1 connection, on h11, which carries one request at a time.
 
-httpx spends several times as much processor time on a request, and gives up the loop at every
+httpx spends about three times as much processor time on a request, and gives up the loop at every
 step, so that concurrent sends finish together and leave their connections idle meanwhile.
 """
 

@@ -57,7 +57,11 @@ def base64_pieces(data: bytes) -> Iterator[bytes]:
 
 
 def base64_json(data: bytes) -> msgspec.Raw:
-    return msgspec.Raw(b"".join([b'"', *base64_pieces(data), b'"']))
+    text = bytearray(b'"')
+    for piece in base64_pieces(data):  # A join would hold all of it twice.
+        text += piece
+    text += b'"'
+    return msgspec.Raw(text)
 
 
 def has_senders_signature(fields: list[Field]) -> bool:

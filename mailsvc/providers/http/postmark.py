@@ -38,6 +38,8 @@ _RULES = (
     Rule(r"^\d+ ErrorCode 41[23]:", Fault.PROVIDER, Stage.AUTH,
          "Postmark has not approved the account, or has stopped its sending."),
     Rule(r"^\d+ ErrorCode 12\d\d:", Fault.PROVIDER, Stage.AUTH, "Check `message_stream`."),
+    Rule(r"^\d+ ErrorCode 1480:", Fault.PROVIDER, Stage.AUTH,
+         "Add this host's IP address to those that the Postmark server allows."),
     Rule(r"^\d+ ErrorCode 300: (invalid|error parsing) '(To|Cc|Bcc)'", Fault.RECIPIENT_FOR_GOOD,
          Stage.RECIPIENT),
     Rule(r"^\d+ ErrorCode 300: .*(maximum|too many).* recipients", Fault.TOO_MANY_RECIPIENTS),

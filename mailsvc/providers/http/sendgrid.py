@@ -124,8 +124,8 @@ def _address(address: Address) -> dict[str, str]:
 
 def _attachment(file: Attachment, inline: bool) -> dict[str, object]:
     name = quoted(file.filename)
-    if not file.filename.isascii() or ";" in file.filename:
-        raise UnsupportedError(f"the file name {name}, which must be ASCII with no semicolon")
+    if not file.filename.isascii():
+        raise UnsupportedError(f"the file name {name}, which is not all ASCII")
     if not file.content:
         raise UnsupportedError(f"the empty attachment {name}")
     # The API refuses a type with parameters, and labels text with a character set of its choice.

@@ -1,6 +1,5 @@
 """Amazon SES, by `SendEmail` of its v2 API: raw MIME, with the recipients given apart."""
 
-import dataclasses
 import re
 from collections.abc import Mapping, Sequence
 
@@ -121,7 +120,7 @@ class SesProvider(HttpProvider):
         # The same sentence refuses a sender and, in the sandbox, a recipient.
         is_in_sandbox = result.hint == _VERIFY and any(is_named(to, words) for to in results)
         if is_in_sandbox and not is_named(mail.message.sender.mailbox, words):
-            return mail.for_all(dataclasses.replace(result, fault=Fault.PROVIDER, hint=_SANDBOX))
+            return mail.for_all(Result(result.reply, Fault.PROVIDER, Stage.RECIPIENT, _SANDBOX))
         return results
 
     async def sign_in(self) -> Result:

@@ -81,6 +81,7 @@ REFUSALS = {
         (Postmark.error(412, "Pending approval"), "provider", "approved"),
         (Postmark.error(413, "May not send"), "provider", "approved"),
         (Postmark.error(1235, "No such stream"), "provider", "message_stream"),
+        (Postmark.error(1480, "Not from this address"), "provider", "IP address"),
         (Postmark.error(411, "Forbidden type"), "unsupported", ""),
         (Postmark.error(300, f"Invalid 'To' address: '{ADA}'."), "recipient_for_good", ""),
         (Postmark.error(300, "Invalid 'From' address: 'x'."), "sender", ""),
