@@ -1,7 +1,7 @@
 """Providers' events a second, beside the rate at which the same process sent their mail.
 
-32 clients submit messages, which go to smtp-sink through an SMTP preset. They then post a signed
-`delivered` event for each. An event is answered once it is applied and on disk.
+32 clients submit messages, which go on to smtp-sink. They then post a signed `delivered` event
+for each. An event is answered once it is applied and on disk.
 
 SES is left out, because its certificate can come only from Amazon's own host.
 """
@@ -47,16 +47,13 @@ async def take_turn(case: Case, count: int) -> tuple[float, float]:
     with smtp_sink(expect=total) as sink:
         async with mailsvc("", settings={"PUBLIC_URL": _PUBLIC_URL}) as service:
             server = {"host": "127.0.0.1", "port": sink.port, "tls": "none"}
-            fields = {"kind": case.vendor, "username": "user", "password": "password", **server}
-            fields |= {"connections": CONNECTIONS, **SETTINGS[case.vendor]}
-            await service.call("PUT", "/providers/vendor", fields)
-            url = (await service.call("GET", "/providers/vendor/events-url"))["url"]
+            await service.call("PUT", "/providers/vendor", server | {"connections": CONNECTIONS})
             async with HttpClient.many(service.port) as clients:
                 await send_all(clients, map(service.single, range(_WARM_UP)))
                 await sink.wait_for(_WARM_UP)
                 sending = await send_all(clients, map(service.single, range(_WARM_UP, total)))
                 last_arrival = await sink.wait_for(total)
-                emails, path = await _emails(service), url.removeprefix(_PUBLIC_URL)
+                emails, path = await _emails(service), await _become(service, case.vendor, server)
                 await send_all(clients, _posts(case, path, emails[:_WARM_UP]))
                 posts = list(_posts(case, path, emails[_WARM_UP:]))
                 os.sync()
@@ -67,6 +64,17 @@ async def take_turn(case: Case, count: int) -> tuple[float, float]:
     if applied != total:
         raise BenchmarkError(f"{applied} of {total} events were applied")
     return count / (last_arrival - sending.started), count / (posting.finished - posting.started)
+
+
+async def _become(service: Service, vendor: str, server: dict[str, Any]) -> str:
+    """Makes the provider a vendor's preset, and gives the path of its events URL.
+
+    It sends as plain SMTP, because a preset signs in and smtp-sink cannot answer that.
+    """
+    fields = {"kind": vendor, "username": "user", "password": "password", **SETTINGS[vendor]}
+    await service.call("PUT", "/providers/vendor", server | fields)
+    url: str = (await service.call("GET", "/providers/vendor/events-url"))["url"]
+    return url.removeprefix(_PUBLIC_URL)
 
 
 async def _emails(service: Service) -> list[dict[str, Any]]:

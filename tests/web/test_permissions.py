@@ -83,6 +83,7 @@ CONSOLE = {
         GET POST /settings, POST /settings/reset, POST /settings/test
         GET POST /new-provider/*, POST /new-provider/*/test, GET POST /providers/*
         POST /providers/*/test, POST /providers/*/switch, POST /providers/*/delete
+        POST /providers/*/rotate, GET POST /bounces
         GET POST /webhooks, GET POST /webhooks/*
         POST /webhooks/*/switch, POST /webhooks/*/rotate, POST /webhooks/*/delete
         GET POST /keys, GET POST /keys/*, POST /keys/*/rotate, POST /keys/*/revoke, GET /audit

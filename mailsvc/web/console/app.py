@@ -17,6 +17,7 @@ from litestar.template import TemplateConfig
 from mailsvc.service.mail_service import MailService
 from mailsvc.web.console import auth, errors, sessions
 from mailsvc.web.console.controllers.channels import ChannelsController
+from mailsvc.web.console.controllers.bounces import BouncesController
 from mailsvc.web.console.controllers.emails import EmailsController
 from mailsvc.web.console.controllers.keys import AuditController, KeysController
 from mailsvc.web.console.controllers.notifications import NotificationsController
@@ -62,6 +63,7 @@ def create_console(mail: MailService) -> Litestar:
             TopicsController,
             ChannelsController,
             SuppressionsController,
+            BouncesController,
             SettingsController,
             NewProviderController,
             ProviderController,

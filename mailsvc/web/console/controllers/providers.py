@@ -9,7 +9,7 @@ from litestar.response import Redirect, Template
 
 from mailsvc.model.emails import TestMailResult
 from mailsvc.model.errors import ConflictError, InvalidRequestError, quoted
-from mailsvc.providers.contract import ProviderKind, Setting
+from mailsvc.providers.contract import EventHook, ProviderKind, Setting
 from mailsvc.providers.kinds import find_kind
 from mailsvc.providers.spec import message_settings
 from mailsvc.providers.values import flatten, nest
@@ -53,7 +53,19 @@ async def _provider_page(
     kind = find_kind(saved["kind"])
     values = flatten(kind, saved) | {"from_domains": ", ".join(saved["from_domains"])}
     fields = _form_fields(request, mail, kind)
+    fields["events"] = kind.events and await _events(mail, saved, kind.events)
     return page(request, "provider", path, saved=saved, values=values, tested=tested, **fields)
+
+
+async def _events(mail: MailService, saved: dict[str, Any], hook: EventHook) -> dict[str, Any]:
+    """The events URL or the reason that there is none, and the warnings that apply."""
+    values = flatten(find_kind(saved["kind"]), saved)
+    unset = (name for name in hook.warnings if not values.get(name))
+    shown = {"warnings": [hook.warnings[n] for n in unset if n not in saved["secrets_set"]]}
+    try:
+        return shown | {"url": (await mail.provider_events.url(saved["name"])).url}
+    except ConflictError as error:
+        return shown | {"url": None, "problem": error.message}
 
 
 class NewProviderController(Controller):
@@ -74,7 +86,10 @@ class NewProviderController(Controller):
     ) -> Redirect:
         fields = await _new_fields(request, mail, kind, data.name)
         await mail.providers.put(data.name, fields, caller=request.user)
-        return done(mail, f"Added the provider {data.name}.", url("settings"))
+        # Its events are the next thing to set up.
+        has_events = find_kind(kind).events is not None
+        path = f"{url('providers', data.name)}#events" if has_events else url("settings")
+        return done(mail, f"Added the provider {data.name}.", path)
 
     @post("/test")
     @on_error(_new_provider_page)
@@ -131,6 +146,13 @@ class ProviderController(Controller):
         await mail.providers.update(name, {"enabled": enabled}, caller=request.user)
         notice = f"The provider {name} is {'on' if enabled else 'off'}."
         return done(mail, notice, url("providers", name))
+
+    @post("/rotate")
+    @on_error(_provider_page)
+    async def rotate(self, request: ConsoleRequest, mail: Mail, name: FromPath[str]) -> Redirect:
+        await mail.provider_events.rotate(name, caller=request.user)
+        notice = "The events URL has changed. Give the vendor the new one."
+        return done(mail, notice, f"{url('providers', name)}#events")
 
     @post("/delete")
     @on_error(_provider_page)
