@@ -61,6 +61,11 @@ def announce_change(conn: Connection, section: str | None = None) -> None:
     signal(conn, Signal.SETTINGS)
 
 
+def lock_versions(conn: Connection) -> None:
+    """Takes the lock that `announce_change` does, before it is known whether anything changes."""
+    conn.execute(select(cluster.c.id).with_for_update())
+
+
 def read_paused(conn: Connection) -> frozenset[int]:
     paused = conn.execute(select(cluster.c.paused)).scalar_one()
     return frozenset(int(priority) for priority in paused.split(",") if priority)

@@ -31,7 +31,8 @@ from mailsvc.model.logs import log
 from mailsvc.providers.active import ActiveProvider, Permit
 from mailsvc.providers.calling import Handover, StopSendingError
 from mailsvc.providers.contract import Fault, Outgoing, Result
-from mailsvc.providers.selector import ProviderSelector, Route
+from mailsvc.providers.selector import HELD_LANES, ProviderSelector, Route
+from mailsvc.providers.suspicion import Finding, Offered
 from mailsvc.queue.handler import Dead, Done, Outcome, Wait
 from mailsvc.queue.queries.jobs import Job
 from mailsvc.store.transaction import DAMAGED, after_commit, now
@@ -240,7 +241,7 @@ class AttemptRunner:
             finally:
                 # Also when interrupted, so that the groups who have the mail don't get it again.
                 if results:
-                    report.add(permit.active.name, results, probe_at=permit.probe_at)
+                    self._note(report, job, permit, results)
                     if any(r.fault in (None, Fault.UNCONFIRMED) for r in results.values()):
                         report.signature = built.signature
             permit = (
@@ -249,6 +250,18 @@ class AttemptRunner:
             if permit:
                 permits.callback(permit.release)
         return report.outcome(self._clock.now())
+
+    def _note(
+        self, report: AttemptReport, job: Job | None, permit: Permit, results: dict[str, Result]
+    ) -> None:
+        verdict, probe_at = None, permit.probe_at
+        if job:
+            is_held = job.lane.startswith(HELD_LANES)
+            offered = Offered(report.email.id, job.id, is_held, report.is_at_fault)
+            verdict = permit.judge(offered, results)
+        if verdict and verdict.finding in (Finding.SUSPECTED, Finding.HELD):
+            probe_at = self._clock.now() + permit.active.suspicion.wait
+        report.add(permit.active.name, results, probe_at=probe_at, verdict=verdict)
 
     async def _fail_over(
         self, job: Job, report: AttemptReport, asked: set[ActiveProvider]
@@ -288,13 +301,17 @@ async def _offer_in_groups(
             some_taken = any(answer.fault is None for answer in answers.values())
             size = len(group) - len(excess) if some_taken else (len(group) + 1) // 2
             waiting = (*excess, *waiting)
-        elif waiting and all(CONSEQUENCES[a.fault].fails_over for a in answers.values()):
-            # The provider would refuse the other groups too.
+        elif waiting and all(map(_holds_for_all, answers.values())):
             results |= dict.fromkeys(waiting, answers[group[-1]])
             return
         if not waiting:
             return
         handover.happened = False
+
+
+def _holds_for_all(result: Result) -> bool:
+    """Whether the provider would refuse the other groups too. `UNSUPPORTED` may be one address."""
+    return CONSEQUENCES[result.fault].fails_over and result.fault is not Fault.UNSUPPORTED
 
 
 def reports_for(conn: Connection, ids: Sequence[str]) -> dict[str, AttemptReport]:

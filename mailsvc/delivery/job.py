@@ -1,12 +1,13 @@
 """The queue's handler for `email.send` jobs. It begins, runs and records attempts."""
 
+import random
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from mailsvc.delivery import contents, queries
+from mailsvc.delivery import contents, holding, queries
 from mailsvc.delivery.accept import EMAIL_JOB, EmailStore, job_for, route_of
 from mailsvc.delivery.attempt import (
     Attempt,
@@ -20,7 +21,7 @@ from mailsvc.delivery.outcome import AttemptReport
 from mailsvc.delivery.prepare import Draft, Preparer, without_content
 from mailsvc.delivery.status import EmailEvent, Lifecycle, end_pending, ended, save_changed
 from mailsvc.model.clock import MINUTE
-from mailsvc.model.emails import RecipientStatus, Status
+from mailsvc.model.emails import Priority, RecipientStatus, Status
 from mailsvc.model.errors import InvalidRequestError, UnavailableError
 from mailsvc.model.parsing import convert, decode_json
 from mailsvc.model.requests import SendRequest
@@ -83,17 +84,20 @@ class EmailHandler(Handler[Attempt | None]):
     def urgency(self, head: LaneHead) -> int:
         # While every breaker is open, ignore priority. Otherwise one urgent message that always
         # fails would be chosen as every probe.
-        active_providers = self._selector.eligible(Route.of_lane(head.lane))
-        return (
-            0 if all(provider.breaker.is_open for provider in active_providers) else head.priority
-        )
+        route = Route.of_lane(head.lane)
+        providers = self._selector.eligible(route)
+        if route.held and all(p.suspicion.hold or p.breaker.is_open for p in providers):
+            # After all other mail, and in no fixed order, so that each lane gets its probes.
+            return len(Priority) + random.randrange(100)
+        return 0 if all(provider.breaker.is_open for provider in providers) else head.priority
 
     def start(self, conn: Connection, jobs: Sequence[Job]) -> Sequence[Attempt | Outcome | None]:
         if self._selector.is_outdated(Route.of_lane(jobs[0].lane)):
             return self._move_lanes(conn, jobs)
-        held = [job for job in jobs if job.email_id]
-        started = iter(self._starter.start(conn, held) if held else ())
-        return [next(started) if job.email_id else None for job in jobs]
+        kept = holding.keep_back(conn, self._selector, jobs)
+        going = [job for job in jobs if job.email_id and job.id not in kept]
+        started = iter(self._starter.start(conn, going) if going else ())
+        return [kept.get(job.id) or (next(started) if job.email_id else None) for job in jobs]
 
     async def run(self, job: Job, work: Attempt | None) -> Outcome | Commit:
         if work:
@@ -107,6 +111,9 @@ class EmailHandler(Handler[Attempt | None]):
         return Commit(partial(self._adopt, job, draft), heavy=is_large(draft.email))
 
     def finish(self, conn: Connection, results: Sequence[tuple[Job, Outcome]]) -> Sequence[Outcome]:
+        for job, outcome in results:
+            if outcome.detail and outcome.detail.verdicts:
+                holding.follow_verdicts(conn, job, outcome.detail)
         reports: list[AttemptReport] = [outcome.detail for _, outcome in results if outcome.detail]
         for name in {name for report in reports for name, _ in report.tries}:
             if provider := self._selector.active_providers.get(name):

@@ -8,6 +8,7 @@ from mailsvc.delivery.queries import Email, EnvelopeRecipient
 from mailsvc.delivery.status import describe_recipients
 from mailsvc.model.emails import HANDED_OVER, RecipientStatus
 from mailsvc.providers.contract import Fault, Result
+from mailsvc.providers.suspicion import Finding, Verdict
 from mailsvc.queue.handler import Dead, Done, Outcome, Retry, Wait
 from mailsvc.queue.runner import backoff
 
@@ -71,9 +72,25 @@ class AttemptReport:
     #: Why the attempt ended without a provider's reply, if it did.
     interruption: str | None = None
     unconfirmed: bool = False
-    refused_by_one: bool = False
+    #: Whether a provider refused or deferred it in a way that holds back no other mail.
+    backs_off: bool = False
+    #: What the providers' answers showed about their accounts.
+    verdicts: list[Verdict] = field(default_factory=list)
 
-    def add(self, provider: str, results: dict[str, Result], *, probe_at: int | None) -> None:
+    def add(
+        self,
+        provider: str,
+        results: dict[str, Result],
+        *,
+        probe_at: int | None,
+        verdict: Verdict | None = None,
+    ) -> None:
+        finding = verdict.finding if verdict else None
+        if verdict:
+            self.verdicts.append(verdict)
+        if finding is Finding.DEFERRING:
+            # So many recipients are not all at fault, so the next provider may have these.
+            results = {to: Result(r.reply, Fault.PROVIDER, r.stage) for to, r in results.items()}
         self.results |= results
         self.probes_at.append(probe_at or 0)
         self.tries.append((provider, _summary(results)))
@@ -82,10 +99,20 @@ class AttemptReport:
             if (id := result.provider_message_id) and (provider, id) not in self.ids:
                 self.ids.append((provider, id))
             self.unconfirmed |= fault is Fault.UNCONFIRMED
-            self.refused_by_one |= fault in _REFUSED_HERE
-            if CONSEQUENCES[fault].status is _PENDING:
+            if finding is Finding.DEFERRING:
+                self.has_fallback = self.backs_off = True
+            elif fault is Fault.UNKNOWN and finding in (Finding.SUSPECTED, Finding.HELD):
+                self.has_fallback = True
+            elif fault in _REFUSED_HERE:
+                self.backs_off = True
+            elif CONSEQUENCES[fault].status is _PENDING:
                 self.has_fallback |= CONSEQUENCES[fault].fails_over
                 self.spends_no_retry &= probe_at is not None and fault in _BREAKER_FAULTS
+
+    @property
+    def is_at_fault(self) -> bool:
+        """Whether a provider that is known to work has refused this message."""
+        return any(verdict.finding is Finding.EXCUSED for verdict in self.verdicts)
 
     def to_offer(self) -> tuple[str, ...]:
         """The addresses for the next provider."""
@@ -117,10 +144,10 @@ class AttemptReport:
             return Dead(f"{MOST_UNCONFIRMED} attempts were unconfirmed; the last: {error}", self)
         if self.unconfirmed or not self.spends_no_retry:
             return Retry(error, detail=self)
-        if self.refused_by_one:
-            # A refused sender or size opens no breaker, so back off here to avoid a tight loop.
+        if self.backs_off:
+            # No breaker has opened, so back off here to avoid a tight loop.
             return Wait(now + backoff(self.email.attempt_count), error, self)
-        # Wait until the breaker's next probe, so that a different message is used as the probe.
+        # Wait until the provider's next probe, so that a different message is used as the probe.
         return Wait(max(now, min(self.probes_at, default=0)), error, self)
 
     def attempt_outcome(self, after: list[EnvelopeRecipient]) -> str:

@@ -29,6 +29,8 @@ from mailsvc.model.requests import Tag
 from mailsvc.model.times import format_duration
 from mailsvc.providers.queries import read_health
 from mailsvc.providers.selector import ProviderSelector
+from mailsvc.providers.suspicion import REFUSALS_TO_HOLD
+from mailsvc.store.tables.base import AnyRow
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +57,16 @@ def obstacle_to(conn: Connection, selector: ProviderSelector, email: Email) -> O
     away = [row for row in found if row and row.state in ("down", "held")]
     if len(away) < len(found):
         return None
-    return Obstacle("; ".join(f"{row.provider} is {row.state}: {row.error}" for row in away))
+    return Obstacle("; ".join(map(_why_away, away)))
+
+
+def _why_away(health: AnyRow) -> str:
+    if health.is_suspected:
+        return (
+            f"{health.provider} gave {REFUSALS_TO_HOLD} messages in a row the same refusal, and "
+            f"its mail is held until one gets through: {health.error}"
+        )
+    return f"{health.provider} is {health.state}: {health.error}"
 
 
 def summary(

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from mailsvc.config.live import Settings
+from mailsvc.delivery import holding
 from mailsvc.delivery.accept import EMAIL_JOB, EmailStore
 from mailsvc.delivery.attempt import Attempt, AttemptRunner, begin_attempts, record_attempts
 from mailsvc.delivery.outcome import AttemptReport
@@ -114,7 +115,9 @@ class TestMail:
         record_attempts(conn, self.lifecycle, [(report.email.id, outcome)])
         active = self.registry.selector.active_providers.get(report.tries[0][0])
         if proves_provider and active:
+            holding.release(conn, active.name, active.suspicion.hold)
             active.breaker.close()
+            active.suspicion.forget()
             active.publish_health(conn)
             job_control.hasten_retries(conn, EMAIL_JOB)
 

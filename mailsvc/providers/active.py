@@ -4,7 +4,7 @@ An attempt needs a `Permit` from here before it may send.
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -18,6 +18,7 @@ from mailsvc.providers.contract import Fault, Outgoing, Provider, Result, Stage
 from mailsvc.providers.kinds import find_kind
 from mailsvc.providers.pace import Pace, backdated
 from mailsvc.providers.spec import ProviderSpec
+from mailsvc.providers.suspicion import Offered, Suspicion, Verdict
 from mailsvc.queue.handler import Capacity
 from mailsvc.store.transaction import (
     Signal,
@@ -76,6 +77,7 @@ class ActiveProvider:
         self.delivers = find_kind(spec.kind).delivers
         self.instance = self._instance = _Instance(provider, spec)
         self.breaker = Breaker()
+        self.suspicion = Suspicion()
         self._published = None
         if spec.rate != (self.pace and self.pace.rate):
             self.pace = Pace(spec.rate) if spec.rate else None
@@ -92,17 +94,23 @@ class ActiveProvider:
         if instance.retired and not instance.users:
             self.process.dispose(instance.provider, self.name)
 
-    def capacity(self, conn: Connection, priority: int, *, is_waiter: bool = False) -> Capacity:
-        """How many sends may start now. With no slots and not `busy`, try the next provider."""
-        ready_at = self.breaker.ready_at()
-        if ready_at is None:
+    def capacity(
+        self, conn: Connection, priority: int, *, is_waiter: bool = False, held: bool = False
+    ) -> Capacity:
+        """How many sends may start now. With no slots and not `busy`, try the next provider.
+
+        `held` asks for mail that was kept back, of which a suspected provider gets only probes.
+        """
+        ready_at, probe_at = self.breaker.ready_at(), self.suspicion.ready_at() if held else 0
+        if ready_at is None or probe_at is None:
             return Capacity(0)
-        if ready_at > monotonic(conn):
+        if (ready_at := max(ready_at, probe_at)) > monotonic(conn):
             return Capacity(0, ready_at + wall_offset(conn))
         free = self.spec.connections - self.busy - (0 if is_waiter else self.waiters)
+        only_probes = self.breaker.is_open or (held and self.suspicion.hold is not None)
         if free <= 0:
-            return Capacity(0, busy=not self.breaker.is_open)
-        slots = 1 if self.breaker.is_open else free
+            return Capacity(0, busy=not only_probes)
+        slots = 1 if only_probes else free
         if self.pace is None:
             return Capacity(slots)
         holder, lease_left, spent = queries.lock_pace(conn, self.name)
@@ -119,9 +127,12 @@ class ActiveProvider:
         capacity = _paced(conn, self.pace, priority)
         return Capacity(slots) if capacity.slots > slots else capacity
 
-    def take(self, conn: Connection, priority: int, count: int) -> list["Permit"]:
+    def take(
+        self, conn: Connection, priority: int, count: int, *, held: bool = False
+    ) -> list["Permit"]:
         """Takes slots that `capacity` reported in this transaction. A rollback releases them."""
-        permits = [Permit(self, priority == Priority.BULK, monotonic(conn)) for _ in range(count)]
+        bulk = priority == Priority.BULK
+        permits = [Permit(self, bulk, monotonic(conn), held=held) for _ in range(count)]
         for permit in permits:
             on_rollback(conn, permit.release)
         if self.pace:
@@ -144,6 +155,8 @@ class ActiveProvider:
         state = "down" if self.breaker.is_open else "failing" if last_failure else "ok"
         if last_failure and last_failure.fault in (Fault.QUOTA, Fault.THROTTLED):
             state = "held"
+        elif self.suspicion.deferral and not self.breaker.is_open:
+            state, last_failure = "down", self.suspicion.deferral
         health = (state, last_failure.reply if last_failure else None)
         if health != self._published:
             queries.save_health(
@@ -169,7 +182,7 @@ class ActiveProvider:
 class Permit:
     """The right to send one email once: it holds a connection and a share of the rate."""
 
-    def __init__(self, active: ActiveProvider, bulk: bool, started: int) -> None:
+    def __init__(self, active: ActiveProvider, bulk: bool, started: int, *, held: bool) -> None:
         self.active = active
         self.provider = active.instance.provider
         self.spec = active.instance.spec
@@ -178,6 +191,10 @@ class Permit:
         self._pace = active.pace
         self._bulk = bulk
         self._probe = self._breaker.admit()
+        self._suspicion = active.suspicion
+        self._hold = self._suspicion.hold
+        self._probes_hold = held and self._suspicion.admit()
+        self._was_offered = False
         self._released = False
         active.busy += 1
         self._instance.users += 1
@@ -204,12 +221,17 @@ class Permit:
             self._pace.start(started, bulk=self._bulk)
         results = await calling.offer(self.provider, self.spec, mail, handover)
         self._breaker.record(mail.id, results.values(), clock.monotonic(), probe=self._probe)
-        self._probe = False
-        if self._pace and any(r.stage not in _BEFORE_THE_MESSAGE for r in results.values()):
+        self._probe, self._was_offered = False, True
+        if self._pace and any(map(_was_counted, results.values())):
             accepted = any(result.fault is None for result in results.values())
             self._pace.finish(started, clock.monotonic(), bulk=self._bulk, accepted=accepted)
             self._pace = None
         return results
+
+    def judge(self, offered: Offered, results: Mapping[str, Result]) -> Verdict | None:
+        """What the answers to all of this permit's offers say about the account, if anything."""
+        found = self._suspicion.judge(offered, results, self._hold)
+        return Verdict(self.active.name, *found, self._hold) if found else None
 
     def release(self) -> None:
         if self._released:
@@ -220,11 +242,18 @@ class Permit:
         if self._pace:
             self._pace.withdraw(bulk=self._bulk)
         active = self.active
+        if self._probes_hold:
+            self._suspicion.end_probe(active.process.clock.monotonic(), was_sent=self._was_offered)
         active.busy -= 1
         active.release_instance(self._instance, 1)
         if active.waiters:
             active.freed.set()
             active.freed = asyncio.Event()
+
+
+def _was_counted(result: Result) -> bool:
+    """Whether the provider saw the message, and so counted it against its rate."""
+    return result.stage not in _BEFORE_THE_MESSAGE and result.fault is not Fault.UNSUPPORTED
 
 
 def _paced(conn: Connection, pace: Pace, priority: int) -> Capacity:

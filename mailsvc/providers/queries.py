@@ -1,12 +1,14 @@
-"""Saved providers, their health, and the lease on those that have a rate."""
+"""Saved providers, their health and holds, and the lease on those that have a rate."""
 
+from dataclasses import asdict
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, delete, select, update
+from sqlalchemy import Connection, and_, bindparam, case, delete, select, update
 
+from mailsvc.providers.suspicion import HOLD_HINT, Hold
 from mailsvc.store.dialect import LEASE_NOW, insert_or, upsert
 from mailsvc.store.tables.base import AnyRow
-from mailsvc.store.tables.sending import paces, provider_health
+from mailsvc.store.tables.sending import paces, provider_health, provider_holds
 from mailsvc.store.tables.settings import providers
 from mailsvc.store.transaction import lease_now, now
 
@@ -35,16 +37,27 @@ def save_provider(conn: Connection, name: str, *, by_operator: bool, **columns: 
         conn, providers, {"name": name, "revision": revision, "created_at": created_at} | columns
     )
     if by_operator:
+        delete_hold(conn, name)
         conn.execute(delete(provider_health).where(provider_health.c.provider == name))
 
 
 def delete_provider(conn: Connection, name: str) -> None:
     conn.execute(delete(providers).where(providers.c.name == name))
+    delete_hold(conn, name)
     conn.execute(delete(provider_health).where(provider_health.c.provider == name))
 
 
 def read_health(conn: Connection) -> dict[str, AnyRow]:
-    return {row.provider: row for row in conn.execute(select(provider_health))}
+    """Each provider's health. A hold is shown over any state but `down`."""
+    health, holds = provider_health.c, provider_holds.c
+    stands = and_(holds.provider == health.provider, ~holds.released, health.state != "down")
+    is_suspected = holds.provider.is_not(None)
+    in_a_hold = {"state": "held", "since": holds.since, "error": holds.reply, "hint": HOLD_HINT}
+    shown = [
+        case((is_suspected, v), else_=health[name]).label(name) for name, v in in_a_hold.items()
+    ]
+    query = select(health.provider, *shown, is_suspected.label("is_suspected"))
+    return {row.provider: row for row in conn.execute(query.outerjoin(provider_holds, stands))}
 
 
 def save_health(
@@ -52,6 +65,29 @@ def save_health(
 ) -> None:
     row = {"provider": name, "state": state, "since": now(conn), "error": error, "hint": hint}
     upsert(conn, provider_health, row)
+
+
+def read_holds(conn: Connection) -> dict[str, Hold]:
+    return {
+        row.provider: Hold(
+            tuple(row.refusals.split()),
+            row.reply,
+            row.since,
+            row.priority,
+            row.last_job,
+            row.released,
+        )
+        for row in conn.execute(select(provider_holds))
+    }
+
+
+def save_hold(conn: Connection, name: str, hold: Hold) -> None:
+    row = asdict(hold) | {"provider": name, "refusals": " ".join(hold.refusals)}
+    upsert(conn, provider_holds, row)
+
+
+def delete_hold(conn: Connection, name: str) -> None:
+    conn.execute(delete(provider_holds).where(provider_holds.c.provider == name))
 
 
 def lock_pace(conn: Connection, name: str) -> AnyRow:

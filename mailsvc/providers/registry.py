@@ -34,6 +34,7 @@ from mailsvc.providers.spec import (
     parse_spec,
     with_secret,
 )
+from mailsvc.providers.suspicion import Hold
 from mailsvc.store.database import Database
 from mailsvc.store.tables.base import AnyRow
 
@@ -70,6 +71,7 @@ class ProviderRegistry:
         self._versions: dict[str, tuple[int, int]] = {}
         self._closing: set[asyncio.Task[None]] = set()
         cache.keep(Section.PROVIDERS, queries.read_providers, self._use)
+        cache.keep(Section.PROVIDERS, queries.read_holds, self._use_holds)
 
     def seal(self, value: Any) -> bytes:
         return self._vault.seal(msgspec.json.encode(value))
@@ -135,6 +137,10 @@ class ProviderRegistry:
         active_providers.sort(key=lambda active: (active.spec.order, not active.spec.from_domains))
         self.selector.use(active_providers, some_broken=len(entries) > len(active_providers))
         self.entries = {name: entries[name] for name in [*self.selector.active_providers, *entries]}
+
+    def _use_holds(self, holds: dict[str, Hold]) -> None:
+        for name, active in self.selector.active_providers.items():
+            active.suspicion.use(holds.get(name), self._process.clock.monotonic())
 
     def _active_for(self, spec: ProviderSpec, version: tuple[int, int]) -> ActiveProvider:
         active = self.selector.active_providers.get(spec.name)

@@ -15,6 +15,9 @@ from mailsvc.store.database import Database
 
 #: How long an attempt that has failed over waits for its turn at the next provider.
 _FAILOVER_WAIT = 30 * SECOND
+#: Starts the name of each lane of held mail. The first release takes such a lane for an outdated
+#: one, and moves its mail back.
+HELD_LANES = "*held "
 NO_PROVIDER = (
     "no email provider is set up: set MAILSVC_SMTP_URL, or add one in the console or with "
     "PUT /providers/{name}"
@@ -29,15 +32,21 @@ class Route(NamedTuple):
     domain: str
     #: The providers that the caller chose, comma-separated; empty for any.
     chosen: str = ""
+    #: Whether this is the route's mail that was kept back from a suspected provider.
+    held: bool = False
 
     @property
     def lane(self) -> str:
-        return f"{self.domain} {self.chosen}"
+        return f"{HELD_LANES if self.held else ''}{self.domain} {self.chosen}"
+
+    @property
+    def held_lane(self) -> str:
+        return self._replace(held=True).lane
 
     @classmethod
     def of_lane(cls, lane: str) -> "Route":
-        domain, _, chosen = lane.partition(" ")
-        return cls(domain, chosen)
+        domain, _, chosen = lane.removeprefix(HELD_LANES).partition(" ")
+        return cls(domain, chosen, lane.startswith(HELD_LANES))
 
 
 class ProviderSelector:
@@ -114,7 +123,7 @@ class ProviderSelector:
     ) -> tuple[ActiveProvider | None, Capacity]:
         until = None
         for provider in self.eligible(route):
-            capacity = provider.capacity(conn, priority)
+            capacity = provider.capacity(conn, priority, held=route.held)
             if capacity.slots:
                 return provider, capacity
             until = earliest(until, capacity.until)
@@ -124,7 +133,8 @@ class ProviderSelector:
 
     def take(self, conn: Connection, route: Route, priority: int, most: int) -> list[Permit]:
         provider, capacity = self.first_with_capacity(conn, route, priority)
-        return provider.take(conn, priority, min(most, capacity.slots)) if provider else []
+        count = min(most, capacity.slots)
+        return provider.take(conn, priority, count, held=route.held) if provider else []
 
     async def wait_for(self, provider: ActiveProvider, priority: int) -> Permit | None:
         """A permit for an attempt that is failing over; None if the provider has none soon."""

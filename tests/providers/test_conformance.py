@@ -13,6 +13,7 @@ LOGIN = ("mailer", "correct horse")
 REFUSALS = {
     Fault.SENDER: "554 Message rejected: Email address is not verified.",
     Fault.TOO_LARGE: "552 5.3.4 Message too big",
+    Fault.UNKNOWN: "554 Transaction failed",
 }
 
 

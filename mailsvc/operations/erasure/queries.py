@@ -22,7 +22,7 @@ from mailsvc.store.tables.base import AnyRow
 from mailsvc.store.tables.emails import attempts, email_events, email_recipients, emails, tags
 from mailsvc.store.tables.feedback import waiting_reports
 from mailsvc.store.tables.notifications import deliveries
-from mailsvc.store.tables.sending import provider_health, suppressions
+from mailsvc.store.tables.sending import provider_health, provider_holds, suppressions
 from mailsvc.store.tables.settings import audit
 
 #: The columns of an email's child tables that may quote an address.
@@ -34,6 +34,7 @@ _EMAIL_TEXT_COLUMNS = {
 }
 _OTHER_TEXT_COLUMNS = {
     provider_health: ("error",),
+    provider_holds: ("reply",),
     audit: ("subject", "detail"),
     suppressions: ("reason",),
     deliveries: ("error",),

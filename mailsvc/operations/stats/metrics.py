@@ -13,6 +13,7 @@ from mailsvc.model import values
 from mailsvc.model.clock import DAY, HOUR, SECOND, to_datetime
 from mailsvc.model.emails import Priority
 from mailsvc.operations.stats import counters
+from mailsvc.operations.stats.waits import longest_waits
 from mailsvc.providers.admin import Providers
 from mailsvc.queue.queries import queue_state
 from mailsvc.queue.runner import Runner
@@ -76,7 +77,7 @@ def read_overview(conn: Connection, span: str, kinds: tuple[str, ...]) -> Overvi
         p95_seconds=_quantile(total, 0.95),
         pending=queue.pending,
         processing=queue.processing,
-        oldest_wait_seconds=max(queue_state.longest_waits(conn, kinds).values()) / SECOND or None,
+        oldest_wait_seconds=max(longest_waits(conn, kinds).values()) / SECOND or None,
         dead_letters=queue.failed,
         stuck=queue.stuck,
         paused=[Priority(priority).label for priority in sorted(read_paused(conn))],

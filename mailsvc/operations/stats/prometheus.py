@@ -16,6 +16,7 @@ from mailsvc.model.clock import SECOND
 from mailsvc.model.emails import Priority
 from mailsvc.operations.retention.schedule import last_run
 from mailsvc.operations.stats import counters
+from mailsvc.operations.stats.waits import longest_waits
 from mailsvc.providers.events.queries import read_unmatched
 from mailsvc.queue.queries import queue_state
 from mailsvc.store.transaction import now
@@ -41,7 +42,7 @@ def read(conn: Connection, kinds: tuple[str, ...]) -> Figures:
     return Figures(
         counters.read_all_time(conn),
         queue_state.read_totals(conn),
-        queue_state.longest_waits(conn, kinds),
+        longest_waits(conn, kinds),
         read_paused(conn),
         now(conn) - last_run(conn),
         read_unmatched(conn),

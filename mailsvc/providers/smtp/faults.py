@@ -76,6 +76,17 @@ _NO_MAILBOX = "This mailbox does not exist: correct the address in `to`, `cc` or
 _TOO_LARGE = "The message is larger than this server allows: send smaller `attachments`."
 _TOO_MANY = "The server takes fewer recipients at once: name fewer in `to`, `cc` and `bcc`."
 _LATER = "The server cannot take the message now; it will be tried again."
+_CONTENT = "The server refuses this message: check its `headers`, content and `attachments`."
+_UNKNOWN = (
+    "The server does not say whose fault it is: check the message's `from`, `headers`, content and "
+    "`attachments`, and the account with the provider."
+)
+#: "Spam" alone is not among them, since providers also say it of an account.
+_CONTENT_WORDS = (
+    r"virus|malware|infected|phishing|\b(content|attachments?|headers?|mime)\b|malformed"
+    r"|bare (lf|cr|line ?feed|newline)|spam (message|score)"
+    r"|(message|mail)[\w ]{0,30} (as|is|like|contains|be) spam"
+)
 _SENDER_WORDS = (
     r"send ?as ?denied|send as this sender|sender (address )?(rejected|refused|denied|verify fail)"
     r"|(address|domain|sender|identity) is not verified|verified sender|sender signature"
@@ -114,7 +125,7 @@ TABLE = (
         error=NoSmtpUtf8Error),
     Row(Fault.RECIPIENT_FOR_GOOD, "Name a provider that offers SMTPUTF8 in `providers`.",
         error=NoSmtpUtf8Error),
-    Row(Fault.MESSAGE_FOR_GOOD, "Encode the message in 7 bits, or name a provider that offers "
+    Row(Fault.UNSUPPORTED, "Encode the message in 7 bits, or name a provider that offers "
         "8BITMIME in `providers`.", error=No8BitError),
     Row(Fault.PROVIDER, "Check that `host` and `port` are those of an SMTP server, and `tls`.",
         error=GarbageError),
@@ -229,8 +240,11 @@ TABLE = (
     Row(Fault.RECIPIENT_FOR_NOW, _RECIPIENT_LATER, _RCPT, _4XX),
     Row(Fault.RECIPIENT_FOR_GOOD, _RECIPIENT, _RCPT),
     Row(Fault.MESSAGE_FOR_NOW, _LATER, code=_4XX),
-    Row(Fault.MESSAGE_FOR_GOOD, "The server refuses this message: check its `from`, `headers`, "
-        "content and `attachments`."),
+    Row(Fault.MESSAGE_FOR_GOOD, _RECIPIENT, _DATA, enhanced=r"5\.1\.(1|2|3|6|10)"),
+    Row(Fault.UNKNOWN, _UNKNOWN, words=r"account|reputation|\b(ip|(block|black)?listed)\b"),
+    Row(Fault.MESSAGE_FOR_GOOD, _CONTENT, enhanced=r"5\.6\.\d+"),  # RFC 3463 §3.7
+    Row(Fault.MESSAGE_FOR_GOOD, _CONTENT, _DATA, words=_CONTENT_WORDS),
+    Row(Fault.UNKNOWN, _UNKNOWN),
 )
 # fmt: on
 

@@ -9,6 +9,7 @@ from mailsvc.model.clock import MINUTE
 from mailsvc.queue.queries.lane_heads import LaneHead, read_lane_heads
 from mailsvc.store.dialect import LEASE_NOW
 from mailsvc.store.tables.base import AnyRow, Query
+from mailsvc.store.tables.emails import emails
 from mailsvc.store.tables.queue import (
     FAILED,
     OPEN,
@@ -130,6 +131,18 @@ def longest_waits(conn: Connection, kinds: tuple[str, ...]) -> dict[str, int]:
         due_at = head.due_at or _created_at(conn, head)
         waits[head.kind] = max(waits[head.kind], now(conn) - due_at)
     return waits
+
+
+def longest_retries(conn: Connection) -> dict[str, int]:
+    """By kind, the milliseconds since the oldest email that waits for a retry was first due."""
+    first_due = func.min(jobs.c.expires_at - emails.c.expires_in)
+    retrying = (
+        select(jobs.c.kind, first_due)
+        .join(emails, emails.c.id == jobs.c.email_id)
+        .where(text(f"mailsvc_jobs.{PENDING}"), jobs.c.error.is_not(None))
+        .group_by(jobs.c.kind)
+    )
+    return {kind: now(conn) - due for kind, due in conn.execute(retrying) if due is not None}
 
 
 def _created_at(conn: Connection, head: LaneHead) -> int:

@@ -1,6 +1,6 @@
 """Idempotency keys, suppressed addresses, and providers' rate leases and health."""
 
-from sqlalchemy import BigInteger
+from sqlalchemy import BigInteger, Boolean, Integer
 
 from mailsvc.store.tables.base import CLUSTERED, KEY, Model, column, index, one_of, table_of
 
@@ -62,7 +62,26 @@ class HealthRow(Model, table=True):
     hint: str | None = column()
 
 
+class HoldRow(Model, table=True):
+    """A provider that gave many messages the same unknown refusal, so that its mail is held."""
+
+    __tablename__ = "mailsvc_provider_holds"
+
+    provider: str = column(KEY, primary_key=True)
+    #: The fingerprints of those refusals, space-separated.
+    refusals: str = column()
+    #: The latest of them, until the release.
+    reply: str | None = column()
+    since: int = column(BigInteger)
+    #: Waiting mail that is more urgent than this is not held until it is refused itself.
+    priority: int = column(Integer)
+    #: The newest job when the hold began. After the release, the newest that `refusals` may fail.
+    last_job: int = column(BigInteger)
+    released: bool = column(Boolean)
+
+
 provider_health = table_of(HealthRow)
+provider_holds = table_of(HoldRow)
 idempotency = table_of(IdempotencyRow)
 suppressions = table_of(SuppressionRow)
 paces = table_of(PaceRow)

@@ -113,12 +113,20 @@ REPLIES = {
         data 454 Temporary service failure
     """,
     Fault.MESSAGE_FOR_GOOD: """
-        sender 550 5.7.1 Refused
+        data 554 5.6.0 Refused
+        data 550 Virus found
+        data 550 This message was classified as SPAM
         data 554 5.7.1 Spam message rejected
         data 550 5.1.1 Unknown user
-        data 552 5.2.2 Mailbox over quota
         data 552 5.7.0 This message was blocked because its content presents a security issue.
         data 554 Transaction failed: Illegal header
+    """,
+    Fault.UNKNOWN: """
+        sender 550 5.7.1 Refused
+        data 554 Transaction failed
+        data 552 5.2.2 Mailbox over quota
+        data 554 5.7.1 Rejected under suspicion of SPAM
+        data 554 5.6.0 This account may not send such content
     """,
     Fault.RECIPIENT_FOR_NOW: """
         recipient 451 4.3.0 Try later

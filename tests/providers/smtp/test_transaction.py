@@ -231,7 +231,7 @@ async def test_8_bit_data_is_declared_or_refused(serve, provide):
     await provide(modern.fields()).send(mail)
     assert modern.commands[1] == f"MAIL FROM:<> BODY=8BITMIME SIZE={len(mail.data)}"
     assert (modern.messages[0].sender, modern.messages[0].data) == ("", mail.data)
-    assert faults(await provide(old.fields()).send(mail)) == {ADA: Fault.MESSAGE_FOR_GOOD}
+    assert faults(await provide(old.fields()).send(mail)) == {ADA: Fault.UNSUPPORTED}
     assert old.messages == []
 
 
