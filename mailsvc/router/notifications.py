@@ -12,7 +12,7 @@ from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.clock import optional_datetime, to_datetime
 from mailsvc.model.errors import InvalidRequestError, NotFoundError, quoted
 from mailsvc.model.paging import Page, Paging
-from mailsvc.model.parsing import from_keywords, parse
+from mailsvc.model.parsing import as_json, from_keywords, parse
 from mailsvc.model.requests import PriorityName, Tag, TagFields
 from mailsvc.model.text import clean
 from mailsvc.model.times import format_duration
@@ -27,7 +27,6 @@ from mailsvc.router.notify import (
     Preview,
     PreviewRequest,
     To,
-    as_json,
 )
 from mailsvc.router.queries import Notification, load_notification
 from mailsvc.router.steps.definition import Step

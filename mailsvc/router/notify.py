@@ -1,6 +1,6 @@
 """Accepts a notification, or previews it: the request, its validation, and the first write."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Annotated, Any, TypeAlias
@@ -19,12 +19,12 @@ from mailsvc.model.callers import Caller
 from mailsvc.model.clock import DAY, optional_datetime
 from mailsvc.model.errors import InvalidRequestError
 from mailsvc.model.ids import new_id
-from mailsvc.model.parsing import Shape, decode_json, parse
+from mailsvc.model.parsing import Shape, parse
 from mailsvc.model.requests import Label, PriorityName, Tag
 from mailsvc.model.times import parse_duration, parse_instant
 from mailsvc.queue.queries import jobs
 from mailsvc.router.audience import audience_page
-from mailsvc.router.decision import Severity
+from mailsvc.router.decision import INBOX, Severity
 from mailsvc.router.digests.windows import windows_of
 from mailsvc.router.names import check_channels, check_name, check_topic_name
 from mailsvc.router.planning import Plan, Planner
@@ -193,7 +193,7 @@ class Notifier:
         channels = [*topic.channels]
         if request.channels is not None:
             channels = check_channels(request.channels, self._planner.channels, "channels")
-        audience = await _read_audience(self._recipients, request.to)
+        audience = await _read_audience(self._recipients, self._planner.channels, request.to)
         dedup_for = request.dedup_for
         session = request.session_id and values.text(request.session_id, "session_id")
         if session == "":
@@ -227,18 +227,7 @@ class Notifier:
         return notification, audience.changes
 
 
-def as_json(data: Any) -> Any:
-    """A notification's `data` as it will be stored: Python callers may give dates and decimals."""
-    try:
-        return decode_json(msgspec.json.encode(data))
-    except UnicodeEncodeError:
-        # A lone surrogate, which parsing the request replaces.
-        return data
-    except (TypeError, RecursionError, OverflowError, ValueError) as error:
-        raise InvalidRequestError(f"data: it cannot be stored as JSON: {error}") from None
-
-
-async def _read_audience(recipients: Recipients, to: Any) -> Audience:
+async def _read_audience(recipients: Recipients, channels: Collection[str], to: Any) -> Audience:
     audience, entries = Audience(), [to] if isinstance(to, str | dict) else to
     for number, entry in enumerate(entries):
         place = f"to[{number}]"
@@ -261,7 +250,7 @@ async def _read_audience(recipients: Recipients, to: Any) -> Audience:
                         raise
                     # One mistyped address must not stop the notification for everyone else.
                     audience.bad_addresses[id] = await _remove_bad_addresses(
-                        recipients, id, given, place
+                        recipients, channels, id, given, place
                     )
                     change = await recipients.check(id, given, place)
                 audience.changes.append(change)
@@ -275,7 +264,7 @@ async def _read_audience(recipients: Recipients, to: Any) -> Audience:
 
 
 async def _remove_bad_addresses(
-    recipients: Recipients, id: str, given: dict[str, Any], place: str
+    recipients: Recipients, channels: Collection[str], id: str, given: dict[str, Any], place: str
 ) -> dict[str, str]:
     """Removes the invalid addresses from `given`, and returns the errors by channel."""
     causes = {}
@@ -286,6 +275,13 @@ async def _remove_bad_addresses(
             except InvalidRequestError as error:
                 causes[channel] = error.message
                 del given[name]
+    if isinstance(addresses := given.get("addresses"), dict):
+        for channel in (addresses.keys() & set(channels)) - {INBOX, *ADDRESS_FIELDS}:
+            try:
+                await recipients.check(id, {"addresses": {channel: addresses[channel]}}, place)
+            except InvalidRequestError as error:
+                causes[channel] = error.message
+        given["addresses"] = {name: each for name, each in addresses.items() if name not in causes}
     return causes
 
 

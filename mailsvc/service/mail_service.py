@@ -15,7 +15,7 @@ from mailsvc.config.queries import read_version
 from mailsvc.config.secrets import Vault
 from mailsvc.model.clock import Clock
 from mailsvc.model.emails import BatchResult, SendResult, TestMailResult
-from mailsvc.model.parsing import as_written, convert, from_keywords
+from mailsvc.model.parsing import as_json, as_written, convert, from_keywords
 from mailsvc.model.requests import (
     EmailFields,
     PriorityName,
@@ -24,7 +24,7 @@ from mailsvc.model.requests import (
     TestMailRequest,
 )
 from mailsvc.router.decision import Severity
-from mailsvc.router.notify import Accepted, NotificationRequest, To, as_json
+from mailsvc.router.notify import Accepted, NotificationRequest, To
 from mailsvc.service.wiring import Parts
 
 

@@ -22,7 +22,10 @@ class WebhookChannel(RemoteChannel):
 
     async def send(self, message: Message, address: str) -> Reply:
         core, last = self.context.core, message.items[-1]
-        data: dict[str, Any] = {"recipient": message.recipient}
+        recipient = msgspec.structs.asdict(message.recipient)
+        # It is the application's own, for templates, and the endpoint may be anyone's.
+        del recipient["data"]
+        data: dict[str, Any] = {"recipient": recipient}
         if message.total > 1:
             kind, data = "digest", data | {"items": message.items, "total": message.total}
         else:

@@ -92,6 +92,7 @@ class RecipientStore:
             recipient.email,
             recipient.locale,
             self._timezone(recipient),
+            load_data(recipient.data),
         )
 
     def addresses_in(self, row: AnyRow) -> dict[str, list[str]]:
