@@ -11,7 +11,9 @@ from zoneinfo import ZoneInfo
 from msgspec import Struct
 from msgspec.structs import replace
 
+from mailsvc.providers.values import Rate
 from mailsvc.router.digests.schedule import DigestSchedule
+from mailsvc.router.limits.definition import Usage, overflow_period, overflow_schedule
 from mailsvc.router.recipients.preferences import (
     Preference,
     is_unsubscribed,
@@ -37,10 +39,12 @@ class NotificationFacts(Struct, frozen=True, kw_only=True):
 
     topic: str
     severity: Severity = "info"
-    #: Whether the topic overrides mutes, unsubscribes, digests and quiet hours.
+    #: Whether the topic overrides mutes, unsubscribes, digests, limits and quiet hours.
     mandatory: bool = False
     #: The topic's default, for recipients with no rule about digests.
     digest: DigestSchedule | None = None
+    #: Likewise, for recipients with no rule about limits.
+    limit: Rate | None = None
 
 
 class StepFacts(Struct, frozen=True, kw_only=True):
@@ -76,6 +80,13 @@ class Decision(Struct, frozen=True):
     suppressed: bool = False
     #: For a step that is not due: this is what will happen as things stand, and may yet change.
     undecided: bool = False
+    #: The limit that it is counted against when it goes. None if it is over that limit.
+    limit: Rate | None = None
+
+    @property
+    def is_overflow(self) -> bool:
+        """Whether it is folded because it is over a limit."""
+        return bool(self.schedule and overflow_period(self.schedule.key))
 
 
 def decide(
@@ -93,6 +104,7 @@ def decide(
     due: bool = False,
     canceled: bool = False,
     step: StepFacts | None = None,
+    usage: Usage | None = None,
 ) -> Decision:
     """Send, fold into a digest, defer, delay or skip, for one recipient on one channel at `now`.
 
@@ -120,6 +132,9 @@ def decide(
 
     `step` is for a step that has not been decided yet. If it is not due, the answer is what would
     be decided when it is: `delay` with the time at which it would really go, or else `skip`.
+
+    `usage` is what the recipient has had on this channel. With it, what is over a limit is folded,
+    even if it is `due`. Leave it out for what has been counted, or to learn which limit applies.
     """
     if recipient is None:
         return Decision("skip", NO_RECIPIENT)
@@ -137,6 +152,7 @@ def decide(
             default_timezone=default_timezone,
             not_set_up=not_set_up,
             blocked=blocked,
+            usage=usage,
         )
         if step.removed:
             return Decision("skip", "the topic no longer has this step")
@@ -165,7 +181,9 @@ def decide(
             f"a duplicate: this dedup_key already reached the recipient as {already_notified}",
         )
     rules = recipient.rules_in_effect
-    preference = resolve(rules, notification.topic, channel, notification.digest)
+    preference = resolve(
+        rules, notification.topic, channel, notification.digest, notification.limit
+    )
     if not notification.mandatory:
         if is_unsubscribed(recipient.unsubscribes, notification.topic, channel):
             return Decision("skip", f"the recipient has unsubscribed from this topic on {channel}")
@@ -178,14 +196,44 @@ def decide(
     if channel == INBOX:
         return Decision("send", "the inbox gets everything at once", now)
     if notification.severity == "critical":
-        return Decision("send", "it is critical, so it passes digests and quiet hours", now)
+        return Decision("send", "it is critical, so it passes digests, limits and quiet hours", now)
     zone = time_zone(recipient.timezone_in_effect or default_timezone)
     if preference.digest and not due:
-        return _fold(preference.digest, preference, zone, now, open_windows or {})
-    quiet = preference.quiet_hours
-    if quiet and (free_at := quiet.next_free(now, zone)) > now:
-        return Decision("defer", f"it waits for the end of quiet hours ({quiet}, {zone})", free_at)
-    return Decision("send", "no preference holds it back", now)
+        decision = _fold(preference.digest, preference, zone, now, open_windows or {})
+    elif (quiet := preference.quiet_hours) and (free_at := quiet.next_free(now, zone)) > now:
+        reason = f"it waits for the end of quiet hours ({quiet}, {zone})"
+        decision = Decision("defer", reason, free_at)
+    elif preference.limit and usage:
+        decision = Decision("send", f"it is within the limit of {preference.limit}", now)
+    else:
+        decision = Decision("send", "no preference holds it back", now)
+    return _limited(decision, preference, usage, zone, now)
+
+
+def _limited(
+    decision: Decision, preference: Preference, usage: Usage | None, zone: ZoneInfo, now: int
+) -> Decision:
+    """`decision`, or if its message would be over the limit, the wait for the period's end."""
+    limit, digest, goes_at = preference.limit, decision.schedule, decision.deliver_at or now
+    if not limit:
+        return decision
+    ends_at = None
+    if usage and digest:
+        ends_at = usage.full_until(limit, goes_at, digest.key)
+    elif usage:
+        ends_at = usage.full_until(limit, now) or usage.full_until(limit, goes_at)
+    if not ends_at:
+        return replace(decision, limit=limit)
+    deliver_at, waits = _after_quiet_hours(preference, zone, ends_at)
+    if digest:
+        # It stays in its window, which is judged again when it closes.
+        reason = f"it is folded into a digest ({digest}) that the limit of {limit} holds"
+        return replace(
+            decision, reason=f"{reason} until the period's end{waits}", deliver_at=deliver_at
+        )
+    reason = f"it is over the limit of {limit}, so it is folded into a digest at the period's end"
+    overflow = overflow_schedule(limit.period, ends_at)
+    return Decision("digest", reason + waits, deliver_at, overflow, ends_at)
 
 
 def _for_step(step: StepFacts, decision: Decision, now: int) -> Decision:
@@ -212,13 +260,17 @@ def _fold(
     closes_at = open_windows.get(schedule.key)
     if closes_at is None:
         closes_at = schedule.next_close(now, zone)
-    reason = f"it is folded into a digest ({schedule})"
-    deliver_at = max(closes_at, now)
-    quiet = preference.quiet_hours
-    if quiet and (free_at := quiet.next_free(deliver_at, zone)) > deliver_at:
-        reason += f", which waits for the end of quiet hours ({quiet}, {zone})"
-        deliver_at = free_at
+    deliver_at, waits = _after_quiet_hours(preference, zone, max(closes_at, now))
+    reason = f"it is folded into a digest ({schedule}){waits}"
     return Decision("digest", reason, deliver_at, schedule, closes_at)
+
+
+def _after_quiet_hours(preference: Preference, zone: ZoneInfo, ready_at: int) -> tuple[int, str]:
+    """When a digest that is ready may go, and what that adds to its reason."""
+    quiet = preference.quiet_hours
+    if quiet and (free_at := quiet.next_free(ready_at, zone)) > ready_at:
+        return free_at, f", which waits for the end of quiet hours ({quiet}, {zone})"
+    return ready_at, ""
 
 
 def combine_decisions(decisions: Sequence[Decision]) -> Decision:

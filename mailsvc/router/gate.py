@@ -25,6 +25,7 @@ from mailsvc.queue.queries import editing, jobs
 from mailsvc.router.channel import Message
 from mailsvc.router.decision import NO_RECIPIENT, Decision, Severity, combine_decisions
 from mailsvc.router.dispatch.jobs import batch_job
+from mailsvc.router.limits.queries import Owner, load_usage, uncount_email
 from mailsvc.router.planning import Planner
 from mailsvc.router.recipients.recipient import EMAIL, Recipient
 from mailsvc.router.status import DeliveryStatus, move_from_email_to_batch, update_by_email
@@ -59,11 +60,18 @@ def decide_email(
     decision = combine_decisions(
         [planner.decide_when_due(recipient, EMAIL, t, severity, instant) for t in topics]
     )
-    if decision.action == "skip" or not (withdrawn or _is_misaddressed(email, recipient)):
+    if decision.action == "skip":
+        return decision
+    if recipient and _outwaits_its_period(conn, email, recipient, decision):
+        cause = "quiet hours hold it past the period of its limit"
+    elif withdrawn:
+        cause = "an item has left the digest"
+    elif _is_misaddressed(email, recipient):
+        cause = "the recipient's address has changed"
+    else:
         return decision
     if not _make_again(conn, email, decision):
         return Decision("skip", withdrawn or NO_RECIPIENT)
-    cause = "an item has left the digest" if withdrawn else "the recipient's address has changed"
     return Decision("skip", f"{cause}, so a new email replaces this one")
 
 
@@ -83,6 +91,16 @@ def _is_misaddressed(email: Email, recipient: Recipient | None) -> bool:
     """Whether the recipient's address has changed since the email was made."""
     current = address_key(recipient.email or "") if recipient else None
     return any(address_key(to.mailbox) != current for to in email.read_addresses().to)
+
+
+def _outwaits_its_period(
+    conn: Connection, email: Email, recipient: Recipient, plan: Decision
+) -> bool:
+    """Whether an untried email must be counted anew, in a later period. If so, it is uncounted."""
+    if plan.action != "defer" or email.attempt_count or not (plan.limit and plan.deliver_at):
+        return False
+    period = load_usage(conn, Owner(recipient.id, EMAIL)).period(plan.limit.period)
+    return period.ends_at <= plan.deliver_at and uncount_email(conn, email.id)
 
 
 def _make_again(conn: Connection, email: Email, plan: Decision) -> bool:

@@ -6,12 +6,15 @@ from sqlalchemy import Connection
 
 from mailsvc.model.emails import Priority
 from mailsvc.model.ids import new_id
+from mailsvc.providers.values import Rate
 from mailsvc.queue.queries import jobs
 from mailsvc.queue.queries.jobs import NewJob
 from mailsvc.router.channel import Stored
 from mailsvc.router.decision import CANCELED
 from mailsvc.router.digests.windows import Window, insert_windows, new_window
 from mailsvc.router.dispatch.jobs import batch_job
+from mailsvc.router.limits.definition import Mark
+from mailsvc.router.limits.queries import Owner, count_messages
 from mailsvc.router.planning import Plan
 from mailsvc.router.status import DeliveryStatus
 from mailsvc.store.transaction import now
@@ -25,12 +28,13 @@ class Placement:
         #: By recipient, channel and the schedule's key.
         self._opened: dict[tuple[str, str, str], Window] = {}
         self._jobs: list[NewJob] = []
+        self._counted: list[tuple[Owner, list[Rate]]] = []
 
     def place(
         self, plan: Plan, priority: Priority, session: int | None, stored: Stored | None = None
     ) -> dict[str, Any]:
         """The delivery's columns. `stored` is given if its channel has taken it already."""
-        decision, bundle_id = plan.decision, None
+        decision, bundle_id, mark = plan.decision, None, None
         if decision.undecided:
             state = Stored(DeliveryStatus.WAITING)
         elif decision.reason == CANCELED:
@@ -41,8 +45,12 @@ class Placement:
             )
         elif decision.action == "digest":
             state, bundle_id = Stored(DeliveryStatus.WAITING), self._window(plan).bundle_id
+            mark = Mark.OVERFLOW.value if decision.is_overflow else None
         elif stored:
             state = stored
+            if decision.limit:
+                mark = Mark.COUNTED.value
+                self._counted.append((Owner(plan.recipient_id, plan.channel), [decision.limit]))
         else:
             state = Stored(
                 DeliveryStatus.QUEUED if decision.action == "send" else DeliveryStatus.WAITING
@@ -59,11 +67,13 @@ class Placement:
             "error": state.error,
             "bundle_id": bundle_id,
             "email_id": state.email_id,
+            "limit_mark": mark,
         }
 
     def save(self) -> None:
         insert_windows(self._conn, [*self._opened.values()])
         jobs.publish(self._conn, self._jobs)
+        count_messages(self._conn, self._counted)
 
     def _window(self, plan: Plan) -> Window:
         if plan.window:

@@ -1,18 +1,23 @@
 """Loads what `decide` needs, and calls it for each recipient and step. It writes no delivery."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple, cast
 
+from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from mailsvc.config.core import Core
 from mailsvc.delivery.suppressions import NOT_ALLOWED, RecipientScreen, suppressed_among
 from mailsvc.mime.addresses import address_key
-from mailsvc.router.channel import Channel, RemoteChannel
+from mailsvc.router.channel import RemoteChannel
+from mailsvc.router.channels.registry import ChannelRegistry
 from mailsvc.router.decision import Decision, NotificationFacts, Severity, StepFacts, decide
 from mailsvc.router.dedup import already_notified
 from mailsvc.router.digests.windows import Window
-from mailsvc.router.dispatch.queries import DeliveryGroup
+from mailsvc.router.limits.definition import NEWEST, Expected, Usage
+from mailsvc.router.limits.forecast import forecast_usages
+from mailsvc.router.limits.queries import Owner
 from mailsvc.router.queries import Notification
 from mailsvc.router.recipients.recipient import EMAIL, Recipient
 from mailsvc.router.recipients.store import RecipientStore
@@ -62,6 +67,8 @@ class _Question(NamedTuple):
     bad_address: str | None = None
     already_notified: Severity | None = None
     canceled: bool = False
+    #: None until the delivery is stored.
+    delivery_id: int | None = None
 
 
 class Planner:
@@ -70,7 +77,7 @@ class Planner:
         core: Core,
         recipient_store: RecipientStore,
         topics: Topics,
-        channels: Mapping[str, Channel],
+        channels: ChannelRegistry,
     ) -> None:
         self.recipient_store = recipient_store
         self.topics = topics
@@ -154,6 +161,7 @@ class Planner:
                     known,
                     step.template,
                     None if was_set_up else self.why_not_set_up(each.channel, topic),
+                    delivery_id=each.id,
                 )
             )
         return self._answer(conn, questions, recipients, windows, instant)
@@ -177,24 +185,34 @@ class Planner:
         topic: str,
         severity: Severity,
         instant: int,
+        usage: Usage | None = None,
     ) -> Decision:
-        """Decides again for a delivery that is due: send, defer or skip, but never digest."""
+        """Decides again for a delivery that is due: send, defer or skip. Only a limit folds it."""
         facts = self.topics.in_effect(topic).notification_facts(severity)
         blocked, zone = self._not_allowed(recipient, channel), self._settings.current.timezone
         return decide(
-            facts, recipient, channel, instant, default_timezone=zone, blocked=blocked, due=True
+            facts,
+            recipient,
+            channel,
+            instant,
+            default_timezone=zone,
+            blocked=blocked,
+            due=True,
+            usage=usage,
         )
 
     def decide_while_waiting(
         self,
         recipient: Recipient | None,
         channel: str,
-        group: DeliveryGroup,
+        topic: str,
+        severity: Severity,
         instant: int,
         open_windows: Mapping[str, int],
+        usage: Usage | None = None,
     ) -> Decision:
         """Decides again for deliveries that are not due yet, and so may still join a digest."""
-        facts = self.topics.in_effect(group.topic).notification_facts(group.severity)
+        facts = self.topics.in_effect(topic).notification_facts(severity)
         blocked, zone = self._not_allowed(recipient, channel), self._settings.current.timezone
         return decide(
             facts,
@@ -204,11 +222,13 @@ class Planner:
             default_timezone=zone,
             blocked=blocked,
             open_windows=open_windows,
+            usage=usage,
         )
 
     def why_not_set_up(self, name: str, topic: Topic) -> str | None:
         if name not in self.channels:
-            return "its plug-in is not installed"
+            is_deleted = name in self.channels.deleted
+            return "it has been deleted" if is_deleted else "its plug-in is not installed"
         try:
             return self.channels[name].why_not_set_up(topic)
         except Exception as error:  # a faulty plug-in must not hold up the other channels
@@ -234,11 +254,29 @@ class Planner:
         windows: Sequence[Window],
         instant: int,
     ) -> list[Plan]:
-        """Decides in order of time, so that a step knows the window that an earlier one opens."""
+        """Decides without limits, and then again with them if any applies."""
         blocked_emails = {
             name: self._blocked_emails(conn, recipients, self.topics.in_effect(name))
             for name in {each.facts.topic for each in questions if each.key.channel == EMAIL}
         }
+        answer = partial(self._in_order, questions, recipients, windows, instant, blocked_emails)
+        plans = answer({})
+        if not (limited := [plan for plan in plans if plan.decision.limit]):
+            return plans
+        owners = {Owner(plan.recipient_id, plan.channel) for plan in limited}
+        until = max(plan.decision.deliver_at or instant for plan in limited)
+        return answer(forecast_usages(conn, self, owners, recipients, windows, until))
+
+    def _in_order(
+        self,
+        questions: Sequence[_Question],
+        recipients: Mapping[str, Recipient],
+        windows: Sequence[Window],
+        instant: int,
+        blocked_emails: Mapping[str, Mapping[str, str]],
+        usages: dict[Owner, Usage],
+    ) -> list[Plan]:
+        """Decides in order of time, so that a step knows what an earlier one opens or uses up."""
         stored = {(w.recipient_id, w.channel, w.schedule_key): w for w in windows}
         closes: dict[tuple[str, str], dict[str, int]] = {}
         for (id, channel, key), window in stored.items():
@@ -246,7 +284,9 @@ class Planner:
         plans = {}
         for place, asked in sorted(enumerate(questions), key=lambda pair: pair[1].due_at or 0):
             id, channel, _ = asked.key
-            recipient = recipients.get(id)
+            recipient, usage = recipients.get(id), usages.get(Owner(id, channel))
+            if usage and asked.delivery_id:
+                usage = usage.seen_by(asked.delivery_id)
             decision = decide(
                 asked.facts,
                 recipient,
@@ -264,7 +304,10 @@ class Planner:
                 open_windows=closes.get((id, channel)),
                 canceled=asked.canceled,
                 step=asked.step,
+                usage=usage,
             )
+            if usage and not asked.delivery_id:
+                usages[Owner(id, channel)] = _expecting(usage, decision)
             joined = None
             if decision.schedule and decision.closes_at:
                 closes.setdefault((id, channel), {})[decision.schedule.key] = decision.closes_at
@@ -286,7 +329,9 @@ class Planner:
         return {id: _THEIR_ADDRESS + causes[key] for id, key in keys.items() if key in causes}
 
     def _not_allowed(self, recipient: Recipient | None, channel: str) -> str | None:
-        """Why ALLOW_RECIPIENTS blocks a remote channel, so that a staging copy contacts nobody."""
+        """Why a remote channel is blocked. ALLOW_RECIPIENTS keeps a staging copy from using it."""
+        if channel in self.channels.deleted:
+            return f"the {channel} channel has been deleted"
         if recipient is None or not isinstance(self.channels.get(channel), RemoteChannel):
             return None
         if self._screen.allows(address_key(recipient.email or "")):
@@ -294,6 +339,18 @@ class Planner:
         if recipient.email:
             return _THEIR_ADDRESS + NOT_ALLOWED
         return f"the recipient has no email address, and so is {NOT_ALLOWED}"
+
+
+def _expecting(usage: Usage, decision: Decision) -> Usage:
+    """`usage` with the message of a new delivery, unless that joins a digest which it has."""
+    key = decision.schedule.key if decision.schedule else None
+    has_it = key and any(
+        (e.schedule_key, e.at) == (key, decision.deliver_at) for e in usage.expected
+    )
+    if has_it or not (decision.limit and decision.deliver_at):
+        return usage
+    message = Expected(decision.deliver_at, NEWEST, decision.limit, None, key)
+    return replace(usage, expected=[*usage.expected, message])
 
 
 def _step_facts(

@@ -39,6 +39,9 @@ from mailsvc.router.digests.windows import (
 from mailsvc.router.dispatch.batch import decide_batch, skip_group
 from mailsvc.router.dispatch.jobs import BatchPayload, batch_job
 from mailsvc.router.dispatch.queries import DeliveryGroup, load_groups, oldest_items, update_groups
+from mailsvc.router.limits.definition import Mark, Period, Usage, overflow_period
+from mailsvc.router.limits.forecast import forecast_usages
+from mailsvc.router.limits.queries import Owner, carry_over
 from mailsvc.router.planning import Planner
 from mailsvc.router.recipients.recipient import Recipient
 from mailsvc.router.recipients.store import lock_recipients
@@ -208,6 +211,8 @@ class _PageReplanner:
             if window.schedule_key.startswith("every"):
                 # Its first item may have left it, which must not make the others wait longer.
                 closes_at = min(closes_at, window.closes_at)
+            elif period := overflow_period(window.schedule_key):
+                closes_at = period.ends_at
             own_windows = self._windows.setdefault((window.recipient_id, window.channel), {})
             own_windows[window.schedule_key] = window._replace(closes_at=closes_at)
 
@@ -215,8 +220,14 @@ class _PageReplanner:
         self, window: Window, groups: Sequence[DeliveryGroup], recipient: Recipient | None
     ) -> None:
         conn, released = self.conn, dict[int | None, str]()
+        period = overflow_period(window.schedule_key)
+        # What a change lets out early is counted. An overflow whose period has ended never is.
+        unmarked = {"limit_mark": None} if period and period.ends_at > now(conn) else {}
         for group in groups:
-            decision = self._decide(group, window.channel, recipient)
+            if period:
+                decision = self._decide_overflow(group, window.channel, recipient, period)
+            else:
+                decision = self._decide(group, window.channel, recipient)
             if decision.action == "skip":
                 skip_group(conn, group, decision.reason)
             elif decision.action == "digest":
@@ -227,7 +238,7 @@ class _PageReplanner:
                     id = released[decision.deliver_at] = new_id(now(conn))
                     job = batch_job(window.channel, id, Priority.BULK, decision.deliver_at)
                     jobs.publish(conn, [job])
-                self._record(group, decision, bundle_id=id)
+                self._record(group, decision, bundle_id=id, **unmarked)
 
     def _replan_batch(
         self,
@@ -285,7 +296,34 @@ class _PageReplanner:
     def _decide(self, group: DeliveryGroup, channel: str, recipient: Recipient | None) -> Decision:
         own_windows = self._windows.get((group.recipient_id, channel), {})
         closes = {key: window.closes_at for key, window in own_windows.items()}
-        return self.planner.decide_while_waiting(recipient, channel, group, now(self.conn), closes)
+        asked = (recipient, channel, group.topic, group.severity, now(self.conn), closes)
+        decision = self.planner.decide_while_waiting(*asked)
+        if not (recipient and decision.limit) or group.is_past_limit:
+            return decision
+        usage = self._usage(group, channel, recipient, decision)
+        return self.planner.decide_while_waiting(*asked, usage)
+
+    def _decide_overflow(
+        self, group: DeliveryGroup, channel: str, recipient: Recipient | None, period: Period
+    ) -> Decision:
+        """As for work that is due, since it may have been through an ordinary digest already."""
+        asked = (recipient, channel, group.topic, group.severity, now(self.conn))
+        decision = self.planner.decide_when_due(*asked)
+        if not (recipient and decision.limit) or period.ends_at <= now(self.conn):
+            return decision
+        carry_over(self.conn, Owner(recipient.id, channel), period.length, decision.limit.period)
+        usage = self._usage(group, channel, recipient, decision)
+        return self.planner.decide_when_due(*asked, usage)
+
+    def _usage(
+        self, group: DeliveryGroup, channel: str, recipient: Recipient, plan: Decision
+    ) -> Usage:
+        owner, until = Owner(recipient.id, channel), plan.deliver_at or now(self.conn)
+        windows = [*self._windows.get(owner, {}).values()]
+        found = forecast_usages(
+            self.conn, self.planner, {owner}, {recipient.id: recipient}, windows, until
+        )
+        return found[owner].seen_by(group.last_id, group.bundle_id)
 
     def _fold(self, group: DeliveryGroup, channel: str, decision: Decision) -> None:
         assert decision.schedule
@@ -295,7 +333,8 @@ class _PageReplanner:
             own_windows[window.schedule_key] = window
             insert_windows(self.conn, [window])
             jobs.publish(self.conn, [job])
-        self._record(group, decision, bundle_id=window.bundle_id)
+        mark = Mark.OVERFLOW.value if decision.is_overflow else None
+        self._record(group, decision, bundle_id=window.bundle_id, limit_mark=mark)
 
     def _record(self, group: DeliveryGroup, decision: Decision, **columns: Any) -> None:
         action, reason = decision.action, decision.reason

@@ -1,4 +1,4 @@
-"""Deletes old finished notifications with their deliveries, and expired dedup keys."""
+"""Deletes old finished notifications with their deliveries, and expired keys and periods."""
 
 from typing import Any
 
@@ -11,6 +11,7 @@ from mailsvc.store.tables.notifications import (
     dedup_keys,
     deliveries,
     inbox,
+    limit_periods,
     notifications,
 )
 from mailsvc.store.transaction import now
@@ -25,6 +26,8 @@ def prune(conn: Connection, before: int, limit: int) -> int:
     oldest = conn.scalar(select(func.min(due_at)).where(text(ROUTING)))
     expired = dedup_keys.c.expires_at <= min(now(conn), oldest or now(conn))
     deleted = _delete_some(conn, dedup_keys, expired, limit)
+    ended = limit_periods.c.ends_at <= now(conn)
+    deleted += _delete_some(conn, limit_periods, ended, limit - deleted)
     unfinished = select(deliveries.c.id).where(
         deliveries.c.notification_id == notifications.c.id,
         text(UNFINISHED.replace("status", "mailsvc_deliveries.status")),

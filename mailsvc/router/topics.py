@@ -20,8 +20,10 @@ from mailsvc.model.requests import Label, PriorityName
 from mailsvc.model.text import clean
 from mailsvc.model.times import format_duration, parse_duration
 from mailsvc.providers.selector import ProviderSelector
+from mailsvc.providers.values import Rate
 from mailsvc.router.decision import NotificationFacts, Severity
 from mailsvc.router.digests.schedule import DigestSchedule, parse_schedule
+from mailsvc.router.limits.definition import parse_limit
 from mailsvc.router.names import check_channels, check_topic_name
 from mailsvc.router.steps.definition import Step, StepFields, Steps, at_once, check_steps
 from mailsvc.router.waiting import ReplanPayload, replan_later
@@ -42,6 +44,7 @@ class TopicRequest(Shape, frozen=True):
     providers: Annotated[list[str], Meta(max_length=20)] | None = None
     mandatory: bool = False
     digest: str | dict[str, Any] | None = None
+    limit: str | None = None
     steps: list[Step] | None = None
     priority: PriorityName | None = None
 
@@ -62,6 +65,7 @@ class Topic(Struct, frozen=True, kw_only=True):
     providers: tuple[str, ...] = ()
     mandatory: bool = False
     digest: str | dict[str, str] | None = None
+    limit: str | None = None
     #: None if it was saved with `channels`.
     steps: tuple[Step, ...] | None = None
     priority: PriorityName | None = None
@@ -73,11 +77,13 @@ class Topic(Struct, frozen=True, kw_only=True):
 
     def notification_facts(self, severity: Severity) -> NotificationFacts:
         digest = self.digest and parse_schedule(self.digest, "digest")
+        limit = self.limit and parse_limit(self.limit, "limit")
         return NotificationFacts(
             topic=self.name,
             severity=severity,
             mandatory=self.mandatory,
             digest=digest if isinstance(digest, DigestSchedule) else None,
+            limit=limit if isinstance(limit, Rate) else None,
         )
 
 
@@ -129,6 +135,7 @@ class Topics:
         providers: Sequence[str] | None = None,
         mandatory: bool = False,
         digest: str | Mapping[str, str] | None = None,
+        limit: str | None = None,
         steps: Sequence[StepFields | Step] | None = None,
         priority: PriorityName | None = None,
         caller: Caller = LOCAL,
@@ -146,6 +153,7 @@ class Topics:
             providers=providers,
             mandatory=mandatory,
             digest=digest,
+            limit=limit,
             steps=_as_written(steps),
             priority=priority,
         )
@@ -184,12 +192,7 @@ class Topics:
     ) -> Page[Topic]:
         """In order of name."""
         wanted = from_keywords(Paging, unknown, limit=limit, after=after, before=before)
-        if wanted.before is not None:
-            names = sorted((n for n in self._declared if n < wanted.before), reverse=True)
-        else:
-            names = sorted(name for name in self._declared if name > (wanted.after or ""))
-        shown = [self._declared[name] for name in sorted(names[: wanted.limit])]
-        return Page(has_more=len(names) > wanted.limit, data=shown)
+        return wanted.of_names(self._declared).map(self.in_effect)
 
     def _checked(self, name: str, given: TopicRequest) -> Topic:
         check_topic_name(name, "name")
@@ -218,6 +221,7 @@ class Topics:
             providers=tuple(sorted(set(given.providers or ()))),
             mandatory=given.mandatory,
             digest=digest.to_json() if isinstance(digest, DigestSchedule) else digest,
+            limit=None if given.limit is None else str(parse_limit(given.limit, "limit")),
             steps=steps,
             priority=given.priority,
         )

@@ -99,6 +99,33 @@ async def test_a_channel_that_a_topic_uses_cannot_be_deleted(mail):
         await mail.topics.put("alerts", **SMS)
 
 
+async def test_deleting_a_channel_skips_what_waits_for_it_and_says_why(mail, endpoint, clock):
+    await mail.topics.put("later", steps=[{"channel": "sms", "after": "10m"}])
+    await mail.recipients.set_preferences("ada", [HOURLY])
+    ids = [await notify(mail, **SMS), await notify(mail, topic="later")]
+    await mail.topics.delete("later")
+    await settled(mail)
+    await mail.queue.pause()
+    ids.append((await mail.notify(topic="news", to="ada", title="Not routed yet", **SMS)).id)
+    assert (await mail.channels.delete("sms")).waiting == 2
+    await mail.queue.resume()
+    await settled(mail)
+    assert (await mail.recipients.digests("ada")).data == []
+
+    await move_to(mail, clock.now() + 10 * MINUTE)
+    for found in [await delivery(mail, id, "sms") for id in ids]:
+        assert found.status == "skipped" and "has been deleted" in found.reason
+    assert not endpoint.requests
+    assert not await sql(mail, "SELECT kind FROM mailsvc_jobs WHERE status != 'processed'")
+
+
+async def test_one_mistyped_number_stops_nobody_else(mail, endpoint):
+    to = [{"id": id, "addresses": {"sms": [to]}} for id, to in (("bo", "1, 2"), ("cy", "3"))]
+    id = await notify(mail, to=to, **SMS)
+    assert [request.json()["to"] for request in endpoint.requests] == ["3"]
+    assert "to[0].addresses.sms[0]: write one" in (await delivery(mail, id, "sms", "bo")).reason
+
+
 async def test_addresses_and_rules_outlive_their_channel(mail, endpoint):
     rules = (
         await mail.recipients.set_preferences("ada", [{"channel": "sms", "enabled": True}])

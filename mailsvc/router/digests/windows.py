@@ -18,6 +18,7 @@ from mailsvc.queue.queries.jobs import NewJob
 from mailsvc.router.decision import Decision
 from mailsvc.router.dispatch.jobs import batch_job
 from mailsvc.router.dispatch.queries import load_groups, next_delivery_time
+from mailsvc.router.limits.definition import overflow_period
 from mailsvc.store.tables.notifications import windows
 
 _WINDOWS = select(windows).where(windows.c.bundle_id.in_(bindparam("ids", expanding=True)))
@@ -48,6 +49,8 @@ class DigestRecord(Struct, frozen=True, kw_only=True):
     topics: list[str]
     #: After any quiet hours.
     deliver_at: datetime
+    #: Whether it holds what was over a limit. `schedule` is then the limit's period.
+    over_limit: bool = False
 
 
 def new_window(to: str, channel: str, decision: Decision, instant: int) -> tuple[Window, NewJob]:
@@ -71,6 +74,7 @@ def waiting_digests(conn: Connection, recipient_id: str) -> list[DigestRecord]:
             items=sum(group.size for group in groups[window.bundle_id]),
             topics=sorted({group.topic for group in groups[window.bundle_id]}),
             deliver_at=to_datetime(instant),
+            over_limit=bool(overflow_period(window.schedule_key)),
         )
         for window in own
         if (instant := next_delivery_time(conn, window.bundle_id))

@@ -1,18 +1,22 @@
-"""Decides a batch that is due: which of its deliveries go now, are deferred or are skipped."""
+"""Decides a batch that is due: which of its deliveries go now, and which wait or are skipped."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import Connection
 
+from mailsvc.providers.values import Rate
+from mailsvc.queue.queries import jobs
 from mailsvc.router.decision import Decision, combine_decisions
-from mailsvc.router.digests.windows import Window
+from mailsvc.router.digests.windows import Window, insert_windows, new_window, windows_of
 from mailsvc.router.dispatch import queries
 from mailsvc.router.dispatch.queries import DeliveryGroup
+from mailsvc.router.limits.definition import Mark, Usage
 from mailsvc.router.planning import Planner
 from mailsvc.router.recipients.recipient import Recipient
 from mailsvc.router.status import DeliveryStatus
+from mailsvc.store.transaction import now
 
 #: A batch with more deliveries than this is written off the event loop.
 _LARGE_BATCH = 500
@@ -30,10 +34,17 @@ class DeliveryBatch:
     window: Window | None
     #: What is to be sent now.
     to_send: Sequence[DeliveryGroup]
-    #: What is deferred or skipped.
+    #: What is deferred, over a limit or skipped.
     held: Sequence[tuple[DeliveryGroup, Decision]]
     #: The highest id among the deliveries that were decided.
     last_id: int
+    #: What `to_send` has yet to be counted against.
+    limits: frozenset[Rate] = frozenset()
+
+    @property
+    def meets_limit(self) -> bool:
+        """Whether any of it is to be counted or folded, which needs the recipient locked."""
+        return bool(self.limits) or any(decision.is_overflow for _, decision in self.held)
 
     @property
     def groups(self) -> list[DeliveryGroup]:
@@ -52,20 +63,28 @@ def decide_batch(
     recipient: Recipient | None,
     window: Window | None,
     instant: int,
+    load_usage: Callable[[], Usage] | None = None,
 ) -> DeliveryBatch:
-    decisions = [
-        planner.decide_when_due(recipient, channel, group.topic, group.severity, instant)
-        for group in groups
-    ]
-    if decisions and not window:
+    """Limits are judged only with `load_usage`, which is called only if one applies."""
+    decisions, limits = [], {}
+    for group in groups:
+        asked = (recipient, channel, group.topic, group.severity, instant)
+        decision = planner.decide_when_due(*asked)
+        if decision.limit and load_usage and not group.is_past_limit:
+            limits[group] = decision.limit
+            decision = planner.decide_when_due(*asked, load_usage())
+        decisions.append(decision)
+    staying = [decision for decision in decisions if decision.action in ("send", "defer")]
+    if staying and not window:
         # An earlier attempt may have reached some addresses, so do not split the message.
-        shared = combine_decisions(decisions)
-        decisions = [decision if decision.action == "skip" else shared for decision in decisions]
+        shared = combine_decisions(staying)
+        decisions = [shared if decision in staying else decision for decision in decisions]
     decided = list(zip(groups, decisions, strict=True))
     to_send = [group for group, decision in decided if decision.action == "send"]
     held = [(group, decision) for group, decision in decided if decision.action != "send"]
     last_id = max((group.last_id for group in groups), default=0)
-    return DeliveryBatch(id, channel, recipient, window, to_send, held, last_id)
+    to_count = frozenset(limits[group] for group in to_send if group in limits)
+    return DeliveryBatch(id, channel, recipient, window, to_send, held, last_id, to_count)
 
 
 def skip_group(conn: Connection, group: DeliveryGroup, reason: str) -> None:
@@ -77,13 +96,38 @@ def skip_group(conn: Connection, group: DeliveryGroup, reason: str) -> None:
 
 
 def record_held(conn: Connection, batch: DeliveryBatch) -> int | None:
-    """Stores the skips and deferrals. Returns when the first deferred delivery may go, if any."""
+    """Stores what is held. Returns when the first deferred delivery may go, if any."""
     for group, decision in batch.held:
         if decision.action == "skip":
             skip_group(conn, group, decision.reason)
+            continue
+        if decision.is_overflow:
+            _move_to_overflow(conn, group, batch.channel, decision)
             continue
         changes: dict[str, Any] = {"deliver_at": decision.deliver_at}
         if group.decision != "digest":
             changes |= {"decision": decision.action, "reason": decision.reason}
         queries.update_groups(conn, [group], DeliveryStatus.WAITING, **changes)
-    return min((d.deliver_at for _, d in batch.held if d.deliver_at is not None), default=None)
+    deferred = (decision for _, decision in batch.held if decision.action == "defer")
+    return min((each.deliver_at for each in deferred if each.deliver_at), default=None)
+
+
+def _move_to_overflow(
+    conn: Connection, group: DeliveryGroup, channel: str, decision: Decision
+) -> None:
+    assert decision.schedule
+    theirs = {(w.channel, w.schedule_key): w for w in windows_of(conn, [group.recipient_id])}
+    if not (window := theirs.get((channel, decision.schedule.key))):
+        window, job = new_window(group.recipient_id, channel, decision, now(conn))
+        insert_windows(conn, [window])
+        jobs.publish(conn, [job])
+    queries.update_groups(
+        conn,
+        [group],
+        DeliveryStatus.WAITING,
+        decision=decision.action,
+        reason=decision.reason,
+        deliver_at=decision.deliver_at,
+        bundle_id=window.bundle_id,
+        limit_mark=Mark.OVERFLOW.value,
+    )

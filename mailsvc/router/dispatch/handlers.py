@@ -8,7 +8,7 @@ import asyncio
 import logging
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import msgspec
@@ -41,6 +41,8 @@ from mailsvc.router.dispatch import endpoint_limits, queries
 from mailsvc.router.dispatch.batch import DeliveryBatch, decide_batch, record_held
 from mailsvc.router.dispatch.jobs import BatchPayload, job_kind
 from mailsvc.router.dispatch.queries import DeliveryGroup
+from mailsvc.router.limits.definition import Mark
+from mailsvc.router.limits.queries import Owner, count_messages, load_usage
 from mailsvc.router.planning import Planner
 from mailsvc.router.queries import item_from_row
 from mailsvc.router.recipients.recipient import Recipient
@@ -117,17 +119,25 @@ class ChannelHandler(Handler[DeliveryBatch]):
         recipient: Recipient | None,
         window: Window | None,
     ) -> DeliveryBatch:
-        return decide_batch(self._planner, id, self._name, groups, recipient, window, now(conn))
+        usage = (
+            cache(partial(load_usage, conn, Owner(recipient.id, self._name))) if recipient else None
+        )
+        return decide_batch(
+            self._planner, id, self._name, groups, recipient, window, now(conn), usage
+        )
 
     def _hand_over_commit(
         self,
         batch: DeliveryBatch,
         hand_over: Callable[[Connection], Mapping[str, Any]] | None = None,
+        *,
+        then_send: bool = False,
     ) -> Commit:
         """The transaction that hands over `batch.to_send`, and defers or skips the rest.
 
         `hand_over` does the writing, and returns the columns to set on those deliveries. If the
-        batch has changed since it was decided, the job runs again instead.
+        batch has changed since it was decided, the job runs again instead. With `then_send` it
+        runs again anyway, to send what this has counted.
         """
 
         def commit(conn: Connection) -> Outcome:
@@ -135,13 +145,18 @@ class ChannelHandler(Handler[DeliveryBatch]):
             if not self._is_unchanged(conn, batch):
                 return Wait(now(conn))
             if hand_over:
-                queries.update_groups(conn, batch.to_send, **hand_over(conn))
+                mark = {"limit_mark": Mark.COUNTED.value} if batch.limits else {}
+                queries.update_groups(conn, batch.to_send, **{**hand_over(conn), **mark})
             free_at = record_held(conn, batch)
-            if batch.window:
+            if batch.limits and batch.recipient:
+                count_messages(conn, [(Owner(batch.recipient.id, self._name), batch.limits)])
+            if then_send:
+                outcome: Outcome = Wait(now(conn))
+            elif batch.window:
                 outcome = close_window(conn, self._planner, batch, free_at)
             else:
                 outcome = Done() if free_at is None else Wait(free_at)
-            if isinstance(outcome, Wait) and batch.recipient:
+            if (isinstance(outcome, Wait) or batch.meets_limit) and batch.recipient:
                 self._planner.replan_if_outdated(conn, version, [batch.recipient.id])
             return outcome
 
@@ -276,6 +291,10 @@ class RemoteHandler(ChannelHandler):
             return self._hand_over_commit(work)
         if work.window:
             return self._hand_over_commit(work, partial(queue_digest, self._name))
+        if work.meets_limit:
+            # Count it before it is sent, since no lock can be held while it is.
+            queued = {"status": DeliveryStatus.QUEUED}
+            return self._hand_over_commit(work, lambda _: queued, then_send=True)
         pending = self._pending(job, work)
         with self._limits.sending_to([*pending.values()]):
             message = await self._message(work)

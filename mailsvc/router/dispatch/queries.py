@@ -34,6 +34,8 @@ class DeliveryGroup(NamedTuple):
     id_sum: int
     #: Whether any may have to be withdrawn by itself: it is a step, or was canceled in flight.
     is_conditional: bool
+    #: Whether a limit has counted them, or they are its overflow.
+    is_past_limit: bool
 
 
 _GROUP_KEY = [deliveries.c[name] for name in DeliveryGroup._fields[:5]]
@@ -44,6 +46,7 @@ _GROUPS = (
         func.max(_ID),
         func.sum(_ID),
         func.count(deliveries.c.due_at) + func.count(deliveries.c.cancel_asked) > 0,
+        func.count(deliveries.c.limit_mark) > 0,
     )
     .where(
         deliveries.c.bundle_id.in_(bindparam("ids", expanding=True)),

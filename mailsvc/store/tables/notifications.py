@@ -118,6 +118,8 @@ class DeliveryRow(Model, table=True):
     due_at: int | None = column(BigInteger)
     #: Set if it was canceled during an attempt, so that there is no other.
     cancel_asked: bool | None = column(Boolean)
+    #: `counted` once a limit has let it through, and `overflow` in the digest of what was over.
+    limit_mark: str | None = column()
 
 
 class WindowRow(Model, table=True):
@@ -172,8 +174,23 @@ class DedupRow(Model, table=True):
     notification_id: str | None = column(KEY)
 
 
+class LimitPeriodRow(Model, table=True):
+    """How many limited messages a recipient has had on a channel, in the latest period."""
+
+    __tablename__ = "mailsvc_limit_periods"
+    __table_args__ = (index("limit_periods_ending", "ends_at"), CLUSTERED)
+
+    recipient_id: str = _recipient_id()
+    channel: str = column(KEY, primary_key=True)
+    #: In milliseconds.
+    length: int = column(BigInteger, primary_key=True)
+    ends_at: int = column(BigInteger)
+    sent: int = column(BigInteger)
+
+
 notifications = table_of(NotificationRow)
 deliveries = table_of(DeliveryRow)
 windows = table_of(WindowRow)
 inbox = table_of(InboxRow)
 dedup_keys = table_of(DedupRow)
+limit_periods = table_of(LimitPeriodRow)
