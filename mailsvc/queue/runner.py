@@ -162,7 +162,10 @@ class Runner:
     def use_handlers(self, handlers: Iterable[Handler[Any]]) -> None:
         """Replaces them whole, since a transaction in a thread may be reading them."""
         self.handlers = {handler.kind: handler for handler in handlers}
-        self.kinds = tuple(self.handlers)
+
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        return tuple(self.handlers)
 
     @property
     def is_idle(self) -> bool:

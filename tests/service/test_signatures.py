@@ -14,6 +14,7 @@ from mailsvc.model.requests import TestMailRequest as MailTestRequest
 from mailsvc.operations.erasure.erase import ErasureRequest
 from mailsvc.operations.keys import KeyChange, KeyRequest, Rotation
 from mailsvc.router.cancel import CancelRequest
+from mailsvc.router.channels.admin import ChannelRequest
 from mailsvc.router.inbox.admin import InboxFilter, MarkReadRequest
 from mailsvc.router.notifications import DeliveryFilter, NotificationFilter
 from mailsvc.router.notify import NotificationRequest, PreviewRequest
@@ -35,6 +36,8 @@ SHAPES = {
     "recipients.update": RecipientRequest,
     "recipients.list": RecipientFilter,
     "choices.update": ChoicesRequest,
+    "channels.put": ChannelRequest,
+    "channels.list": Paging,
     "topics.put": TopicRequest,
     "topics.list": Paging,
     "inbox.list": InboxFilter,
