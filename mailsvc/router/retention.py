@@ -14,7 +14,7 @@ from mailsvc.store.tables.notifications import (
     limit_periods,
     notifications,
 )
-from mailsvc.store.transaction import now
+from mailsvc.store.transaction import Signal, now, signal
 
 _MAX_IDS = 5000
 
@@ -49,7 +49,10 @@ def prune(conn: Connection, before: int, limit: int) -> int:
     # Child rows first, so that a large audience takes several calls rather than one cascade.
     for table, key in ((inbox, "notification_id"), (deliveries, "notification_id")):
         if ids and deleted < limit:
-            deleted += _delete_some(conn, table, table.c[key].in_(ids), limit - deleted)
+            count = _delete_some(conn, table, table.c[key].in_(ids), limit - deleted)
+            deleted += count
+            if count and table is inbox:
+                signal(conn, Signal.INBOXES)
     if ids and deleted < limit:
         deleted += conn.execute(delete(notifications).where(notifications.c.id.in_(ids))).rowcount
     return deleted

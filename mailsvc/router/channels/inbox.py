@@ -4,14 +4,23 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection
 
+from mailsvc.model.clock import to_instant
+from mailsvc.model.ids import instant_of
 from mailsvc.router.channel import Message, Stored, StoredChannel
-from mailsvc.router.inbox.items import add_items
+from mailsvc.router.inbox.items import NewItem, add_items
 
 
 class InboxChannel(StoredChannel):
-    async def prepare(self, message: Message) -> tuple[str, str]:
-        return message.recipient.id, message.items[0].id
+    async def prepare(self, message: Message) -> NewItem:
+        item, late_at = message.items[0], None
+        if not message.id.startswith(item.id):
+            # It has a batch's id, so it waited for a job of its own, as a delayed step does.
+            late_at = self.context.core.clock.now()
+        elif to_instant(item.created_at) > instant_of(item.id):
+            late_at = to_instant(item.created_at)
+        words = (item.title, item.body) if message.template else ()
+        return NewItem(message.recipient.id, item.id, late_at, *words)
 
-    def store(self, conn: Connection, prepared: Sequence[tuple[str, str]]) -> Sequence[Stored]:
+    def store(self, conn: Connection, prepared: Sequence[NewItem]) -> Sequence[Stored]:
         add_items(conn, prepared)
         return [Stored()] * len(prepared)

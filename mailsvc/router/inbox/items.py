@@ -1,14 +1,15 @@
 """Reads and writes inbox items. Every change signals the streams that follow that inbox.
 
-An item has its notification's id, and lists are in that order. But items are not committed in that
-order, so each also gets a *position*, which grows with each item that one recipient is given.
+An item has its notification's id, and lists are in that order. One that was scheduled or delayed
+would be buried by its old id, so it is listed by a `late_key` instead. Items are committed in
+neither order, so each also gets a *position*, which grows with each item of one recipient.
 """
 
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 from sqlalchemy import (
     BigInteger,
     ColumnElement,
@@ -24,7 +25,8 @@ from sqlalchemy import (
     update,
 )
 
-from mailsvc.model.clock import optional_datetime
+from mailsvc.model.clock import optional_datetime, to_datetime
+from mailsvc.model.ids import first_id, instant_of
 from mailsvc.model.paging import Page, Paging
 from mailsvc.router.channel import Item
 from mailsvc.router.queries import item_from_row
@@ -41,14 +43,18 @@ Mark: TypeAlias = Literal["read", "unread", "archived"]
 
 _ARCHIVED = inbox.c.archived_at.is_not(None)
 _READ = inbox.c.read_at.is_not(None)
+_LATE = inbox.c.late_key.is_not(None)
 _UNREAD = and_(~_READ, ~_ARCHIVED)
 _LISTED = {None: ~_ARCHIVED, "unread": _UNREAD, "archived": _ARCHIVED}
 _CONTENT = notifications.c[
     "id", "topic", "severity", "title", "body", "url", "data", "created_at", "scheduled_at"
 ]
-_ITEMS = select(*_CONTENT, inbox.c.read_at, inbox.c.archived_at).select_from(
-    inbox.join(notifications)
+_OWN = (
+    *inbox.c["recipient_id", "notification_id", "position", "late_key", "read_at", "archived_at"],
+    inbox.c.title.label("own_title"),
+    inbox.c.body.label("own_body"),
 )
+_ITEMS = select(*_CONTENT, *_OWN).select_from(inbox.join(notifications))
 
 
 def _last_position(recipient_id: ColumnElement[str]) -> ColumnElement[int]:
@@ -89,16 +95,32 @@ class Summary(NamedTuple):
     last_position: int
 
 
-def add_items(conn: Connection, items: Sequence[tuple[str, str]]) -> None:
-    """Each is a recipient's id and a notification's.
+class NewItem(NamedTuple):
+    recipient_id: str
+    notification_id: str
+    #: When it counts as added, if that is later than its notification was accepted.
+    late_at: int | None = None
+    #: With a title, these stand in for the notification's.
+    title: str | None = None
+    body: str | None = None
 
-    Lock the recipients first: that is what makes positions grow in the order of commits.
-    """
-    conn.execute(
-        _INSERT_ITEM, [{"to": to, "notification_id": id, "now": now(conn)} for to, id in items]
-    )
-    for to, _ in items:
-        signal(conn, inbox_signal(to))
+
+def add_items(conn: Connection, items: Sequence[NewItem]) -> None:
+    """Lock the recipients first: that is what makes positions grow in the order of commits."""
+    rows = [
+        {
+            "to": to,
+            "now": now(conn),
+            "notification_id": id,
+            "late_key": late_at and first_id(late_at) + id,
+            "title": title,
+            "body": body,
+        }
+        for to, id, late_at, title, body in items
+    ]
+    conn.execute(_INSERT_ITEM, rows)
+    for item in items:
+        signal(conn, inbox_signal(item.recipient_id))
 
 
 def mark_items(conn: Connection, recipient_id: str, ids: Collection[str] | None, mark: Mark) -> int:
@@ -124,8 +146,19 @@ def page_of_items(
     query = _ITEMS.where(inbox.c.recipient_id == recipient_id, _LISTED[status])
     if topic is not None:
         query = query.where(notifications.c.topic == topic)
-    page = read_page(conn, query, inbox.c.notification_id, paging)
-    return page.map(lambda row: _inbox_item(item_from_row(row), row))
+    if cursor := paging.after or paging.before:
+        named = (inbox.c.recipient_id == recipient_id, inbox.c.notification_id == cursor)
+        if key := conn.scalar(select(inbox.c.late_key).where(*named)):
+            paging = replace(paging, **{"after" if paging.after else "before": key})
+    # Each kind is in the order of an index of its own, so read a page of each and merge them.
+    on_time = read_page(conn, query.where(~_LATE), inbox.c.notification_id, paging)
+    late = read_page(conn, query.where(_LATE), inbox.c.late_key, paging)
+    rows = sorted(on_time.data + late.data, key=lambda row: row.late_key or row.id, reverse=True)
+    kept = rows[: paging.limit] if paging.before is None else rows[-paging.limit :]
+    return Page(
+        has_more=on_time.has_more or late.has_more or len(rows) > paging.limit,
+        data=[_inbox_item(item_from_row(row), row) for row in kept],
+    )
 
 
 def count_unread(conn: Connection, recipient_id: str) -> int:
@@ -149,7 +182,7 @@ def items_after(
     if not positions:
         return {}
     bounds = {id: literal(position, BigInteger) for id, position in positions.items()}
-    query = select(inbox).where(
+    query = select(*_OWN).where(
         inbox.c.recipient_id.in_(list(positions)),
         inbox.c.position > case(bounds, value=inbox.c.recipient_id),
         # Implied by the last line, but this one can use the index.
@@ -166,6 +199,10 @@ def items_after(
 
 
 def _inbox_item(content: Item, row: AnyRow) -> InboxItem:
+    if row.own_title is not None:
+        content = replace(content, title=row.own_title, body=row.own_body)
+    if row.late_key:
+        content = replace(content, created_at=to_datetime(instant_of(row.late_key)))
     return InboxItem(
         **asdict(content),
         read=row.read_at is not None,

@@ -18,9 +18,10 @@ from mailsvc.router.recipients.preferences import Unsubscribe, load_rules
 from mailsvc.router.recipients.recipient import Recipient, RecipientChange
 from mailsvc.store.dialect import contains, insert_or, is_postgres, upsert
 from mailsvc.store.paging import read_page
+from mailsvc.store.signals import inbox_signal
 from mailsvc.store.tables.base import AnyRow
 from mailsvc.store.tables.recipients import memberships, preferences, recipients
-from mailsvc.store.transaction import now
+from mailsvc.store.transaction import now, signal
 
 _IDS = recipients.c.id.in_(bindparam("ids", expanding=True))
 _WITH_PREFERENCES = (
@@ -169,6 +170,8 @@ def update_recipients(conn: Connection, columns: Mapping[str, Mapping[str, Any]]
 
 
 def delete_recipient(conn: Connection, id: str) -> bool:
+    """Their inbox goes with them, and its streams end."""
+    signal(conn, inbox_signal(id))
     return bool(conn.execute(delete(recipients).where(recipients.c.id == id)).rowcount)
 
 

@@ -145,6 +145,7 @@ class InboxRow(Model, table=True):
         index("inbox_by_notification", "notification_id"),
         index("inbox_unread", "recipient_id", where="read_at IS NULL"),
         index("inbox_in_order", "recipient_id", "position", where="position IS NOT NULL"),
+        index("inbox_late", "recipient_id", "late_key", where="late_key IS NOT NULL"),
         CLUSTERED,
     )
 
@@ -155,6 +156,8 @@ class InboxRow(Model, table=True):
     #: Grows in the order in which one recipient's items were committed, so a stream can resume.
     #: Null for items added before streams existed.
     position: int | None = column(BigInteger)
+    #: For a scheduled or delayed item: sorts among notifications' ids by when it was added.
+    late_key: str | None = column(KEY)
     #: What its step's template made, in place of the notification's own.
     title: str | None = column()
     body: str | None = column()
