@@ -3,7 +3,7 @@
 import shlex
 import time
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,12 @@ from sqlalchemy import URL
 from mailsvc.cli.running import boot_config
 from mailsvc.config.core import DATABASE_FILE
 from mailsvc.ingress.catcher import catching
-from mailsvc.model.errors import MailError
+from mailsvc.model.errors import MailError, NotFoundError
 from mailsvc.service.mail_service import MailService
 from mailsvc.web.console.tokens import sign_in_link
 
 _SENDER = "mailsvc <dev@example.com>"
+_READER = "you"
 
 
 @asynccontextmanager
@@ -48,10 +49,15 @@ async def welcome(mail: MailService, url: str) -> None:
     }
     curl = ["curl", f"{url}/emails", "-H", f"Authorization: Bearer {key}"]
     curl += ["-H", "Content-Type: application/json", "-d", msgspec.json.encode(body).decode()]
+    with suppress(MailError):
+        await _add_reader(mail)
+    inbox = f"{sign_in_link(mail)}&next=/admin/recipients/{_READER}/inbox"
     click.echo(
         f"\nmailsvc is running in development mode: no mail leaves this machine.\n\n"
         f"  Console    {url}{sign_in_link(mail)}\n"
         f"             (this link signs you in for the next hour, and shows the caught mail)\n"
+        f"  Inbox      {url}{inbox}\n"
+        f"             (the notification bell for browsers, with a button that rings it)\n"
         f"  API docs   {url}/docs\n"
         f"  Admin key  {key}\n\n"
         f"Send an email:\n\n{shlex.join(curl)}\n"
@@ -66,6 +72,14 @@ async def welcome(mail: MailService, url: str) -> None:
         click.echo(f"A first email, {first.id}, is {first.status}.")
     except MailError as error:
         click.echo(f"A first email could not be sent: {error.message}")
+
+
+async def _add_reader(mail: MailService) -> None:
+    """The recipient whose inbox the start-up lines link to."""
+    try:
+        await mail.recipients.get(_READER)
+    except NotFoundError:
+        await mail.recipients.put(_READER, name="You", email="you@example.com")
 
 
 def _save_eml(folder: Path, sender: str, recipients: Sequence[str], data: bytes) -> None:

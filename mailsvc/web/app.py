@@ -18,6 +18,7 @@ from mailsvc.web.api.request import BODY_BUDGET_BYTES
 from mailsvc.web.cors import add_cors_headers
 from mailsvc.web.docs import DocsController
 from mailsvc.web.errors import error_reply
+from mailsvc.web.widget import widget_script
 
 
 def create_app(mail: MailService) -> Litestar:
@@ -26,6 +27,7 @@ def create_app(mail: MailService) -> Litestar:
         route_handlers=[
             *CONTROLLERS,
             DocsController,
+            widget_script,
             *page_mounts(mail),
         ],
         exception_handlers={Exception: error_reply},

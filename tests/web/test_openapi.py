@@ -30,7 +30,7 @@ async def test_it_is_valid_and_has_every_route_of_the_api(document, mail):
         f"{method} {route.path_format}"
         for route in create_app(mail).routes
         for method in route.methods - {"OPTIONS"}
-        if not re.match("/(admin|u|docs|openapi.json)(/|$)", route.path)
+        if not re.match("/(admin|u|docs|openapi.json|inbox.js)(/|$)", route.path)
     }
     assert len({operation["operationId"] for operation in found.values()}) == len(found)
     for line, operation in found.items():

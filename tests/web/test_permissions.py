@@ -15,7 +15,7 @@ ANYONE = ()
 #: Each line is some methods and a path, with `*` for a parameter.
 API = {
     ANYONE: """
-        GET /healthz, GET /readyz
+        GET /healthz, GET /readyz, GET /inbox.js
         GET /docs, GET /docs/reference.css, GET /docs/openapi.json, GET /openapi.json
         GET HEAD POST /u/*, GET HEAD POST /u/*/unsubscribe
         POST /providers/*/events/*
@@ -76,7 +76,8 @@ CONSOLE = {
         POST /notifications/cancel, POST /notifications/*/cancel
         GET POST /recipients, GET POST /recipients/*, POST /recipients/*/delete
         POST /recipients/*/rules, POST /recipients/*/rules/delete
-        POST /recipients/*/addresses, POST /recipients/*/erase, POST /erase
+        POST /recipients/*/addresses, GET POST /recipients/*/inbox
+        POST /recipients/*/erase, POST /erase
         GET /topics, GET POST /new-topic, GET POST /topics/*, POST /topics/*/delete
         GET /channels, GET POST /new-channel, GET POST /channels/*, POST /channels/*/delete
         GET POST /suppressions, POST /suppressions/*/delete

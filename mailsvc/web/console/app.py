@@ -16,9 +16,10 @@ from litestar.template import TemplateConfig
 
 from mailsvc.service.mail_service import MailService
 from mailsvc.web.console import auth, errors, sessions
-from mailsvc.web.console.controllers.channels import ChannelsController
 from mailsvc.web.console.controllers.bounces import BouncesController
+from mailsvc.web.console.controllers.channels import ChannelsController
 from mailsvc.web.console.controllers.emails import EmailsController
+from mailsvc.web.console.controllers.inbox import InboxController
 from mailsvc.web.console.controllers.keys import AuditController, KeysController
 from mailsvc.web.console.controllers.notifications import NotificationsController
 from mailsvc.web.console.controllers.overview import OverviewController
@@ -60,6 +61,7 @@ def create_console(mail: MailService) -> Litestar:
             TemplatesController,
             NotificationsController,
             RecipientsController,
+            InboxController,
             TopicsController,
             ChannelsController,
             SuppressionsController,

@@ -7,7 +7,6 @@ import pytest
 from playwright.async_api import expect
 
 from mailsvc.web.server import bind, serving, url_of
-from tests.support import browser as chromium
 from tests.support.endpoint import Endpoint
 from tests.support.processes import ADMIN_KEY
 from tests.support.smtp import SmtpServer
@@ -15,14 +14,6 @@ from tests.support.waiting import reaches
 
 MESSAGE = {"to": "ada@example.com", "subject": "Your order", "text": "Thanks"}
 PIXEL = b"GIF89a\1\0\1\0\x80\0\0\0\0\0\xff\xff\xff,\0\0\0\0\1\0\1\0\0\2\2D\1\0;"
-
-
-@pytest.fixture(scope="session")
-def browser():
-    if not chromium.program():
-        pytest.skip(chromium.INSTALL)
-    with chromium.Browser() as running:
-        yield running
 
 
 @pytest.fixture

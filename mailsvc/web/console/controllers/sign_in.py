@@ -72,14 +72,18 @@ class SignInController(Controller):
 
     @get("/enter")
     async def sign_in_by_link(
-        self, request: ConsoleRequest, mail: Mail, token: FromQuery[str] = ""
+        self,
+        request: ConsoleRequest,
+        mail: Mail,
+        token: FromQuery[str] = "",
+        next: FromQuery[str] = "",
     ) -> Redirect:
         """The link that `serve --dev` prints."""
         if caller := caller_for_link(mail, token):
             request.set_session(new_session(mail, caller, request.headers.get("origin")))
         elif not request.user:
             return done(mail, "That link has expired. Sign in with the key.", url("sign-in"))
-        return redirect(url("emails"))
+        return redirect(next if _CONSOLE_PAGE.fullmatch(next) else url("emails"))
 
     @post("/sign-out", opt=READ)
     async def sign_out(self, request: ConsoleRequest, mail: Mail) -> Redirect:
