@@ -49,7 +49,7 @@ def chores():
 @pytest.fixture
 async def mail(settings, clock, chores):
     mail = MailService(**settings, clock=clock, environ={}, retries=2, shutdown_seconds=0.1)
-    mail.runner.handlers[chores.kind] = chores
+    mail.parts._handlers.append(chores)
     async with mail:
         yield mail
 
