@@ -52,6 +52,8 @@ class Withdraw:
 #: Asked about the emails that have a `gate`, before each attempt. It answers, by email id, only
 #: for those that may not go now.
 Gate: TypeAlias = Callable[[Connection, Sequence[Email]], Mapping[str, Wait | Withdraw]]
+#: Told of the emails, by id, that are about to be sent again after an unconfirmed attempt.
+BeforeRepeat: TypeAlias = Callable[[Connection, Sequence[str]], None]
 
 
 @dataclass(slots=True)
@@ -67,8 +69,14 @@ class Attempt:
 
 class AttemptStarter:
     def __init__(
-        self, selector: ProviderSelector, screen: RecipientScreen, lifecycle: Lifecycle, gate: Gate
+        self,
+        selector: ProviderSelector,
+        screen: RecipientScreen,
+        lifecycle: Lifecycle,
+        gate: Gate,
+        before_repeat: BeforeRepeat,
     ) -> None:
+        self._before_repeat = before_repeat
         self._gate = gate
         self._selector = selector
         self._screen = screen
@@ -77,6 +85,10 @@ class AttemptStarter:
     def start(self, conn: Connection, jobs: Sequence[Job]) -> list[Attempt | Outcome]:
         """The jobs are of one lane and priority, and each holds an email's id."""
         found = queries.load_emails(conn, [job.email_id for job in jobs if job.email_id])
+        if in_doubt := [email.id for email in found.values() if email.unconfirmed]:
+            # Word may have come that the last attempt arrived.
+            self._before_repeat(conn, in_doubt)
+            found |= queries.load_emails(conn, in_doubt)
         queued = [email for email in found.values() if email.status == Status.QUEUED]
         recipients = queries.load_recipients(conn, [email.id for email in queued])
         started: dict[str, Attempt | Outcome] = {}

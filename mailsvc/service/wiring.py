@@ -164,7 +164,9 @@ class Parts:
             self.selector,
             self.preparer,
             self.email_store,
-            AttemptStarter(self.selector, self.screen, self.lifecycle, gate),
+            AttemptStarter(
+                self.selector, self.screen, self.lifecycle, gate, self.waiting_reports.apply_for
+            ),
             self.attempt_runner,
             self.lifecycle,
             has_worker=self._has_worker,
