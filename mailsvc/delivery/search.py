@@ -4,7 +4,17 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, false, func, or_, select, union_all
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    bindparam,
+    desc,
+    false,
+    func,
+    or_,
+    select,
+    union_all,
+)
 
 from mailsvc.delivery.queries import EMAIL_COLUMNS, Email, StoredAddresses, email_of
 from mailsvc.mime.addresses import address_key, parse_address
@@ -18,6 +28,7 @@ from mailsvc.providers.calling import stored_id
 from mailsvc.queue.queries.lookup import next_attempts
 from mailsvc.store.dialect import contains
 from mailsvc.store.paging import read_page
+from mailsvc.store.prepared import Prepared
 from mailsvc.store.tables.base import AnyRow, Query
 from mailsvc.store.tables.emails import (
     attempts,
@@ -31,6 +42,23 @@ from mailsvc.store.tables.queue import sessions
 
 _WITH_SESSION = select(*EMAIL_COLUMNS, sessions.c.label).outerjoin(
     sessions, sessions.c.id == emails.c.session_db_id
+)
+# These two run for each event that does not carry our id.
+_BY_MESSAGE_ID = Prepared(
+    select(emails.c.id).where(emails.c.message_id == bindparam("id")).limit(100)
+)
+_BY_PROVIDER_ID = Prepared(
+    union_all(
+        *(
+            select(table.c.email_id, table.c.number, table.c.provider).where(
+                table.c.provider_message_id == bindparam("id"),
+                table.c.provider == func.coalesce(bindparam("provider"), table.c.provider),
+            )
+            for table in (attempts, further_ids)
+        )
+    )
+    .order_by(desc("email_id"), desc("number"))
+    .limit(100)
 )
 _ADDRESS_KEYS = (*StoredAddresses.__struct_fields__, *Address.__struct_fields__)
 #: A provider's id of this length is taken to be in no subject or address, which saves a scan.
@@ -61,24 +89,14 @@ def find_email(conn: Connection, id: str) -> tuple[Email, str | None] | None:
 
 def find_by_message_id(conn: Connection, message_id: str) -> list[str]:
     """Newest first. A caller may give several emails the same Message-ID."""
-    query = select(emails.c.id).where(emails.c.message_id == message_id)
-    return sorted(conn.scalars(query.limit(100)), reverse=True)
+    return sorted((row.id for row in _BY_MESSAGE_ID.rows(conn, id=message_id)), reverse=True)
 
 
 def find_by_provider_id(conn: Connection, id: str, provider: str | None = None) -> list[IdMatch]:
     """The newest 100, from one provider or from any. A provider may use an id more than once."""
     if (wanted := stored_id(id)) is None:
         return []
-    parts = [
-        select(table.c.email_id, table.c.number, table.c.provider).where(
-            table.c.provider_message_id == wanted,
-            *([table.c.provider == provider] if provider else []),
-        )
-        for table in (attempts, further_ids)
-    ]
-    both = union_all(*parts)
-    newest_first = (both.selected_columns.email_id.desc(), both.selected_columns.number.desc())
-    return [IdMatch(*row) for row in conn.execute(both.order_by(*newest_first).limit(100))]
+    return [IdMatch(*row) for row in _BY_PROVIDER_ID.rows(conn, id=wanted, provider=provider)]
 
 
 def search(

@@ -36,6 +36,8 @@ def candidates(conn: Connection, report: Report) -> list[str]:
     if report.email_id:
         return [report.email_id]
     by_header = [id for m in report.message_ids for id in search.find_by_message_id(conn, m)]
+    if len(by_header) == 1:
+        return by_header
     by_provider = [
         match.email_id
         for id in _provider_ids(report)
