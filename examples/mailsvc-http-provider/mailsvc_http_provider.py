@@ -1,12 +1,18 @@
-"""An example mailsvc provider that posts each message to an HTTP API."""
+"""An example mailsvc provider that posts each message to an HTTP API, and reads its events."""
 
 import base64
 import hashlib
+import hmac
+import json
 from urllib.parse import urlsplit
 
 import httpx
 
 from mailsvc.providers.contract import (
+    Event,
+    EventHook,
+    EventRequest,
+    Events,
     Fault,
     Outgoing,
     Provider,
@@ -14,6 +20,7 @@ from mailsvc.providers.contract import (
     Result,
     Setting,
     Setup,
+    SignatureError,
     Stage,
 )
 
@@ -99,16 +106,46 @@ class HttpProvider(Provider):
         return " ".join(text.replace(self._key, "[hidden]").split())[:500]
 
 
+async def read_events(request: EventRequest) -> Events:
+    if secret := request.settings["webhook_secret"]:
+        expected = hmac.digest(secret.encode(), request.body, "sha256").hex()
+        given = request.headers.get("x-signature", "")
+        if not hmac.compare_digest(expected.encode(), given.encode()):
+            raise SignatureError("the signature does not match webhook_secret")
+    try:
+        return Events(
+            [
+                Event(
+                    type=item["type"],
+                    address=str(item["recipient"]),
+                    provider_message_id=str(item["id"]),
+                    reply=str(item.get("reply", "")),
+                    permanent=item.get("hard") is True,
+                )
+                for item in json.loads(request.body)
+                if item["type"] in ("delivered", "bounced", "complained")
+            ]
+        )
+    except (KeyError, TypeError) as error:
+        raise ValueError("the body is not a list of events") from error
+
+
 KIND = ProviderKind(
     title="Example HTTP API",
     description="Posts each message to an HTTP API.",
     settings=(
         Setting("url", "Base URL", required=True, directs_secrets=True),
         Setting("api_key", "API key", required=True, secret=True),
+        Setting("webhook_secret", "Webhook secret", secret=True),
         Setting("timeout", "Timeout", "duration", default="30s"),
     ),
     create=HttpProvider,
     connections=4,
     max_recipients=100,
     max_bytes=10_000_000,
+    events=EventHook(
+        read=read_events,
+        steps=("Add this URL as a webhook at the service.", "Save the webhook's secret here."),
+        warnings={"webhook_secret": "Signatures are not checked until the secret is set."},
+    ),
 )

@@ -1,5 +1,7 @@
 """The example plug-in, really installed and found through its entry point."""
 
+import hmac
+import json
 import runpy
 import subprocess
 import sys
@@ -8,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from mailsvc import MailService
-from mailsvc.model.errors import InvalidRequestError
+from mailsvc.model.errors import AccessError, InvalidRequestError
 from mailsvc.providers import kinds
 from mailsvc.providers.contract import Fault
 from mailsvc.providers.spec import parse_spec
@@ -69,3 +71,17 @@ async def test_the_service_sends_through_it(api, tmp_path):
     assert [(a.recipients, a.subject, a.text) for a in api.arrivals()] == [
         (["ada@example.com"], "Grüße", "Hello\n")
     ]
+
+
+async def test_its_signed_events_reach_the_emails_timeline(api, start):
+    providers = {"api": api.fields() | {"webhook_secret": "hush"}}
+    mail = await start(smtp_url=None, providers=providers, public_url="https://mail.example.com")
+    sent = await mail.send_inline(to="ada@example.com", subject="Hi", text="Hi")
+    event = {"id": api.arrivals()[0].id, "recipient": "ada@example.com", "hard": True}
+    body = json.dumps([event | {"type": "bounced", "reply": "550 No such user"}]).encode()
+    token = (await mail.provider_events.url("api")).url.rpartition("/")[2]
+    with pytest.raises(AccessError):
+        await mail.provider_events.receive("api", token, body)
+    headers = {"X-Signature": hmac.digest(b"hush", body, "sha256").hex()}
+    assert (await mail.provider_events.receive("api", token, body, headers)).received == 1
+    assert (await mail.suppressions.get("ada@example.com")).source_id == sent.id
