@@ -52,6 +52,23 @@ async def test_choices_move_waiting_work_at_once_and_outlast_the_applications_pu
 
 
 @pytest.mark.only_on("sqlite")
+async def test_a_step_that_waits_follows_the_choices_made_before_it_is_due(mail, smtp):
+    await mail.topics.put("news", steps=[{"channel": "email", "after": "15h"}])
+    await add(mail)
+    id = await notify(mail)
+    await switch(mail, False)
+    assert (await delivery(mail, id)).deliver_at is None
+    await switch(mail, True)
+    await mail.choices.update("ada", quiet_hours=NIGHT)
+    morning = at("2027-01-16T07:00")
+    assert (await delivery(mail, id)).deliver_at == to_datetime(morning)
+    await move_to(mail, morning - 1)
+    assert not smtp.messages
+    await move_to(mail, morning)
+    assert len(smtp.messages) == 1
+
+
+@pytest.mark.only_on("sqlite")
 async def test_what_they_are_shown_is_what_routing_decides(mail):
     chance, topics = random.Random(15), ["a", "b", "legal"]
     channels, seen = ["email", "inbox", "webhook"], set()

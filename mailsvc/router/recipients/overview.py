@@ -153,7 +153,7 @@ class Overview:
 
     def _topic_channel(self, topic: Topic, channel: str) -> TopicChannel:
         facts = topic.notification_facts("info")
-        preference = resolve(self._rules, topic.name, channel, facts.digest)
+        preference = resolve(self._rules, topic.name, channel, facts.digest, facts.limit)
         may_wait = not topic.mandatory and channel != INBOX
         return TopicChannel(
             channel=channel,

@@ -11,7 +11,7 @@ def channels_on(page):
 
 
 async def test_steps_are_added_moved_and_removed_with_nothing_lost_or_saved_early(mail, admin):
-    page = await admin.press("/new-topic", "Use steps", name="news", title="News")
+    page = await admin.press("/new-topic", "Use steps", name="news", title="News", limit="5/h")
     assert channels_on(page) == ["inbox", "email"]
     page = await admin.press(page, "Add a step", {"steps[1].after": "10m", "priority": "bulk"})
     typed = {"steps[2].channel": "webhook", "steps[2].after": "soon", "steps[2].unless": "read"}
@@ -26,7 +26,7 @@ async def test_steps_are_added_moved_and_removed_with_nothing_lost_or_saved_earl
     page = await admin.press(page, "Move step 1 down", {"steps[0].after": "1h"})
     await admin.press(page, "Save topic")
     topic = await mail.topics.get("news")
-    assert (topic.title, topic.priority) == ("News", "bulk")
+    assert (topic.title, topic.limit, topic.priority) == ("News", "5/h", "bulk")
     assert msgspec.to_builtins(topic.steps) == (
         {"channel": "inbox"},
         {"channel": "webhook", "after": "1h", "unless": "read", "template": "notification"},

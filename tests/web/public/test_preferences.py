@@ -187,9 +187,10 @@ async def test_a_link_lasts_as_long_as_its_recipient_and_never_serves_the_ids_ne
 
 async def test_the_page_says_what_applies_and_saving_it_unchanged_pins_nothing(mail, visitor):
     await mail.topics.put("legal", mandatory=True)
+    await mail.topics.put("likes", limit="5/h")
     await mail.topics.put("news", channels=["email", "inbox", "webhook"], digest={"every": "10m"})
     mute = {"topic": "offers", "channel": "email", "enabled": False}
-    await add(mail, "ada", mute, {"quiet_hours": NIGHT, "limit": "5/h"}, timezone="Europe/Berlin")
+    await add(mail, "ada", mute, {"quiet_hours": NIGHT}, timezone="Europe/Berlin")
     for topic in ("news", "offers", "legal", "likes"):
         await notify(mail, topic=topic)
     link = f"/u/{await token_for(mail, '*')}"

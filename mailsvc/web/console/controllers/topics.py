@@ -30,6 +30,7 @@ class TopicForm(Form):
     reply_to: str = ""
     providers: str = ""
     digest: str = ""
+    limit: str = ""
     priority: str = ""
     mandatory: str = ""
     #: The button that was pressed, if it was not Save.
@@ -123,6 +124,6 @@ async def _submit(
             digest=read_digest(form.digest),
             **routing,
             **filled(title=form.title, template=form.template, reply_to=form.reply_to),
-            **filled(priority=form.priority, **{"from": form.from_}),
+            **filled(priority=form.priority, limit=form.limit.lower(), **{"from": form.from_}),
         )
     return done(mail, f"Saved the topic {name}.", url("topics"))
