@@ -148,6 +148,7 @@ async def test_only_the_listed_sites_may_call_me_and_nothing_else(mail, api, cli
     assert await allows(me, "GET", "/me/inbox") == (200, APP)
     assert await allows(anyone, "GET", "/me/inbox") == (401, APP)
     assert await allows(me, "POST", "/me/inbox/read") == (422, APP)
+    assert await allows(anyone, "GET", "/inbox.js") == (200, APP)
     assert await allows(me, "GET", "/me/nothing") == (404, APP)
     assert await allows(me, "DELETE", "/me/inbox") == (405, APP)
     for other in (f"{APP}.example.org", "http://app.example.com", f"{APP}:8443", "null"):

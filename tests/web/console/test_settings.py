@@ -137,3 +137,14 @@ async def test_a_reset_says_what_the_setting_went_back_to(mail, admin):
     await mail.settings.update(queue_delivery=False)
     page = await admin.press("/settings", "Reset: Queued delivery")
     assert page.notice == "Queued delivery is back to its default: on."
+
+
+async def test_the_allowed_sites_are_edited_as_one_line(mail, admin):
+    typed = "https://a.example.com/ http://localhost:3000"
+    page = await admin.press("/settings", "Save changes", cors_origins=typed)
+    assert page.value("cors_origins") == "https://a.example.com, http://localhost:3000"
+    assert (await admin.press(page, "Save changes")).notice == "Nothing had changed."
+    wrong = await admin.press(page, "Save changes", cors_origins="a.example.com")
+    assert wrong.marked == ["cors_origins"]
+    await admin.press(page, "Save changes", cors_origins="")
+    assert not mail.settings.current.cors_origins
