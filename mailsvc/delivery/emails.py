@@ -131,16 +131,17 @@ class Emails:
         return Reference("email", await self._database.write(cancel))
 
     async def retry(self, id: str, *, caller: Caller = LOCAL) -> Reference:
-        """Replays a failed email on the same row, with a new budget and a new expiry."""
+        """Queues an email again for its failed and suppressed recipients, and for nobody else.
+
+        It keeps its row, and gets a new budget and a new expiry.
+        """
 
         def replay(conn: Connection) -> str:
             email, _ = find(conn, id, caller)
             dead = lock_dead_of_email(conn, email.id)
-            expiries = self._handler.requeue(conn, [email.id])
-            if not expiries:
-                raise ConflictError(_why_not_replayed(find(conn, id, caller)[0]))
+            expires_at = self._handler.reopen(conn, email.id)
             if dead:
-                revive(conn, {dead[0].id: expiries[email.id]})
+                revive(conn, {dead[0].id: expires_at})
             else:
                 jobs.publish(conn, [job_for(email, route_of(email), now(conn))])
             return email.id
@@ -211,11 +212,3 @@ def _progress(email: Email) -> str:
     if email.status == Status.QUEUED:
         return "delivery of the email has begun"
     return f"the email's status is {email.status}"
-
-
-def _why_not_replayed(email: Email) -> str:
-    if email.status != Status.FAILED:
-        return f"only a failed email can be retried, and this one's status is {email.status}"
-    if email.is_test:
-        return "a test mail is never retried; send another"
-    return "the email cannot be retried, because its content has been erased"

@@ -7,7 +7,7 @@ from functools import partial
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from mailsvc.delivery import contents, holding, queries
+from mailsvc.delivery import holding, queries
 from mailsvc.delivery.accept import EMAIL_JOB, EmailStore, job_for, route_of
 from mailsvc.delivery.attempt import (
     Attempt,
@@ -19,7 +19,8 @@ from mailsvc.delivery.attempt import (
 from mailsvc.delivery.message_builder import is_large
 from mailsvc.delivery.outcome import AttemptReport
 from mailsvc.delivery.prepare import Draft, Preparer, without_content
-from mailsvc.delivery.status import EmailEvent, Lifecycle, end_pending, ended, save_changed
+from mailsvc.delivery.replay import reopen, replay_failed
+from mailsvc.delivery.status import Lifecycle, end_pending, ended, save_changed
 from mailsvc.model.clock import MINUTE
 from mailsvc.model.emails import Priority, RecipientStatus, Status
 from mailsvc.model.errors import InvalidRequestError, UnavailableError
@@ -151,31 +152,16 @@ class EmailHandler(Handler[Attempt | None]):
         self._lifecycle.change(conn, changes)
 
     def replay(self, conn: Connection, jobs: Sequence[Job]) -> Mapping[int, int | None]:
-        expiries = self.requeue(conn, [job.email_id for job in jobs if job.email_id])
+        expiries = replay_failed(conn, self._lifecycle, [j.email_id for j in jobs if j.email_id])
         return {
             job.id: expiries.get(job.email_id or "")
             for job in jobs
             if job.email_id is None or job.email_id in expiries
         }
 
-    def requeue(self, conn: Connection, ids: Sequence[str]) -> dict[str, int]:
-        """Puts failed emails that still have their content back to `queued`; gives new expiries."""
-        found = queries.load_emails(conn, contents.having_content(conn, ids), lock=True).values()
-        failed = [email for email in found if email.status == Status.FAILED and not email.is_test]
-        recipients = queries.load_recipients(conn, [email.id for email in failed])
-        again = [
-            replace(r, status=RecipientStatus.PENDING.value)
-            for group in recipients.values()
-            for r in group
-            if r.status == RecipientStatus.FAILED
-        ]
-        queries.save_recipients(conn, again)
-        fresh = {"status": "queued", "last_event": "queued", "error": None, "finished_at": None}
-        changes = [(email, replace(email, unconfirmed=0, **fresh)) for email in failed]
-        self._lifecycle.change(
-            conn, changes, [EmailEvent("replayed", after) for _, after in changes]
-        )
-        return {email.id: now(conn) + email.expires_in for email in failed}
+    def reopen(self, conn: Connection, id: str) -> int:
+        """Queues an ended email again for those whom it missed, and gives its new expiry."""
+        return reopen(conn, self._lifecycle, self._email_store.screen, id)
 
     def sweep(self, conn: Connection) -> None:
         orphans = queries.unfinished_without_job(conn, _SWEEP_BATCH)

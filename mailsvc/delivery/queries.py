@@ -196,6 +196,11 @@ def insert_events(conn: Connection, rows: list[dict[str, Any]]) -> None:
         conn.execute(insert(email_events), rows)
 
 
+def having_event(conn: Connection, ids: Collection[str], type: str) -> set[str]:
+    query = select(email_events.c.email_id).where(email_events.c.type == type)
+    return set(conn.scalars(query.where(email_events.c.email_id.in_(ids))))
+
+
 def number_sessions(conn: Connection, labels: Collection[str]) -> dict[str, int]:
     if not labels:
         return {}

@@ -7,6 +7,7 @@ queued  -> sent                         it ends while waiting, and some recipien
 sending -> queued                       a temporary failure
 sending -> sent, failed                 the attempt leaves no recipient pending
 failed  -> queued                       a replay
+suppressed, sent -> queued              a retry for those whom it missed
 failed  -> sent                         feedback shows that an unconfirmed attempt arrived
 """
 
@@ -27,19 +28,23 @@ _MOVES: dict[str, set[Status]] = {
     Status.QUEUED: {Status.SENDING, *_ENDS},
     Status.SENDING: {Status.QUEUED, Status.SENT, Status.FAILED},
     Status.FAILED: {Status.QUEUED, Status.SENT},
+    Status.SUPPRESSED: {Status.QUEUED},
+    Status.SENT: {Status.QUEUED},
 }
+#: The event of a `sent` email being queued again, for the recipients whom it missed.
+RESENT = "resent"
 _WEIGHTS = {"delivered": 1, "bounced": 2, "complained": 3}
 #: The events that get a timeline row. The others can be read from the email and its attempts.
 _ON_THE_TIMELINE = frozenset(
-    {"delivered", "bounced", "complained", "delayed", "replayed", "canceled", "rescheduled"}
+    {"delivered", "bounced", "complained", "delayed", "replayed", RESENT, "canceled", "rescheduled"}
 )
 
 
 @dataclass(frozen=True, slots=True)
 class EmailEvent:
     #: `accepted`, `sent`, `delivery_delayed` (the first retry), `failed`, `suppressed`,
-    #: `canceled`, `replayed`, `rescheduled`; or feedback: `delivered`, `bounced`, `complained`,
-    #: `delayed`.
+    #: `canceled`, `replayed`, `resent`, `rescheduled`; or feedback: `delivered`, `bounced`,
+    #: `complained`, `delayed`.
     type: str
     #: As it is after the event.
     email: Email
@@ -65,12 +70,13 @@ class Lifecycle:
         events: Sequence[EmailEvent] = (),
     ) -> None:
         """Saves each (before, after), erases sensitive mail that has ended, and tells observers."""
-        implied = []
+        implied, sent_before = [], _sent_before(conn, changes)
         for before, after in changes:
             if after.status != before.status and after.status not in _MOVES.get(before.status, ()):
                 raise AssertionError(f"email {after.id}: {before.status} cannot be {after.status}")
             if after.status != before.status and after.status in _ENDS:
-                implied.append(EmailEvent(after.status, after, detail=after.error))
+                if after.id not in sent_before:
+                    implied.append(EmailEvent(after.status, after, detail=after.error))
             elif after.last_event == "delivery_delayed" != before.last_event:
                 implied.append(EmailEvent(after.last_event, after, detail=after.error))
         if changes:
@@ -96,6 +102,20 @@ class Lifecycle:
         contents.erase_contents(conn, {email.id for email in ended if email.sensitive})
         for observer in self.observers:
             observer(conn, events)
+
+
+def _sent_before(conn: Connection, changes: Sequence[tuple[Email, Email]]) -> set[str]:
+    """Those that are ending `sent` for a second time, which is not counted or announced.
+
+    One that is sent by its first attempt can't be, so the usual send asks nothing.
+    """
+    ids = [
+        after.id
+        for before, after in changes
+        if after.status == Status.SENT != before.status
+        and (after.attempt_count > 1 or before.status != Status.SENDING)
+    ]
+    return queries.having_event(conn, ids, RESENT) if ids else set()
 
 
 def ended(

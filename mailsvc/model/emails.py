@@ -35,6 +35,8 @@ class RecipientStatus(StrEnum):
 
 #: Recipient statuses that mean a provider accepted the message, even if it bounced later.
 HANDED_OVER = frozenset({"sent", "delivered", "bounced", "complained"})
+#: Recipient statuses that a retry of the email goes to.
+MISSED = frozenset({"failed", "suppressed"})
 
 
 class Priority(IntEnum):

@@ -36,6 +36,7 @@ MOVES: Mapping[DeliveryStatus, frozenset[DeliveryStatus]] = {
     DeliveryStatus.QUEUED: frozenset(DeliveryStatus),
     DeliveryStatus.SENT: frozenset({DeliveryStatus.FAILED}),
     DeliveryStatus.FAILED: frozenset({DeliveryStatus.QUEUED, DeliveryStatus.WAITING}),
+    DeliveryStatus.SUPPRESSED: frozenset({DeliveryStatus.QUEUED}),
 }
 
 

@@ -39,7 +39,8 @@ async def test_an_ended_delivery_changes_only_by_a_bounce_or_a_replay(mail):
             await mail.core.database.write(update_by_email, after, rows)
             if await sql(mail, "SELECT status FROM mailsvc_deliveries") != [(before,)]:
                 moved.add((before, after))
-    assert moved == {("sent", "failed"), ("failed", "queued"), ("failed", "waiting")}
+    replays = {("failed", "queued"), ("failed", "waiting"), ("suppressed", "queued")}
+    assert moved == {("sent", "failed"), *replays}
 
 
 async def test_nobody_outside_allow_recipients_is_reached_on_any_channel(start, smtp, endpoint):

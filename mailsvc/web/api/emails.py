@@ -124,7 +124,7 @@ class EmailController(ApiController):
 
     @post("/{id:str}/retry", status_code=200, access=Access.ADMIN)
     async def retry(self, mail: Mail, caller: CurrentCaller, id: FromPath[str]) -> Reference:
-        """Replay a failed email, on the same record."""
+        """Send an email again to its failed and suppressed recipients, on the same record."""
         return await mail.emails.retry(id, caller=caller)
 
     field_descriptions = {

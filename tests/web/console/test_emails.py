@@ -165,3 +165,18 @@ async def test_mail_whose_provider_was_deleted_is_explained_until_it_is_canceled
     assert reason in (await admin.open(f"/emails/{sent.id}")).text
     await mail.emails.cancel(sent.id)
     assert reason not in (await admin.open("")).text
+
+
+async def test_a_suppressed_email_says_why_and_can_be_retried_once_that_is_lifted(mail, admin):
+    await mail.suppressions.add("ada@example.com", "<b>Asked</b>")
+    id = (await mail.send(to="ada@example.com", subject="Hi", text="Hi")).id
+    page = await admin.open(f"/emails/{id}")
+    assert "ada@example.com is on the suppression list" in page.text
+    [link] = page.find("//a[.='Open the suppression']/@href")
+    assert "<b>Asked</b>" in (await admin.open(link.removeprefix("/admin"))).text
+    assert "still suppressed" in (await admin.press(page, "Retry")).text
+    await mail.suppressions.remove("ada@example.com")
+    page = await admin.open(f"/emails/{id}")
+    assert "no longer on the suppression list" in page.text
+    await admin.press(page, "Retry")
+    await reaches(mail, id, "sent")

@@ -2,15 +2,17 @@
 
 import asyncio
 import re
+from contextlib import suppress
 from typing import Any
 
 from litestar import Controller, Response, get, post
 from litestar.params import FromPath, FromQuery
 from litestar.response import Redirect, Template
 
+from mailsvc.delivery.suppressions import NOT_ALLOWED, Suppression
 from mailsvc.mime.read.message import read_message
 from mailsvc.model.callers import Caller
-from mailsvc.model.emails import EmailRecord, Status
+from mailsvc.model.emails import MISSED, EmailRecipient, EmailRecord, Status
 from mailsvc.model.errors import NotFoundError
 from mailsvc.service.mail_service import MailService
 from mailsvc.web.console import preview
@@ -22,6 +24,8 @@ from mailsvc.web.console.responses import done, on_error, page, url
 _WHOLE_ADDRESS = re.compile(r"[^\s@<>]+@[^\s@<>.]+(\.[^\s@<>.]+)+")
 #: The most characters of a body or a source that the page shows. The download has them all.
 _MAX_SHOWN = 200_000
+#: The most missed recipients whom the page looks up on the suppression list.
+_MAX_EXPLAINED = 10
 
 
 async def _email_page(
@@ -31,6 +35,11 @@ async def _email_page(
     content: dict[str, Any] = {"tabs": []}
     if email.headers is not None:
         content = await _content(mail, request.user, email, view)
+    missed = [r for r in email.recipients if r.status in MISSED]
+    is_over = email.status in (Status.SENT, Status.FAILED, Status.SUPPRESSED)
+    content["missed"] = missed if is_over else []
+    content["listed"] = await _listed(mail, content["missed"])
+    content |= {"most_explained": _MAX_EXPLAINED, "not_allowed": NOT_ALLOWED}
     attempts = [(attempt.started_at, "attempt", attempt) for attempt in email.attempts]
     events = [(event.created_at, "event", event) for event in email.events]
     timeline = sorted([*attempts, *events], key=lambda step: step[0])
@@ -113,6 +122,15 @@ class EmailsController(Controller):
     async def cancel(self, request: ConsoleRequest, mail: Mail, id: FromPath[str]) -> Redirect:
         await mail.emails.cancel(id, caller=request.user)
         return done(mail, "The email is canceled.", url("emails", id))
+
+
+async def _listed(mail: MailService, missed: list[EmailRecipient]) -> dict[str, Suppression]:
+    """By address, the suppressions that those recipients have now."""
+    found = {}
+    for recipient in missed[:_MAX_EXPLAINED]:
+        with suppress(NotFoundError):
+            found[recipient.address] = await mail.suppressions.get(recipient.address)
+    return found
 
 
 async def _content(
