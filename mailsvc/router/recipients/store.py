@@ -77,13 +77,13 @@ class RecipientStore:
         add_if_missing(conn, ids)
         lock_recipients(conn, ids)
         loaded = self.load(conn, ids)
-        before = {id: _routing_inputs(recipient) for id, recipient in loaded.items()}
+        before = {id: routing_inputs(recipient) for id, recipient in loaded.items()}
         for change in changes:
             loaded[change.id] = change.applied_to(loaded.get(change.id))
-        update_recipients(conn, {id: self._columns(p) for id, p in loaded.items()})
+        update_recipients(conn, {id: self.columns(p) for id, p in loaded.items()})
         set_groups(conn, {c.id: c.groups for c in changes if c.groups is not None})
         return {
-            id for id, recipient in loaded.items() if _routing_inputs(recipient) != before.get(id)
+            id for id, recipient in loaded.items() if routing_inputs(recipient) != before.get(id)
         }
 
     def contact(self, recipient: Recipient) -> Contact:
@@ -120,7 +120,7 @@ class RecipientStore:
             row.data,
         )
 
-    def _columns(self, recipient: Recipient) -> dict[str, Any]:
+    def columns(self, recipient: Recipient) -> dict[str, Any]:
         secrets = recipient.addresses
         return {
             "email": recipient.email,
@@ -215,23 +215,31 @@ def save_preferences(conn: Connection, id: str, **columns: str | None) -> None:
 def load_unsubscribes(conn: Connection, id: str) -> dict[Unsubscribe, int | None]:
     """A recipient's unsubscribes, each with its time if that was recorded."""
     for row in load_preferences(conn, [id]):
-        timed = msgspec.json.decode(row.unsubscribe_times or "[]")
-        times = {Unsubscribe(topic, channel): at for topic, channel, at in timed}
-        return {each: times.get(each) for each in _unsubscribes(row)}
+        return unsubscribes_in(row)
     return {}
 
 
+def unsubscribes_in(row: AnyRow) -> dict[Unsubscribe, int | None]:
+    """`row` is from `load_preferences`."""
+    timed = msgspec.json.decode(row.unsubscribe_times or "[]")
+    times = {Unsubscribe(topic, channel): at for topic, channel, at in timed}
+    return {each: times.get(each) for each in _unsubscribes(row)}
+
+
 def save_unsubscribes(conn: Connection, id: str, times: Mapping[Unsubscribe, int | None]) -> None:
+    save_preferences(conn, id, **unsubscribe_columns(times))
+
+
+def unsubscribe_columns(times: Mapping[Unsubscribe, int | None]) -> dict[str, str | None]:
     timed = [(*each, at) for each, at in times.items() if at is not None]
-    save_preferences(
-        conn,
-        id,
-        unsubscribes=msgspec.json.encode(sorted(times)).decode(),
-        unsubscribe_times=msgspec.json.encode(timed).decode(),
-    )
+    return {
+        "unsubscribes": msgspec.json.encode(sorted(times)).decode(),
+        "unsubscribe_times": msgspec.json.encode(timed).decode(),
+    }
 
 
-def _routing_inputs(recipient: Recipient) -> tuple[object, ...]:
+def routing_inputs(recipient: Recipient) -> tuple[object, ...]:
+    """What waiting deliveries were planned by, apart from preferences."""
     return recipient.email, recipient.timezone_in_effect, set(recipient.addresses)
 
 
