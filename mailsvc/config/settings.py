@@ -107,6 +107,9 @@ class Config:
     secret_key: str | None = _boot(values.key, secret=True, from_file=True, quotes="warn")
     smtp_url: tuple[str, ...] = _boot(values.urls, (), secret=True, from_file=True, quotes="refuse")
     providers: Mapping[str, Mapping[str, Any]] = _boot(values.tables("providers"), {}, secret=True)
+    bounce_mailboxes: Mapping[str, Mapping[str, Any]] = _boot(
+        values.tables("bounce_mailboxes"), {}, secret=True
+    )
     allow_recipients: tuple[str, ...] | None = _boot(values.words_or_all, quotes="refuse")
     lease_seconds: float = _boot(values.seconds, 30)
     max_idle_seconds: float = _boot(values.seconds, 30)

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from mailsvc.config.boot import unknown_variables
 from mailsvc.config.secrets import ADMIN_KEY_FILE, SECRET_KEY_FILE, key_in_file
 from mailsvc.delivery import contents
+from mailsvc.delivery.mailboxes.errors import MailboxError
 from mailsvc.mime.addresses import parse_address
 from mailsvc.model.clock import MINUTE
 from mailsvc.model.errors import MailError, UnavailableError
@@ -58,6 +59,9 @@ async def diagnose(config: Path | None) -> AsyncIterator[Diagnosis]:
             for diagnosis in (*found, _public_url(mail), _sender(mail), _allowed(mail)):
                 yield diagnosis
             for diagnosis in await _providers(mail):
+                yield diagnosis
+            mailboxes = (_bounce_mailbox(mail, name) for name in mail.config.bounce_mailboxes)
+            for diagnosis in await asyncio.gather(*mailboxes):
                 yield diagnosis
     except MailError as error:
         yield Diagnosis("fail", "database", error.message)
@@ -241,3 +245,22 @@ async def _provider(mail: MailService, provider: dict[str, Any]) -> Diagnosis:
         text = f"it answers, but its last mail met with: {health['error']}"
         return Diagnosis("warn", topic, text, health["hint"] or try_it)
     return Diagnosis("ok", topic, result.reply)
+
+
+async def _bounce_mailbox(mail: MailService, name: str) -> Diagnosis:
+    topic, mailbox = f"bounce mailbox {name}", await mail.bounce_mailboxes.get(name)
+    read_at = mailbox.last_read_at
+    last_read = f"last read {read_at:%Y-%m-%d %H:%M} UTC" if read_at else "not read yet"
+    try:
+        count = await mail.bounce_mailboxes.check(name)
+    except MailboxError as error:
+        return Diagnosis("fail", topic, f"{error}; {last_read}", error.hint)
+    text = f"{mailbox.folder} opens (messages: {count}); {last_read}"
+    if mailbox.state == "overdue":
+        hint = "check that `mailsvc serve` or `mailsvc worker` is running with this config file"
+        return Diagnosis("warn", topic, f"{text}, and no process has tried lately", hint)
+    if mailbox.last_error:
+        text = f"{text}; the last try met with: {mailbox.last_error}"
+        return Diagnosis("warn", topic, text, mailbox.hint)
+    skipped = f"; messages that could not be read: {mailbox.skipped}" if mailbox.skipped else ""
+    return Diagnosis("ok", topic, text + skipped)

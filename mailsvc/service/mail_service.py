@@ -66,6 +66,7 @@ class MailService:
         self.provider_events = parts.provider_events
         self.templates = parts.templates
         self.suppressions = parts.suppressions
+        self.bounce_mailboxes = parts.bounce_mailboxes
         self.dkim = parts.dkim
         self.queue = parts.queue
         self.webhooks = parts.webhooks

@@ -21,6 +21,7 @@ from mailsvc.delivery.feedback import Feedback
 from mailsvc.delivery.feedback.events import ProviderEvents
 from mailsvc.delivery.feedback.waiting import WaitingReports
 from mailsvc.delivery.job import EmailHandler
+from mailsvc.delivery.mailboxes.admin import BounceMailboxes
 from mailsvc.delivery.message_builder import MessageBuilder
 from mailsvc.delivery.prepare import Preparer
 from mailsvc.delivery.search import filter_emails
@@ -220,6 +221,7 @@ class Parts:
         self.provider_events = ProviderEvents(
             core, self.registry, self.waiting_reports, self.client
         )
+        self.bounce_mailboxes = BounceMailboxes(core, self.feedback.apply_bounce)
         self.test_mail = TestMail(
             runner,
             core.settings,
@@ -249,12 +251,14 @@ class Parts:
                 await self.queue.pause()
             running.push_async_callback(self._release_rate_leases)
             running.push_async_callback(self.runner.stop, config.shutdown_seconds)
+            running.push_async_callback(self.bounce_mailboxes.stop)
             if self._has_worker:
                 self.worker = Worker(self.runner, max_idle)
                 running.push_async_callback(self.worker.stop)
                 await self.worker.start()
                 running.push_async_callback(self.retention_schedule.stop)
                 await self.retention_schedule.start()
+                self.bounce_mailboxes.start()
             return running.pop_all()
 
     # The writer, the cache and the runner are built before the worker that they call.

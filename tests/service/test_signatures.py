@@ -7,7 +7,8 @@ import pytest
 
 from mailsvc import MailService
 from mailsvc.config.audit import AuditFilter
-from mailsvc.delivery.suppressions import SuppressionFilter
+from mailsvc.delivery.dkim_keys import DkimRequest
+from mailsvc.delivery.suppressions import SuppressionFilter, SuppressionRequest
 from mailsvc.model.paging import Paging
 from mailsvc.model.requests import EmailFilter, FeedbackRequest
 from mailsvc.model.requests import TestMailRequest as MailTestRequest
@@ -59,6 +60,10 @@ SHAPES = {
     "queue.failed": EmailFilter,
     "feedback.record": FeedbackRequest,
     "suppressions.list": SuppressionFilter,
+    "suppressions.add": SuppressionRequest,
+    "dkim.put": DkimRequest,
+    "dkim.page": Paging,
+    "bounce_mailboxes.list": Paging,
     "templates.put": TemplateRequest,
 }
 

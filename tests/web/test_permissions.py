@@ -50,6 +50,8 @@ API = {
         GET PATCH /settings, DELETE /settings/*, GET /providers, GET PUT PATCH DELETE /providers/*
         GET /providers/*/events-url, POST /providers/*/events-url/rotate
         GET POST /api-keys, GET PATCH DELETE /api-keys/*, POST /api-keys/*/rotate
+        GET /dkim, GET PUT DELETE /dkim/*
+        GET /bounce-mailboxes, GET /bounce-mailboxes/*, POST /bounce-mailboxes/*/read
         GET /audit, POST /erasures
     """,
 }
@@ -85,6 +87,8 @@ CONSOLE = {
         GET POST /new-provider/*, POST /new-provider/*/test, GET POST /providers/*
         POST /providers/*/test, POST /providers/*/switch, POST /providers/*/delete
         POST /providers/*/rotate, GET POST /bounces
+        POST /settings/bounce-mailboxes/*/read
+        GET POST /dkim, GET POST /dkim/*, POST /dkim/*/delete
         GET POST /webhooks, GET POST /webhooks/*
         POST /webhooks/*/switch, POST /webhooks/*/rotate, POST /webhooks/*/delete
         GET POST /keys, GET POST /keys/*, POST /keys/*/rotate, POST /keys/*/revoke, GET /audit

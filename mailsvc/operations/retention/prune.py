@@ -13,6 +13,7 @@ from sqlalchemy import Connection
 
 from mailsvc.config.core import Core
 from mailsvc.delivery.feedback import waiting
+from mailsvc.delivery.mailboxes.queries import delete_undeclared
 from mailsvc.model.clock import DAY
 from mailsvc.model.logs import log
 from mailsvc.operations.damage import listed, skipping_damaged
@@ -34,6 +35,7 @@ _ROWS_A_SECOND_WAITED = 8000
 _MOST_GROWTH = 8
 #: Deleting a body takes time in proportion to its size, so batches are limited by bytes too.
 _BATCH_BYTES = 4 * 1024 * 1024
+_KEEP_UNDECLARED_MAILBOXES = 30 * DAY
 _KEEP_AUDIT = 365 * DAY
 #: The overview shows up to 30 days, plus today.
 _KEEP_HOURLY_COUNTS = 31 * DAY
@@ -85,6 +87,8 @@ class Retention:
         pruned.audit_entries = await self._drain(queries.delete_audit_entries, audit_before)
         pruned.waiting_reports = await self._drain(waiting.delete_older, content_before)
         pruned.event_nonces = await self._drain(delete_old_nonces)
+        declared = list(self._core.config.bounce_mailboxes)
+        await self._database.write(delete_undeclared, declared, now - _KEEP_UNDECLARED_MAILBOXES)
         if damaged:
             pruned.damaged = len(damaged)
             log(

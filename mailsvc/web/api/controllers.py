@@ -3,7 +3,9 @@
 from mailsvc.web.api.attachments import AttachmentController
 from mailsvc.web.api.audit import AuditController
 from mailsvc.web.api.base import ApiController
+from mailsvc.web.api.bounce_mailboxes import BounceMailboxController
 from mailsvc.web.api.channels import ChannelController
+from mailsvc.web.api.dkim import DkimController
 from mailsvc.web.api.emails import EmailController
 from mailsvc.web.api.erasures import ErasureController
 from mailsvc.web.api.feedback import FeedbackController
@@ -43,6 +45,8 @@ CONTROLLERS: list[type[ApiController]] = [
     SettingController,
     ProviderController,
     ProviderEventController,
+    BounceMailboxController,
+    DkimController,
     KeyController,
     AuditController,
     MetricsController,

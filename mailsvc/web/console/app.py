@@ -18,6 +18,7 @@ from mailsvc.service.mail_service import MailService
 from mailsvc.web.console import auth, errors, sessions
 from mailsvc.web.console.controllers.bounces import BouncesController
 from mailsvc.web.console.controllers.channels import ChannelsController
+from mailsvc.web.console.controllers.dkim import DkimController
 from mailsvc.web.console.controllers.emails import EmailsController
 from mailsvc.web.console.controllers.inbox import InboxController
 from mailsvc.web.console.controllers.keys import AuditController, KeysController
@@ -69,6 +70,7 @@ def create_console(mail: MailService) -> Litestar:
             SettingsController,
             NewProviderController,
             ProviderController,
+            DkimController,
             WebhooksController,
             KeysController,
             AuditController,

@@ -66,6 +66,7 @@ async def url(mail, smtp):
     with Endpoint() as endpoint:
         hook = await mail.webhooks.create(endpoint=endpoint.url, events=["email.complained"])
         ids = {
+            "dkim": (await mail.dkim.put("example.org")).id,
             "emails": sent.id,
             "keys": (await mail.keys.create(name=MARKUP)).id,
             "notifications": notified.id,

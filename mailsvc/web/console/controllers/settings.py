@@ -1,11 +1,12 @@
 """The live settings, with the providers and the test mail beside them."""
 
 from litestar import Controller, get, post
-from litestar.params import URLEncodedBody
+from litestar.params import FromPath, URLEncodedBody
 from litestar.response import Redirect, Template
 
 from mailsvc.config.settings import LIVE, Group, LiveSetting
 from mailsvc.model.emails import TestMailResult
+from mailsvc.model.errors import UnavailableError
 from mailsvc.providers.kinds import all_kinds
 from mailsvc.service.mail_service import MailService
 from mailsvc.web.console.requests import ConsoleRequest, Mail, filled
@@ -47,6 +48,7 @@ async def _settings_page(
         groups=groups,
         settings=mail.settings.get(),
         providers=(await mail.providers.list()).data,
+        mailboxes=(await mail.bounce_mailboxes.list(limit=100)).data,
         kinds=sorted(kinds, key=lambda k: (k[0] != "smtp", not k[1].delivers, k[1].title)),
         tested=tested,
     )
@@ -92,6 +94,18 @@ class SettingsController(Controller):
     ) -> Template:
         tested = await mail.send_test(to=data.to, **filled(provider=data.provider))
         return await _settings_page(request, mail, tested)
+
+    @post("/bounce-mailboxes/{name:str}/read")
+    @on_error(lambda request, mail, **_: _settings_page(request, mail))
+    async def read_mailbox(
+        self, request: ConsoleRequest, mail: Mail, name: FromPath[str]
+    ) -> Redirect:
+        before = await mail.bounce_mailboxes.get(name)
+        after = await mail.bounce_mailboxes.read(name)
+        if after.last_error:
+            raise UnavailableError(f"the mailbox {name} failed: {after.last_error}")
+        count = counted(after.messages - before.messages, "new message")
+        return done(mail, f"Read {count} in {name}.", url("settings"))
 
 
 def _in_words(value: object) -> str:
