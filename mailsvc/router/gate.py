@@ -25,6 +25,7 @@ from mailsvc.queue.queries import editing, jobs
 from mailsvc.router.channel import Message
 from mailsvc.router.decision import NO_RECIPIENT, Decision, Severity, combine_decisions
 from mailsvc.router.dispatch.jobs import batch_job
+from mailsvc.router.failures import FailureEvents
 from mailsvc.router.limits.queries import Owner, load_usage, uncount_email
 from mailsvc.router.planning import Planner
 from mailsvc.router.recipients.recipient import EMAIL, Recipient
@@ -150,11 +151,14 @@ def ask_gate(
     return answers
 
 
-def follow_emails(conn: Connection, events: Sequence[EmailEvent]) -> None:
+def follow_emails(failures: FailureEvents, conn: Connection, events: Sequence[EmailEvent]) -> None:
     """Copies each email's outcome to its deliveries, which may be kept longer than the email."""
     changes = filter(None, (_change(event, now(conn)) for event in events if event.email.gate))
     for (status, _), alike in groupby(changes, lambda change: (change[0], change[1].keys())):
-        update_by_email(conn, status, [columns for _, columns in alike])
+        rows = [columns for _, columns in alike]
+        if status is DeliveryStatus.FAILED:
+            failures.of_emails(conn, {row["email"]: row["error"] or "failed" for row in rows})
+        update_by_email(conn, status, rows)
 
 
 def _change(event: EmailEvent, instant: int) -> tuple[DeliveryStatus, dict[str, Any]] | None:

@@ -34,6 +34,7 @@ from mailsvc.router.channel import Message, Stored, StoredChannel
 from mailsvc.router.dedup import take_key
 from mailsvc.router.digests.windows import windows_of
 from mailsvc.router.dispatch.jobs import priority_of
+from mailsvc.router.failures import FailureEvents
 from mailsvc.router.placing import Placement
 from mailsvc.router.planning import Plan, PlanKey, Planner
 from mailsvc.router.queries import (
@@ -103,10 +104,13 @@ class _Page:
 class RoutingHandler(Handler[None]):
     slots = 20
 
-    def __init__(self, database: Database, planner: Planner, kind: str = ROUTE) -> None:
+    def __init__(
+        self, database: Database, planner: Planner, failures: FailureEvents, kind: str = ROUTE
+    ) -> None:
         self.kind = kind
         self._database = database
         self._planner = planner
+        self._failures = failures
         self._stored = {n: c for n, c in planner.channels.items() if isinstance(c, StoredChannel)}
 
     def lane_slots(self, lane: str) -> int:
@@ -136,7 +140,8 @@ class RoutingHandler(Handler[None]):
                 task.cancel()
 
     def dead(self, conn: Connection, job: Job, error: str) -> None:
-        _change_notification_status(conn, job, "routing", "failed", error)
+        if _change_notification_status(conn, job, "routing", "failed", error):
+            self._failures.of_routing(conn, read_payload(job, RoutePayload).notification_id, error)
 
     def canceled(self, conn: Connection, jobs: Sequence[Job]) -> None:
         for job in jobs:

@@ -52,6 +52,7 @@ from mailsvc.router.channels.admin import Channels
 from mailsvc.router.channels.named import NamedChannel
 from mailsvc.router.channels.registry import ChannelRegistry
 from mailsvc.router.dispatch.handlers import RemoteHandler, StoredHandler
+from mailsvc.router.failures import FailureEvents
 from mailsvc.router.gate import ask_gate, follow_emails
 from mailsvc.router.inbox.admin import Inbox
 from mailsvc.router.inbox.streams import InboxStreams
@@ -91,6 +92,7 @@ class Parts:
         )
         self.client = GuardedClient(config.webhook_allow)
         self.endpoints = Endpoints(self.core.cache, self.core.vault)
+        self._failures = FailureEvents(self.endpoints)
         self._build_email_storage()
         self._build_router()
         self._build_operations()
@@ -111,7 +113,11 @@ class Parts:
         self.suppressions = Suppressions(database)
         self.screen = RecipientScreen(config.allow_recipients)
         self.lifecycle = Lifecycle(
-            observers=[follow_emails, EventCounter(), partial(publish_events, self.endpoints)]
+            observers=[
+                partial(follow_emails, self._failures),
+                EventCounter(),
+                partial(publish_events, self.endpoints),
+            ]
         )
         self.preparer = Preparer(core.settings, self.library, self.selector, vault, core.clock)
         self.email_store = EmailStore(self.screen, self.lifecycle)
@@ -174,9 +180,9 @@ class Parts:
         )
         self._handlers: list[Handler[Any]] = [
             self.email_handler,
-            RoutingHandler(core.database, self.planner),
-            RoutingHandler(core.database, self.planner, ROUTE_EXTENDED),
-            StepsHandler(self.planner),
+            RoutingHandler(core.database, self.planner, self._failures),
+            RoutingHandler(core.database, self.planner, self._failures, ROUTE_EXTENDED),
+            StepsHandler(self.planner, self._failures),
             self.replanner,
             *self._channel_handlers(),
             self.erasures,
@@ -196,9 +202,13 @@ class Parts:
         handlers: list[Handler[Any]] = []
         for name, channel in self.channels.items():
             if isinstance(channel, StoredChannel):
-                handlers.append(StoredHandler(name, channel, self.core, self.planner))
+                handlers.append(
+                    StoredHandler(name, channel, self.core, self.planner, self._failures)
+                )
             elif isinstance(channel, RemoteChannel):
-                handlers.append(RemoteHandler(name, channel, self.core, self.planner))
+                handlers.append(
+                    RemoteHandler(name, channel, self.core, self.planner, self._failures)
+                )
         return handlers
 
     def _use_channels(self) -> None:
@@ -206,8 +216,9 @@ class Parts:
         named = []
         for name, channel in {**self.channels.deleted, **self.channels}.items():
             if isinstance(channel, NamedChannel):
-                named.append(handler := RemoteHandler(name, channel, self.core, self.planner))
+                handler = RemoteHandler(name, channel, self.core, self.planner, self._failures)
                 handler.slots = channel.slots
+                named.append(handler)
         self.runner.use_handlers([*self._handlers, *named])
 
     def _build_sending(self) -> None:

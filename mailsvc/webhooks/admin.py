@@ -38,6 +38,7 @@ EventType: TypeAlias = Literal[
     "email.suppressed",
     "recipient.unsubscribed",
     "recipient.resubscribed",
+    "notification.failed",
 ]
 #: Resend's other events. They are never sent, but set-up code written for Resend may name them.
 UnsentType: TypeAlias = Literal[

@@ -27,8 +27,9 @@ _SMTP_REPLY = re.compile(r"[45][0-9]{2}\b")
 
 def read_body(conn: Connection, event: EventPayload) -> bytes | None:
     """None if the email has been deleted since."""
-    if event.recipient_id is not None:
-        return _encode(event, {"recipient_id": event.recipient_id, **(event.data or {})})
+    if event.data is not None:
+        about = {"recipient_id": event.recipient_id} if event.recipient_id else {}
+        return _encode(event, about | event.data)
     email = load_emails(conn, [event.email_id]).get(event.email_id)
     if email is None:
         return None

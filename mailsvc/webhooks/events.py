@@ -53,10 +53,10 @@ class EventPayload(Struct, frozen=True, omit_defaults=True):
 
 
 class RouterEvent(NamedTuple):
-    """Something that happened to one of the router's recipients. It is erased with them."""
+    """Something that happened in the router. If it is about a recipient, it is erased with them."""
 
     type: str
-    recipient_id: str
+    recipient_id: str | None
     data: dict[str, Any]
 
 

@@ -105,7 +105,7 @@ class WebhookHandler(Handler[None]):
 
 
 def _done(job: Job, event: EventPayload) -> Outcome | Commit:
-    if not (event.address or event.detail or event.recipient_id):
+    if not (event.address or event.detail or event.recipient_id or event.data):
         return Done()
 
     def forget_the_recipient(conn: Connection) -> Done:

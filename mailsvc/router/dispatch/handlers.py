@@ -41,6 +41,7 @@ from mailsvc.router.dispatch import endpoint_limits, queries
 from mailsvc.router.dispatch.batch import DeliveryBatch, decide_batch, record_held
 from mailsvc.router.dispatch.jobs import BatchPayload, job_kind
 from mailsvc.router.dispatch.queries import DeliveryGroup
+from mailsvc.router.failures import FailureEvents
 from mailsvc.router.limits.definition import Mark
 from mailsvc.router.limits.queries import Owner, count_messages, load_usage
 from mailsvc.router.planning import Planner
@@ -64,11 +65,12 @@ _SEND_TIMEOUT = 60 * SECOND
 class ChannelHandler(Handler[DeliveryBatch]):
     """Decides a batch again when it is due, builds its message, and records how its job ends."""
 
-    def __init__(self, name: str, core: Core, planner: Planner) -> None:
+    def __init__(self, name: str, core: Core, planner: Planner, failures: FailureEvents) -> None:
         self.kind = job_kind(name)
         self._name = name
         self._database = core.database
         self._planner = planner
+        self._failures = failures
 
     def start(self, conn: Connection, jobs: Sequence[Job]) -> Sequence[DeliveryBatch | Outcome]:
         ids = [_bundle_id(job) for job in jobs]
@@ -95,6 +97,7 @@ class ChannelHandler(Handler[DeliveryBatch]):
         for window in load_windows(conn, [id]).values():
             lock_recipients(conn, [window.recipient_id])
             delete_window(conn, id)
+        self._failures.of_batch(conn, id, error)
         queries.update_batch(conn, id, DeliveryStatus.FAILED, error=error)
 
     def canceled(self, conn: Connection, jobs: Sequence[Job]) -> None:
@@ -225,8 +228,15 @@ class StoredHandler(ChannelHandler):
 
     slots = 16
 
-    def __init__(self, name: str, channel: StoredChannel, core: Core, planner: Planner) -> None:
-        super().__init__(name, core, planner)
+    def __init__(
+        self,
+        name: str,
+        channel: StoredChannel,
+        core: Core,
+        planner: Planner,
+        failures: FailureEvents,
+    ) -> None:
+        super().__init__(name, core, planner, failures)
         self._channel = channel
 
     async def run(self, job: Job, work: DeliveryBatch) -> Outcome | Commit:
@@ -258,8 +268,15 @@ class RemoteHandler(ChannelHandler):
 
     slots = 256
 
-    def __init__(self, name: str, channel: RemoteChannel, core: Core, planner: Planner) -> None:
-        super().__init__(name, core, planner)
+    def __init__(
+        self,
+        name: str,
+        channel: RemoteChannel,
+        core: Core,
+        planner: Planner,
+        failures: FailureEvents,
+    ) -> None:
+        super().__init__(name, core, planner, failures)
         self._channel = channel
         self._vault = core.vault
         self._limits = endpoint_limits.EndpointLimits()

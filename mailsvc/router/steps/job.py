@@ -24,6 +24,7 @@ from mailsvc.queue.queries.jobs import Job, NewJob
 from mailsvc.router import status
 from mailsvc.router.digests.windows import Window, windows_of
 from mailsvc.router.dispatch.jobs import priority_of
+from mailsvc.router.failures import FailureEvents
 from mailsvc.router.placing import Placement
 from mailsvc.router.planning import Planner
 from mailsvc.router.recipients.store import lock_recipients
@@ -46,14 +47,17 @@ class StepsHandler(Handler[None]):
     kind = STEPS
     slots = 8
 
-    def __init__(self, planner: Planner) -> None:
+    def __init__(self, planner: Planner, failures: FailureEvents) -> None:
         self._planner = planner
+        self._failures = failures
 
     async def run(self, job: Job, work: None) -> Commit:
         return Commit(partial(self._commit, read_payload(job, StepsPayload).steps_of))
 
     def dead(self, conn: Connection, job: Job, error: str) -> None:
-        status.fail_delayed(conn, _notification_id(job), error)
+        id = _notification_id(job)
+        self._failures.of_steps(conn, id, error)
+        status.fail_delayed(conn, id, error)
 
     def replay(self, conn: Connection, jobs: Sequence[Job]) -> dict[int, int | None]:
         for job in jobs:
