@@ -2,14 +2,14 @@
 
 Routing is stopped first, so that no delivery appears later. The deliveries are then taken a page at
 a time, with their recipients locked. One that is being sent cannot be called back, but is marked so
-that it is not tried again.
+that it is not tried again. So is one that has failed, which a replay would otherwise send.
 """
 
 from collections.abc import Collection, Sequence
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
-from sqlalchemy import Connection, or_, select, text, update
+from sqlalchemy import Connection, and_, or_, select, update
 
 from mailsvc.delivery.queries import load_emails
 from mailsvc.delivery.status import Lifecycle
@@ -28,15 +28,21 @@ from mailsvc.router.recipients.store import load_recipients, lock_recipients
 from mailsvc.router.routing import RoutePayload
 from mailsvc.router.steps.job import schedule_steps
 from mailsvc.router.steps.queries import StepDelivery, load_unfinished
+from mailsvc.router.waiting import replan_held_steps
 from mailsvc.router.withdrawal import withdraw
 from mailsvc.store.database import Database
 from mailsvc.store.tables.base import AnyRow
-from mailsvc.store.tables.notifications import UNFINISHED, deliveries, notifications
+from mailsvc.store.tables.notifications import deliveries, notifications
 from mailsvc.store.transaction import now
 
 #: A page's transaction holds up every other write, so pages are small.
 PAGE_DELIVERIES = 200
 _PAGE_NOTIFICATIONS = 500
+#: The `|| ''` keeps the planner on the index by notification.
+_MAY_YET_GO = or_(
+    (deliveries.c.status + "").in_(("waiting", "queued")),
+    and_(deliveries.c.status == "failed", deliveries.c.cancel_asked.is_(None)),
+)
 
 
 class CancelRequest(Shape, frozen=True):
@@ -101,8 +107,8 @@ class Canceler:
             return bool(each.email_id) or not is_stored
 
         in_flight = [each.id for each in found if is_in_flight(each)]
-        if in_flight:
-            asked = update(deliveries).where(deliveries.c.id.in_(in_flight))
+        if marked := [*in_flight, *{row.id for row in page} - {each.id for each in found}]:
+            asked = update(deliveries).where(deliveries.c.id.in_(marked))
             conn.execute(asked.values(cancel_asked=True))
         stopped = [each for each in found if each.id not in in_flight]
         withdraw(conn, dict.fromkeys(stopped, CANCELED))
@@ -111,6 +117,7 @@ class Canceler:
         emptied = [bundle_id for bundle_id, groups in left.items() if not groups]
         for bundle_id in windows.keys() & emptied:
             delete_window(conn, bundle_id)
+        replan_held_steps(conn, {(each.recipient_id, each.channel): None for each in stopped})
         job_control.delete_jobs(conn, [waiting[carrier] for carrier in (*ended, *emptied)])
         if found and found[0].steps:
             schedule_steps(conn, id, found[0].priority)
@@ -163,7 +170,7 @@ def _unfinished_before(
     columns = notifications.c
     unfinished = select(deliveries.c.id).where(
         deliveries.c.notification_id == columns.id,
-        text(UNFINISHED.replace("status", "mailsvc_deliveries.status")),
+        _MAY_YET_GO,
         *([deliveries.c.recipient_id.in_(to)] if to else []),
     )
     query = select(columns.id).where(
@@ -181,7 +188,7 @@ def _unfinished_after(
     query = select(columns.id, columns.recipient_id).where(
         columns.notification_id == id,
         columns.id > after,
-        (columns.status + "").in_(("waiting", "queued")),
+        _MAY_YET_GO,
         *([columns.recipient_id.in_(to)] if to else []),
     )
     return conn.execute(query.order_by(columns.id).limit(PAGE_DELIVERIES)).all()

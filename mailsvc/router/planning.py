@@ -161,6 +161,7 @@ class Planner:
                     known,
                     step.template,
                     None if was_set_up else self.why_not_set_up(each.channel, topic),
+                    canceled=bool(each.cancel_asked),
                     delivery_id=each.id,
                 )
             )

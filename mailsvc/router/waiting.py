@@ -3,16 +3,16 @@
 That job is in `replanning`. This part is separate because topics and the planner call it.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from msgspec import Struct
-from sqlalchemy import Connection, and_, func, or_, select, text
+from sqlalchemy import Connection, and_, bindparam, func, or_, select, text
 
 from mailsvc.model.emails import Priority
 from mailsvc.queue.queries.jobs import NewJob, publish
 from mailsvc.store.tables.base import Query
-from mailsvc.store.tables.notifications import UNFINISHED, deliveries, windows
+from mailsvc.store.tables.notifications import DELAYED, UNFINISHED, deliveries, windows
 from mailsvc.store.tables.settings import cluster
 
 REPLAN = "router.replan"
@@ -38,6 +38,14 @@ class WaitingDelivery(NamedTuple):
 
 
 _WAITING = select(*deliveries.c[WaitingDelivery._fields]).where(text(UNFINISHED))
+#: The delayed steps that are expected to wait some more once they are due.
+_HELD_STEPS = select(*deliveries.c["recipient_id", "channel", "due_at", "deliver_at"]).where(
+    deliveries.c.recipient_id.in_(bindparam("ids", expanding=True)),
+    text(f"{UNFINISHED} AND {DELAYED}"),
+    deliveries.c.deliver_at > deliveries.c.due_at,
+    deliveries.c.due_at <= bindparam("until"),
+)
+_FOR_EVER = 2**62
 _VERSION = select(cluster.c.version).with_for_update(read=True)
 
 
@@ -45,6 +53,26 @@ def replan_later(conn: Connection, scope: ReplanPayload, due_at: int | None = No
     """Queues a replan job, if anything waits. Call it in the transaction that makes the change."""
     if any_waiting(conn, scope.recipients):
         publish(conn, [NewJob(kind=REPLAN, payload=scope, priority=Priority.HIGH, due_at=due_at)])
+
+
+def replan_held_steps(conn: Connection, changed: Mapping[tuple[str, str], int | None]) -> None:
+    """Queues a replan if a change to other deliveries may move a delayed step's `deliver_at`.
+
+    `changed` has, by recipient and channel, when a new window's digest goes. It has None where
+    something left, which may have emptied a window or freed a place under a limit.
+    """
+    if not changed:
+        return
+    until = max(goes_at or _FOR_EVER for goes_at in changed.values())
+    steps = conn.execute(_HELD_STEPS, {"ids": [id for id, _ in changed], "until": until})
+    ids = {
+        id
+        for id, channel, due_at, shown in steps
+        if (id, channel) in changed
+        and ((goes_at := changed[id, channel]) is None or due_at <= goes_at != shown)
+    }
+    if ids:
+        replan_later(conn, ReplanPayload(recipients=tuple(sorted(ids))))
 
 
 def any_waiting(conn: Connection, recipient_ids: Collection[str] = ()) -> bool:

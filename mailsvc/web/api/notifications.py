@@ -4,6 +4,7 @@ from litestar import get, post
 from litestar.params import FromPath, JSONBody
 
 from mailsvc.model.paging import Page
+from mailsvc.router.cancel import Canceled, CancelRequest
 from mailsvc.router.notifications import (
     DeliveryFilter,
     DeliveryRecord,
@@ -41,6 +42,18 @@ class NotificationController(ApiController):
         """Learn who would hear of a notification, where, when and why. Nothing is stored."""
         return await mail.notifications.preview(**keywords(data))
 
+    @post("/cancel", status_code=200, access=Access.SEND, example={"cancel_key": "invoice-42"})
+    async def cancel_notifications(self, mail: Mail, data: JSONBody[CancelRequest]) -> Canceled:
+        """Stop what has not gone of the notifications with a key, whoever sent them."""
+        return await mail.notifications.cancel_by_key(**keywords(data))
+
+    @post("/{id:str}/cancel", status_code=200, access=Access.SEND)
+    async def cancel_notification(
+        self, mail: Mail, caller: CurrentCaller, id: FromPath[str]
+    ) -> Canceled:
+        """Stop its routing, waiting steps, digest items and queued emails. Inbox items stay."""
+        return await mail.notifications.cancel(id, caller=caller)
+
     @get(dependencies={"filters": query(NotificationFilter)})
     async def list_notifications(
         self, mail: Mail, caller: CurrentCaller, filters: Query[NotificationFilter]
@@ -64,8 +77,10 @@ class NotificationController(ApiController):
 
     field_descriptions = {
         NotificationRequest: {
-            "to": 'Each is an id, `{"group": name}`, or `{"id": …}` with fields to save.'
+            "to": 'Each is an id, `{"group": name}`, `{"all": true}`, or `{"id": …}` with fields.',
+            "cancel_key": "A label to cancel it by. Many notifications may share one.",
         },
+        CancelRequest: {"to": "Recipients' ids. By default, it is canceled for everyone."},
         PreviewRequest: {"at": "The instant to judge it at. By default, now."},
         NotificationFilter: {"q": "Text to find in the title or topic; or an id."},
     }
