@@ -17,6 +17,7 @@ from mailsvc.router.limits.definition import Mark
 from mailsvc.router.limits.queries import Owner, count_messages
 from mailsvc.router.planning import Plan
 from mailsvc.router.status import DeliveryStatus
+from mailsvc.router.waiting import replan_held_steps
 from mailsvc.store.transaction import now
 
 
@@ -27,6 +28,7 @@ class Placement:
         self._conn = conn
         #: By recipient, channel and the schedule's key.
         self._opened: dict[tuple[str, str, str], Window] = {}
+        self._digest_times: dict[tuple[str, str], int | None] = {}
         self._jobs: list[NewJob] = []
         self._counted: list[tuple[Owner, list[Rate]]] = []
 
@@ -74,6 +76,7 @@ class Placement:
         insert_windows(self._conn, [*self._opened.values()])
         jobs.publish(self._conn, self._jobs)
         count_messages(self._conn, self._counted)
+        replan_held_steps(self._conn, self._digest_times)
 
     def _window(self, plan: Plan) -> Window:
         if plan.window:
@@ -83,4 +86,5 @@ class Placement:
         if key not in self._opened:
             self._opened[key], job = new_window(*key[:2], plan.decision, now(self._conn))
             self._jobs.append(job)
+            self._digest_times[key[:2]] = plan.decision.deliver_at
         return self._opened[key]

@@ -83,6 +83,8 @@ class Replanner(Handler[None]):
         scope = ReplanPayload(recipients=(recipient_id,))
         if page and self._replan_page(conn, scope, page):
             replan_later(conn, scope)
+        elif page:
+            waiting.replan_held_steps(conn, {(recipient_id, each.channel): None for each in page})
 
     def sweep(self, conn: Connection) -> None:
         """At start: replans if the default time zone was changed in the environment."""
@@ -350,6 +352,7 @@ class _PageReplanner:
         every = [
             window for own_windows in self._windows.values() for window in own_windows.values()
         ]
+        emptied: dict[tuple[str, str], None] = {}
         filled = oldest_items(conn, [window.bundle_id for window in every])
         for window in every:
             if (job := locked_jobs.get(window.bundle_id)) is None:
@@ -360,6 +363,8 @@ class _PageReplanner:
             else:
                 delete_window(conn, window.bundle_id)
                 self._obsolete_jobs.append(job.id)
+                emptied[window.recipient_id, window.channel] = None
+        waiting.replan_held_steps(conn, emptied)
 
 
 def _page(conn: Connection, scope: ReplanPayload) -> list[WaitingDelivery]:

@@ -145,6 +145,21 @@ async def test_a_waiting_step_shows_a_later_time_once_others_use_up_the_limit(ma
     assert await times(mail, ids) == [NOON + HOUR]
 
 
+@pytest.mark.parametrize("how", ["canceled", "read"])
+async def test_a_waiting_step_shows_an_earlier_time_once_one_ahead_of_it_will_not_go(mail, how):
+    steps = [{"channel": "inbox"}, {"channel": "email", "after": "30m", "unless": "read"}]
+    await mail.topics.put("news", steps=steps, limit="1/h")
+    await add(mail)
+    first, second = await send_each(mail, "AB")
+    assert await times(mail, [second]) == [NOON + 90 * MINUTE]
+    if how == "read":
+        await mail.inbox.mark_read("ada", ids=[first])
+    else:
+        await mail.notifications.cancel(first)
+    await settled(mail)
+    assert await times(mail, [second]) == [NOON + 30 * MINUTE]
+
+
 async def test_an_ordinary_digest_counts_as_one_message(mail, smtp):
     await add(mail, "ada", {"limit": "1/h", "digest": {"every": "10m"}})
     for round, titles in enumerate(("AB", "CD", "E"), 1):
