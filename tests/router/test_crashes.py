@@ -1,10 +1,13 @@
-"""Real workers, killed with SIGKILL in the middle of a fan-out, closing digests and replanning."""
+"""Real workers, killed with SIGKILL during a fan-out, a digest's close, replanning and steps."""
 
 import os
 import signal
 
+import pytest
+
 from mailsvc.model.clock import DAY, Clock
-from mailsvc.router.replanning import PAGE_DELIVERIES
+from mailsvc.router.replanning import PAGE_DELIVERIES, Replanner
+from mailsvc.router.steps import job as steps
 from tests.support.mail import count_rows, drained, sql
 from tests.support.routing import add_group, settled
 from tests.support.waiting import eventually
@@ -19,9 +22,9 @@ STALLING = """
 #: Run as the worker starts. It dies with the second page written but not yet committed.
 DYING = """
 import itertools, os, signal
-from mailsvc.router.replanning import Replanner
+from {paged.__module__} import {paged.__name__} as Paged
 
-commit, pages = Replanner._commit, itertools.count(1)
+commit, pages = Paged._commit, itertools.count(1)
 
 def commit_or_die(*arguments):
     outcome = commit(*arguments)
@@ -29,8 +32,18 @@ def commit_or_die(*arguments):
         os.kill(os.getpid(), signal.SIGKILL)
     return outcome
 
-Replanner._commit = commit_or_die
+Paged._commit = commit_or_die
 """
+
+
+@pytest.fixture
+def doomed_worker(launch, tmp_path, monkeypatch):
+    async def launch_dying_in(paged, **settings):
+        (tmp_path / "sitecustomize.py").write_text(DYING.format(paged=paged))
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+        return await launch("worker", lease_seconds=1, **settings)
+
+    return launch_dying_in
 
 
 async def test_sigkill_during_a_fan_out_and_a_close_loses_and_repeats_nothing(start, launch):
@@ -83,9 +96,7 @@ async def test_sigkill_during_a_fan_out_and_a_close_loses_and_repeats_nothing(st
     assert digests == [(2,)] * (AUDIENCE // 4)
 
 
-async def test_replanning_resumes_after_sigkill_in_the_middle_of_a_page(
-    start, launch, tmp_path, monkeypatch
-):
+async def test_replanning_resumes_after_sigkill_in_the_middle_of_a_page(start, doomed_worker):
     size = 2 * PAGE_DELIVERIES + 5
     first = await start(clock=Clock())
     await first.topics.put("news", digest={"every": "7d"}, channels=["email"])
@@ -108,12 +119,33 @@ async def test_replanning_resumes_after_sigkill_in_the_middle_of_a_page(
         assert [len(rows) for rows in found] == [size] * 3
         return [sum(at < Clock().now() + 2 * DAY for (at,) in rows) for rows in found]
 
-    (tmp_path / "sitecustomize.py").write_text(DYING)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
-    worker = await launch("worker", lease_seconds=1)
+    worker = await doomed_worker(Replanner)
     await mail.topics.put("news", digest={"every": "1d"}, channels=["email"])
     assert await worker.exit_status() == -signal.SIGKILL
     assert await due_within_two_days() == [PAGE_DELIVERIES] * 3
 
     await settled(await start(clock=Clock()))
     assert await due_within_two_days() == [size] * 3
+
+
+async def test_sigkill_between_steps_sends_each_step_once(start, doomed_worker):
+    size = 2 * steps.PAGE_DELIVERIES + 5
+    mail = await start(worker=False, clock=Clock(), smtp_url=None)
+    await mail.providers.put("nowhere", {"kind": "log"})
+    reminder = {"channel": "email", "after": "1s", "unless": "read"}
+    await mail.topics.put("news", steps=[{"channel": "inbox"}, reminder])
+    ids = await add_group(mail, "all", size)
+    worker = await doomed_worker(steps.StepsHandler, smtp_url=None)
+    id = (await mail.notify(topic="news", to={"group": "all"}, title="Hello")).id
+    assert await worker.exit_status() == -signal.SIGKILL
+
+    waiting = (await mail.notifications.deliveries(id, decision="delay")).data
+    assert len(waiting) >= size - steps.PAGE_DELIVERIES
+    reader = waiting[-1].recipient
+    assert (await mail.inbox.mark_read(reader, all=True)).marked == 1
+
+    await start(clock=Clock(), smtp_url=None)
+    assert (await drained(mail)).total_failed == 0
+    assert (await mail.notifications.get(id)).counts == {"sent": 2 * size - 1, "skipped": 1}
+    mailed = await sql(mail, "SELECT address_key FROM mailsvc_email_recipients ORDER BY 1")
+    assert mailed == [(f"{each}@example.com",) for each in ids if each != reader]
