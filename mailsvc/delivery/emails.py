@@ -1,5 +1,6 @@
 """Reading emails, and changing those that have not gone yet."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, Never
@@ -190,6 +191,12 @@ class Emails:
                 *found, stranded(self._selector, found[0]), with_subject=reads
             )
         )
+
+    async def statuses_of(
+        self, address: str, ids: Collection[str], *, caller: Caller = LOCAL
+    ) -> dict[str, str]:
+        """By id, what became of each of those emails for that one recipient."""
+        return await self._database.read(search.statuses_of, address, ids, caller.limited_to)
 
     def _signs(self, email: Email) -> bool:
         """Whether the provider that last had the email, or else its first, gets it signed."""

@@ -1,5 +1,6 @@
 """Finding emails, and reading one's timeline."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -106,6 +107,19 @@ def search(
     if owner is not None:
         query = query.where(emails.c.owner == owner)
     return read_page(conn, query, key, wanted).map(lambda row: (email_of(row), row.label))
+
+
+def statuses_of(
+    conn: Connection, address: str, ids: Collection[str], owner: str | None
+) -> dict[str, str]:
+    """By email, the status of that one recipient."""
+    query = select(email_recipients.c.email_id, email_recipients.c.status).where(
+        email_recipients.c.address_key == _key_of(address), email_recipients.c.email_id.in_(ids)
+    )
+    if owner is not None:
+        query = query.join(emails, emails.c.id == email_recipients.c.email_id)
+        query = query.where(emails.c.owner == owner)
+    return {row.email_id: row.status for row in conn.execute(query)}
 
 
 def filter_emails(conn: Connection, query: Query, wanted: EmailFilter, in_subject: bool) -> Query:

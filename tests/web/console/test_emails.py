@@ -180,3 +180,25 @@ async def test_a_suppressed_email_says_why_and_can_be_retried_once_that_is_lifte
     assert "no longer on the suppression list" in page.text
     await admin.press(page, "Retry")
     await reaches(mail, id, "sent")
+
+
+async def test_a_partly_sent_email_says_so_and_a_search_shows_that_persons_status(
+    mail, admin, smtp
+):
+    ada, bo, cy = (f"{name}@example.com" for name in ("ada", "bo", "cy"))
+    smtp.on("rcpt", lambda to: "550 5.7.1 Not now" if to == bo else None)
+    id = (await mail.send_inline(to=[ada, bo, cy], subject="Hi", text="Hi")).id
+    await mail.feedback.record(id, type="delivered", address=ada)
+
+    async def badges(*searches):
+        pages = [await admin.open(f"/emails?q={words}") for words in searches]
+        return [page.find("//td/span[contains(@class, 'badge')]/text()")[0] for page in pages]
+
+    assert await badges("", ada, bo, cy) == ["Partly sent", "Delivered", "Failed", "Sent"]
+    page = await admin.open(f"/emails/{id}")
+    assert "Partly sent" in page.text
+    smtp.reset()
+    await admin.press(page, "Retry those missed")
+    await reaches(mail, id, "sent")
+    assert smtp.messages[-1].recipients == [bo]
+    assert await badges("", bo) == ["Delivered", "Sent"]

@@ -67,9 +67,12 @@ class EmailsController(Controller):
         if q and not anywhere and _WHOLE_ADDRESS.fullmatch(q):
             filters["to"] = filters.pop("q")
         found = await mail.emails.list(caller=request.user, **filters, **paging)
-        return page(
-            request, "emails", url("emails"), emails=found, filters=filters, statuses=list(Status)
-        )
+        own_statuses = {}
+        if address := filters.get("to"):
+            ids = [email.id for email in found.data]
+            own_statuses = await mail.emails.statuses_of(address, ids, caller=request.user)
+        shown = {"filters": filters, "statuses": list(Status), "own_statuses": own_statuses}
+        return page(request, "emails", url("emails"), emails=found, **shown)
 
     @get("/{id:str}", opt=READ)
     async def show(
