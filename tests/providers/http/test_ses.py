@@ -1,14 +1,18 @@
 """SES against moto's server, and the host's own AWS credentials."""
 
+import asyncio
 import json
 import logging
 import threading
 from datetime import UTC, datetime, timedelta
 
+import httpx
 import pytest
 
 from mailsvc.providers.contract import Fault, Stage
 from mailsvc.testing.conformance import outgoing
+from mailsvc.web.server import bind, serving, url_of
+from tests.support.vendor_events import payload
 from tests.support.vendors import HOST, KEY
 
 ADA, BO = "ada@example.com", "bo@example.com"
@@ -41,6 +45,34 @@ async def test_moto_takes_the_raw_message_once_its_sender_is_verified(moto, prov
     [sent] = backend.sent_messages
     assert (sent.raw_data.encode(), sent.destinations) == (mail.data, [ADA, BO])
     assert [result.provider_message_id for result in results.values()] == [sent.id] * 2
+
+
+async def test_a_bounce_that_motos_sns_posts_reaches_the_emails_timeline(moto, start, monkeypatch):
+    from moto.sns.models import sns_backends
+
+    monkeypatch.setenv("no_proxy", HOST)
+    (url, backend), sns = moto, sns_backends["123456789012"]["eu-west-1"]
+    backend.verify_domain("example.com")
+    topic, listener = sns.create_topic("mail-events").arn, bind(HOST, 0)
+    key = {"access_key_id": "AKIAEXAMPLE", "secret_access_key": KEY}
+    ses = {"kind": "ses_api", "region": "eu-west-1", "base_url": url, "topic_arn": topic, **key}
+    mail = await start(smtp_url=None, providers={"ses": ses}, public_url=url_of(listener))
+
+    async def fetch_from_moto(certificate_url):
+        wanted = httpx.URL(certificate_url)
+        async with httpx.AsyncClient(trust_env=False) as client:
+            return (await client.get(url + wanted.path, headers={"Host": wanted.host})).content
+
+    mail.provider_events.fetch = fetch_from_moto
+    sns.subscribe(topic, (await mail.provider_events.url("ses")).url, "http")
+    id = (await mail.send_inline(to=ADA, subject="Hi", text="Hi")).id
+    # moto's own bounces have a fixed id, so this one is ours. moto signs and posts it.
+    bounce = payload("ses", "bounced", theirs=backend.sent_messages[0].id)
+    async with serving(mail, listener):
+        await asyncio.to_thread(sns.publish, json.dumps(bounce), topic)
+    sns.reset()
+    assert (await mail.emails.get(id)).last_event == "bounced"
+    assert (await mail.suppressions.get(ADA)).source_id == id
 
 
 async def test_the_hosts_credentials_are_used_only_when_asked_for(stand_in, provide, monkeypatch):
