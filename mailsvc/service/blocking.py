@@ -6,7 +6,7 @@ import inspect
 import os
 import threading
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, Never, Self, TypeVar, Unpack, overload
 
@@ -14,7 +14,7 @@ from msgspec import UNSET, Struct, UnsetType
 
 from mailsvc.model.emails import BatchResult, SendResult
 from mailsvc.model.errors import UnavailableError
-from mailsvc.model.requests import EmailFields
+from mailsvc.model.requests import EmailFields, PriorityName, TagFields
 from mailsvc.router.decision import Severity
 from mailsvc.router.notify import Accepted, To
 from mailsvc.service.loop_thread import LoopThread
@@ -104,6 +104,10 @@ class BlockingMailService:
         dedup_for: str | timedelta | None = None,
         channels: Sequence[str] | None = None,
         session_id: str | None = None,
+        priority: PriorityName | None = None,
+        scheduled_at: datetime | str | None = None,
+        cancel_key: str | None = None,
+        tags: Sequence[TagFields] | None = None,
         idempotency_key: str | None = None,
         **unknown: Never,
     ) -> Accepted:
@@ -121,6 +125,10 @@ class BlockingMailService:
                 dedup_for=dedup_for,
                 channels=channels,
                 session_id=session_id,
+                priority=priority,
+                scheduled_at=scheduled_at,
+                cancel_key=cancel_key,
+                tags=tags,
                 idempotency_key=idempotency_key,
                 **unknown,
             )

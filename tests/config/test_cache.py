@@ -23,6 +23,7 @@ async def test_a_save_reloads_only_its_own_section_here_and_in_other_processes(s
     here, there = watch(mail), watch(other)
     saves = {
         Section.TOPICS: lambda: mail.topics.put("news"),
+        Section.CHANNELS: lambda: mail.channels.put("push", url="pover://user@token/{address}"),
         Section.SETTINGS: lambda: mail.settings.update(retries=7),
         Section.PROVIDERS: lambda: mail.providers.put("relay", smtp.fields()),
         Section.TEMPLATES: lambda: mail.templates.put("hi", subject="Hi", text="Hi"),

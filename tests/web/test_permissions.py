@@ -28,6 +28,7 @@ API = {
         POST /emails, POST /emails/batch, PATCH /emails/*, POST /emails/*/cancel
         GET /emails/*/raw, GET /emails/*/attachments, GET /emails/*/attachments/*
         POST /notifications, POST /notifications/preview
+        POST /notifications/cancel, POST /notifications/*/cancel
         GET /recipients, GET PUT PATCH DELETE /recipients/*, GET PUT /recipients/*/preferences
         GET /recipients/*/unsubscribes, GET /recipients/*/digests, GET /recipients/*/webhook-secret
         GET /recipients/*/choices

@@ -5,7 +5,7 @@ import re
 _AUDIENCES = "keep people in /recipients, and write to groups with POST /notifications"
 #: The start of a path, what Resend calls that part, and what to do instead.
 _GAPS = (
-    ("domains", "domains", "verify a domain with your provider, or sign with PUT /dkim/{domain}"),
+    ("domains", "domains", "verify a domain with your provider, or sign with `mailsvc dkim`"),
     ("audiences|segments|contacts|contact-properties", "contacts and segments", _AUDIENCES),
     ("broadcasts", "broadcasts", _AUDIENCES),
     ("automations|events", "automations", "call POST /emails or POST /notifications"),

@@ -6,7 +6,6 @@ import logging
 import threading
 from datetime import UTC, datetime, timedelta
 
-import httpx
 import pytest
 
 from mailsvc.providers.contract import Fault, Stage
@@ -48,6 +47,7 @@ async def test_moto_takes_the_raw_message_once_its_sender_is_verified(moto, prov
 
 
 async def test_a_bounce_that_motos_sns_posts_reaches_the_emails_timeline(moto, start, monkeypatch):
+    from moto.server import create_backend_app
     from moto.sns.models import sns_backends
 
     monkeypatch.setenv("no_proxy", HOST)
@@ -59,9 +59,7 @@ async def test_a_bounce_that_motos_sns_posts_reaches_the_emails_timeline(moto, s
     mail = await start(smtp_url=None, providers={"ses": ses}, public_url=url_of(listener))
 
     async def fetch_from_moto(certificate_url):
-        wanted = httpx.URL(certificate_url)
-        async with httpx.AsyncClient(trust_env=False) as client:
-            return (await client.get(url + wanted.path, headers={"Host": wanted.host})).content
+        return create_backend_app("sns").test_client().get(certificate_url).data
 
     mail.provider_events.fetch = fetch_from_moto
     sns.subscribe(topic, (await mail.provider_events.url("ses")).url, "http")
