@@ -98,11 +98,11 @@ def words_by_address(text: str, addresses: list[str]) -> dict[str, str]:
     notice = _QUOTED_HEADER.sub("", _own_text(text))
     by_spelling = {address.lower(): address for address in addresses}
     either = "|".join(map(re.escape, by_spelling))
-    mentions = list(re.finditer(rf"(?<![\w.+-])(?:{either})(?![\w-]|\.\w)", notice, re.I))
+    mentions = list(re.finditer(rf"<?(?<![\w.+-])({either})(?![\w-]|\.\w)", notice, re.I))
     words = dict.fromkeys(addresses, "")
     ends = [*(mention.start() for mention in mentions[1:]), len(notice)]
     for mention, end in zip(mentions, ends, strict=False):
-        if address := by_spelling.get(mention[0].lower()):
+        if address := by_spelling.get(mention[1].lower()):
             # The notice may list someone who is not among `addresses`.
             other = _LISTED_ADDRESS.search(notice, mention.end(), end)
             words[address] += notice[mention.start() : other.start() if other else end]

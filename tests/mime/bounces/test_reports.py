@@ -148,3 +148,8 @@ def test_a_damaged_report_gives_nothing_or_storable_findings():
             read += 1
             assert all(b"\0" not in f"{f.address}{f.detail}".encode() for f in report.findings)
     assert read > 100
+
+
+def test_a_findings_detail_holds_its_own_address_whole_and_nothing_of_the_next():
+    first, _ = read_report(sample("qmail")).findings
+    assert first.detail == f"<{ADA}>: Sorry, no mailbox here by that name. (#5.1.1)"
