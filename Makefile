@@ -3,7 +3,8 @@ PYTHON313 ?= python3.13
 BIN := .venv/bin
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 # The tests start hundreds of processes. Let Python keep what it compiles, or each compiles it again.
-PYTEST = PYTHONDONTWRITEBYTECODE= $(1)/bin/python -m pytest -n auto --dist worksteal
+unexport PYTHONDONTWRITEBYTECODE
+PYTEST = $(1)/bin/python -m pytest -n auto --dist worksteal
 SAMPLE = $(call PYTEST,$(1)) --sample --assert=plain
 
 .PHONY: run test test-lowest test-3.13 lint bench faults constraints
@@ -53,8 +54,9 @@ $(BIN)/python:
 	$(INSTALL) -e .
 	touch $@
 
+# Most modules of the test tools are never imported, and compiling them is most of the wait.
 .venv/test.stamp: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) -e '.[dev]'
+	$(INSTALL) --no-compile -e '.[dev]'
 	touch $@ .venv/run.stamp
 
 .venv/bench.stamp: .venv/test.stamp

@@ -116,7 +116,11 @@ def database_url(dialect, request, tmp_path):
     if dialect == "sqlite":
         file = shutil.copy(request.getfixturevalue("migrated_sqlite_file"), tmp_path / "mailsvc.db")
         return f"sqlite:///{file}"
-    return request.getfixturevalue("postgres_server").new_database("migrated")
+    server = request.getfixturevalue("postgres_server")
+    url = server.new_database("migrated")
+    # The server is in memory, and a whole run's databases would take several gigabytes.
+    request.addfinalizer(lambda: server.drop_database(url))
+    return url
 
 
 @pytest.fixture

@@ -250,7 +250,7 @@ async def test_no_budget_is_spent_while_the_only_willing_provider_is_down(
         await at_rest(mail)
         clock.advance(10 * MINUTE)
     spare.reset()
-    await reaches(mail, result.id, "sent", advancing=clock, by=MINUTE)
+    await reaches(mail, result.id, "sent", advancing=clock, by=5 * SECOND)
 
 
 async def test_urgent_inline_mail_takes_the_next_rate_slot(start, smtp, clock):

@@ -177,7 +177,7 @@ async def test_a_provider_that_defers_everyone_is_down_and_loses_nothing(start, 
     assert 'mailsvc_queue_oldest_wait_seconds{kind="email.send"} 40.0' in metrics
     assert "mailsvc_providers_usable 0.0" in metrics
     smtp.reset()
-    await drained(mail, advancing=clock, by=MINUTE)
+    await drained(mail, advancing=clock, by=5 * SECOND)
     assert (len(smtp.messages), (await health(mail))["state"]) == (12, "ok")
 
 

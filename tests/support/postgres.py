@@ -89,6 +89,9 @@ class PostgresServer:
         self.sql(f"CREATE DATABASE {name} TEMPLATE {template}")
         return self.url(name)
 
+    def drop_database(self, url):
+        self.sql(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
     def sql(self, statement: str, url: str | None = None) -> str:
         return self._run("psql", "-XAtq", url or self.url("postgres"), "-c", statement)
 
