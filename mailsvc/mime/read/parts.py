@@ -18,6 +18,7 @@ Field = tuple[bytes, bytes]
 
 #: A header section is read this far and no further.
 HEADER_BYTES = 256 * 1024
+_AFTER_BOUNDARY = re.compile(rb"(--)?[ \t\r]*+(?=\n|\Z)")
 _MOST_PARTS = 1000
 _MOST_DEPTH = 20
 _PARAMETER_CHARACTERS = 16_000
@@ -135,14 +136,17 @@ def between_delimiters(part: Part) -> Iterator[bytes]:
     boundary = part.parameters().get("boundary", "").rstrip()
     if not boundary:
         return
-    body, start = b"\n" + part.body, None
-    delimiter = re.compile(rb"\n--%b(--)?[ \t\r]*+(?=\n|\Z)" % re.escape(boundary.encode()))
-    for match in delimiter.finditer(body):
+    # Not a pattern with the boundary in it, which would be compiled for every message.
+    body, delimiter = b"\n" + part.body, b"\n--" + boundary.encode()
+    start, at = None, -1
+    while (at := body.find(delimiter, at + 1)) >= 0:
+        if not (rest := _AFTER_BOUNDARY.match(body, at + len(delimiter))):
+            continue
         if start is not None:
-            yield body[start : match.start() - body.endswith(b"\r", 0, match.start())]
-        if match[1]:
+            yield body[start : at - body.endswith(b"\r", 0, at)]
+        if rest[1]:
             return
-        start = match.end() + 1
+        start = rest.end() + 1
     if start is not None:
         yield body[start:]
 
