@@ -223,7 +223,7 @@ def json_object(response: Response) -> dict[str, Any]:
     """The body, or an empty dict if it is not a JSON object."""
     try:
         return msgspec.json.decode(response.body, type=dict)
-    except (ValueError, RecursionError):
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
         return {}
 
 
