@@ -107,7 +107,8 @@ class Canceler:
             return bool(each.email_id) or not is_stored
 
         in_flight = [each.id for each in found if is_in_flight(each)]
-        if marked := [*in_flight, *{row.id for row in page} - {each.id for each in found}]:
+        finished = {row.id for row in page} - {each.id for each in found}
+        if marked := [*in_flight, *finished]:
             asked = update(deliveries).where(deliveries.c.id.in_(marked))
             conn.execute(asked.values(cancel_asked=True))
         stopped = [each for each in found if each.id not in in_flight]

@@ -18,7 +18,6 @@ Field = tuple[bytes, bytes]
 
 #: A header section is read this far and no further.
 HEADER_BYTES = 256 * 1024
-_AFTER_BOUNDARY = re.compile(rb"(--)?[ \t\r]*+(?=\n|\Z)")
 _MOST_PARTS = 1000
 _MOST_DEPTH = 20
 _PARAMETER_CHARACTERS = 16_000
@@ -27,6 +26,7 @@ _PARAMETER_CHARACTERS = 16_000
 _FIELD = re.compile(rb"([!-9;-~]++)[ \t]*+:[^\n]*+(?:\n[ \t][^\n]*+)*+\n?")
 _MEDIA_TYPE = re.compile(r"[\w!#$&+^.-]{1,127}/[\w!#$&+^.-]{1,127}", re.ASCII)
 _PARAMETER = re.compile(r';\s*+([\w*.-]{1,127}+)\s*+=\s*+("(?:[^"\\]|\\.)*+"|[^;]*+)', re.ASCII)
+_AFTER_BOUNDARY = re.compile(rb"(--)?[ \t\r]*+(?=\n|\Z)")
 _NOT_BASE64 = bytes(b for b in range(256) if not (bytes([b]).isalnum() or b in b"+/"))
 
 
