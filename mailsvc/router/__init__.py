@@ -14,5 +14,6 @@ A *delivery* is one notification for one recipient in one step. In order:
     status      a delivery's states, and the one function that changes them
 
 `replanning` reschedules waiting deliveries when a preference or topic changes, and `cancel` stops
-them. The public methods are in `notifications`, `recipients/admin`, `topics` and `inbox/admin`.
+them. `records` reads what became of them. The public methods are in `notifications`,
+`recipients/admin`, `topics` and `inbox/admin`.
 """

@@ -17,11 +17,11 @@ from mailsvc.operations.keys import KeyChange, KeyRequest, Rotation
 from mailsvc.router.cancel import CancelRequest
 from mailsvc.router.channels.admin import ChannelRequest
 from mailsvc.router.inbox.admin import InboxFilter, MarkReadRequest
-from mailsvc.router.notifications import DeliveryFilter, NotificationFilter
 from mailsvc.router.notify import NotificationRequest, PreviewRequest
 from mailsvc.router.recipients.admin import RecipientFilter, RecipientRequest
 from mailsvc.router.recipients.choosing import ChoicesRequest
 from mailsvc.router.recipients.tokens import TokenRequest
+from mailsvc.router.records import DeliveryFilter, NotificationFilter
 from mailsvc.router.topics import TopicRequest
 from mailsvc.templating.admin import TemplateRequest
 from mailsvc.webhooks.admin import WebhookChange, WebhookRequest

@@ -5,14 +5,14 @@ from litestar.params import FromPath, JSONBody
 
 from mailsvc.model.paging import Page
 from mailsvc.router.cancel import Canceled, CancelRequest
-from mailsvc.router.notifications import (
+from mailsvc.router.notify import Accepted, NotificationRequest, Preview, PreviewRequest
+from mailsvc.router.records import (
     DeliveryFilter,
     DeliveryRecord,
     NotificationFilter,
     NotificationRecord,
     NotificationSummary,
 )
-from mailsvc.router.notify import Accepted, NotificationRequest, Preview, PreviewRequest
 from mailsvc.web.access import Access
 from mailsvc.web.api.base import ApiController, CurrentCaller, IdempotencyKey, Mail
 from mailsvc.web.api.bodies import keywords

@@ -10,7 +10,7 @@ from litestar.response import Redirect, Template
 
 from mailsvc.model.paging import Page
 from mailsvc.router.cancel import Canceled
-from mailsvc.router.notifications import DeliveryRecord
+from mailsvc.router.records import DeliveryRecord
 from mailsvc.service.mail_service import MailService
 from mailsvc.web.console.requests import FIRST_PAGE, ConsoleRequest, Mail, Paging, filled
 from mailsvc.web.console.responses import done, on_error, page, url
