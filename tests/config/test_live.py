@@ -12,6 +12,11 @@ from tests.support.mail import HELLO, sql
 from tests.support.waiting import eventually
 
 
+def default_as_json(name):
+    default = LIVE[name].default
+    return list(default) if isinstance(default, tuple) else default
+
+
 def shown(mail, name):
     state = mail.settings.get()[name]
     return state.value, state.source
@@ -102,9 +107,8 @@ async def test_each_live_setting_can_be_saved_by_its_keyword(mail):
     for keyword in keywords:
         name = keyword.removesuffix("_")
         assert shown(mail, name)[1] != "saved"
-        value = list(default) if isinstance(default := LIVE[name].default, tuple) else default
-        await mail.settings.update(**{keyword: value})
-        assert shown(mail, name) == (value, "saved")
+        await mail.settings.update(**{keyword: LIVE[name].default})
+        assert shown(mail, name) == (default_as_json(name), "saved")
 
 
 async def test_an_unknown_keyword_is_refused_by_name(mail):
@@ -116,4 +120,4 @@ async def test_an_unknown_keyword_is_refused_by_name(mail):
 def test_a_live_settings_default_is_valid_for_its_reader_and_its_schema(name):
     setting = LIVE[name]
     assert setting.read(setting.default, name) == setting.default
-    assert setting.read(msgspec.convert(setting.default, setting.type), name) == setting.default
+    assert msgspec.convert(setting.default, setting.type) == default_as_json(name)
