@@ -50,7 +50,7 @@ class Signer:
         if importlib.util.find_spec("botocore") is None:
             raise InvalidRequestError(
                 "kind: ses_api needs botocore; install mailsvc with the extra aws, "
-                "as in pip install 'mailsvc[aws]'"
+                "as in pip install '.[aws]' in its checkout"
             )
         self._key = _read_access_key(setup.settings)
         self._service = service
