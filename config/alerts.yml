@@ -57,6 +57,15 @@ groups:
           summary: More than one email in twenty is failing
           description: "`mailsvc queue failed` lists the reasons."
 
+      - alert: MailsvcBounces
+        expr: >
+          max by (job) (increase(mailsvc_email_news_total{type="bounced"}[1d])) >
+          2 + 0.04 * max by (job) (increase(mailsvc_emails_total{status="sent"}[1d]))
+        labels: {severity: warning}
+        annotations:
+          summary: Bounces are near one email in twenty
+          description: Providers suspend senders for this. The console's figures show which mail.
+
       - alert: MailsvcComplaints
         expr: >
           max by (job) (increase(mailsvc_email_news_total{type="complained"}[1d])) >

@@ -15,6 +15,7 @@ from mailsvc.store.database import Database
 from mailsvc.web.app import create_app
 from tests.support import postgres
 from tests.support.clock import ManualClock
+from tests.support.commands import command  # noqa: F401
 from tests.support.processes import ADMIN_KEY, SECRET_KEY, Process
 from tests.support.smtp import SmtpServer
 

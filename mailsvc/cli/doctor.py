@@ -6,8 +6,9 @@ from pathlib import Path
 
 import click
 
-from mailsvc.cli.output import counted, printable, say
+from mailsvc.cli.output import printable, say
 from mailsvc.cli.running import config_option, configure_logging, run
+from mailsvc.model.text import counted
 
 _COLORS = {"ok": "green", "warn": "yellow", "fail": "red"}
 

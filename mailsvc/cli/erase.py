@@ -4,8 +4,9 @@ from pathlib import Path
 
 import click
 
-from mailsvc.cli.output import counted, echo_json, json_option, printable, say
+from mailsvc.cli.output import echo_json, json_option, printable, say
 from mailsvc.cli.running import call_service, config_option, require_database, run
+from mailsvc.model.text import counted
 
 _SUPPRESSION = {
     "kept": "The address stays on the suppression list; --remove-suppression takes it off.",

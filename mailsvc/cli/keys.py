@@ -30,10 +30,13 @@ def list_keys(as_json: bool, config: Path | None) -> None:
     if as_json:
         echo_json(Page(data=found))
     elif found:
-        echo_table(
-            ("id", "name", "permission", "rate", "token", "last used"),
-            [(k.id, k.name, k.permission, k.rate, f"{k.prefix}...", k.last_used_at) for k in found],
-        )
+        headings = ("id", "name", "permission", "rate", "token", "last used", "tenant")
+        rows = [
+            (k.id, k.name, k.permission, k.rate, f"{k.prefix}...", k.last_used_at, k.tenant)
+            for k in found
+        ]
+        width = None if any(key.tenant for key in found) else -1
+        echo_table(headings[:width], [row[:width] for row in rows])
     else:
         click.echo("There are no API keys. `mailsvc keys create NAME` makes one.")
 
@@ -43,19 +46,24 @@ def list_keys(as_json: bool, config: Path | None) -> None:
 @click.option(
     "--permission",
     type=click.Choice([permission.value for permission in Permission]),
-    default=Permission.FULL.value,
-    show_default=True,
+    help="[default: full_access; with --tenant, sending_access]",
 )
 @click.option("--rate", metavar="N/UNIT", help="The most requests allowed, such as 10/s or 600/m.")
+@click.option("--tenant", metavar="ID", help="Bind the key to this tenant.")
 @json_option
 @config_option
 def create(
-    name: str, permission: str, rate: str | None, as_json: bool, config: Path | None
+    name: str,
+    permission: str | None,
+    rate: str | None,
+    tenant: str | None,
+    as_json: bool,
+    config: Path | None,
 ) -> None:
     """Make a key, and print its token this once."""
     key = call_service(
         config,
-        lambda mail: mail.keys.create(name=name, permission=permission, rate=rate),
+        lambda mail: mail.keys.create(name=name, permission=permission, rate=rate, tenant=tenant),
         if_missing="create",
     )
     _show_token(key, as_json)

@@ -17,6 +17,7 @@ _COMMANDS = {
     "queue": "queue:queue",
     "keys": "keys:keys",
     "dkim": "dkim:dkim",
+    "import": "imports:import_",
     "backup": "backup:backup",
     "restore": "backup:restore",
     "erase": "erase:erase",

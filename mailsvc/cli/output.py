@@ -1,15 +1,19 @@
-"""How commands print: lines, tables and JSON.
+"""How commands print: lines, tables, JSON and progress bars.
 
 Text from a server or a file is escaped, so that it cannot send control codes to the terminal.
 """
 
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 #: Control characters, those that reorder or break a line, and lone surrogates.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -26,10 +30,6 @@ def printable(text: str) -> str:
 
 def say(line: str = "", *, err: bool = False) -> None:
     click.echo(printable(line), err=err)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def echo_json(value: Any) -> None:
@@ -49,3 +49,20 @@ def _cell(value: Any) -> str:
     written = "-" if value is None else str(value)
     shown = printable(written[:_WIDEST_CELL])
     return f"{shown}..." if len(written) > _WIDEST_CELL else shown
+
+
+def progress_bar() -> "Progress":
+    """On standard error, and only if that is a terminal."""
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+    return Progress(
+        TextColumn("{task.description}"),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        TextColumn("{task.fields[note]}", markup=False),
+        console=Console(stderr=True, highlight=False),
+        transient=True,
+        disable=not sys.stderr.isatty(),
+    )

@@ -1,4 +1,4 @@
-"""Reads a CSV or JSON Lines file of recipients, a row at a time."""
+"""Reads a CSV or JSON Lines file of people, a row at a time."""
 
 import codecs
 import csv
@@ -6,10 +6,11 @@ import io
 import json
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import webencodings
 
@@ -18,7 +19,7 @@ from mailsvc.model.errors import InvalidRequestError, quoted
 from mailsvc.model.parsing import decode_json
 from mailsvc.service.mailing import MailingRow, Problem
 
-_ADDRESS_COLUMNS = ("email", "e_mail", "email_address", "e_mail_address", "emailaddress", "to")
+ADDRESS_COLUMNS = ("email", "e_mail", "email_address", "e_mail_address", "emailaddress", "to")
 _SEPARATORS = ",;\t|"
 #: The header is looked for among this many lines.
 _TOP = 50
@@ -32,6 +33,27 @@ _THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 _UNDECODED = re.compile("[\0\udc80-\udcff]")
 
 
+class Header(NamedTuple):
+    """What a table's header row must be like."""
+
+    #: It is the first row that has one of these columns.
+    names: tuple[str, ...]
+    #: What to do if there is none.
+    hint: str
+    #: Raises `InvalidRequestError` if the headings will not do.
+    check: Callable[[Sequence[str]], object]
+    #: Whether cells may be read as numbers, so that a point in one may mislead.
+    has_numbers: bool = False
+
+
+class Record(NamedTuple):
+    line: int
+    #: By heading, as it is written.
+    fields: dict[str, Any]
+    #: Whether it is from a table, where every value is text, rather than from JSON.
+    is_table: bool
+
+
 def read_rows(
     file: Path,
     *,
@@ -39,8 +61,27 @@ def read_rows(
     encoding: str = "utf-8",
     note: Callable[[str], object] = lambda _: None,
 ) -> Iterator[MailingRow | Problem]:
+    """The rows of a mailing: each has an address, and its other fields are variables."""
+    wanted = (variable_name(column),) if column else ADDRESS_COLUMNS
+    hint = "add one, or name the column of addresses with --to-column"
+
+    def check_header(header: Sequence[str]) -> None:
+        _address_column(header, wanted)
+
+    records = read_records(
+        file, Header(wanted, hint, check_header, True), encoding=encoding, note=note
+    )
+    for record in records:
+        try:
+            yield record if isinstance(record, Problem) else _row(record, wanted)
+        except InvalidRequestError as error:
+            yield Problem(record.line, error.message)
+
+
+def read_records(
+    file: Path, header: Header, *, encoding: str, note: Callable[[str], object]
+) -> Iterator[Record | Problem]:
     """A bad row is a `Problem`. What makes the rest unreadable raises `InvalidRequestError`."""
-    wanted = (variable_name(column),) if column else _ADDRESS_COLUMNS
     try:
         with file.open("rb") as data:
             lines = _lines(data, webencodings.Encoding(encoding, codecs.lookup(encoding)))
@@ -50,15 +91,16 @@ def read_rows(
                 raise InvalidRequestError("the file is empty")
             suffix = file.suffix.lower()
             if "json" in suffix or (start in "{[" and suffix not in (".csv", ".tsv")):
-                yield from _json_rows(chain(top, lines), wanted)
+                yield from _json_rows(chain(top, lines))
             else:
-                yield from _table_rows(top, lines, wanted, note)
+                yield from _table_rows(top, lines, header, note)
     except OSError as error:
         raise InvalidRequestError(f"cannot read {file}: {error.strerror}") from None
     except InvalidRequestError as error:
         raise InvalidRequestError(f"{file}: {error.message}") from None
 
 
+@lru_cache(maxsize=1024)
 def variable_name(heading: str) -> str:
     """`First Name` is `first_name`."""
     return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFC", heading).lower()).strip("_")
@@ -90,7 +132,7 @@ def _lines(data: io.BufferedReader, stated: webencodings.Encoding) -> Iterator[s
             raise InvalidRequestError(f"it is cut short, or is not {encoding} text") from None
 
 
-def _json_rows(lines: Iterable[str], wanted: tuple[str, ...]) -> Iterator[MailingRow | Problem]:
+def _json_rows(lines: Iterable[str]) -> Iterator[Record | Problem]:
     is_first = True
     for number, line in enumerate(lines, 1):
         if not (line := line.strip()):
@@ -105,7 +147,7 @@ def _json_rows(lines: Iterable[str], wanted: tuple[str, ...]) -> Iterator[Mailin
             fields = decode_json(line)
             if not isinstance(fields, dict):
                 raise InvalidRequestError("each line must be a JSON object")
-            yield _row(number, fields, _address_column(fields, wanted))
+            yield Record(number, fields, False)
         except InvalidRequestError as error:
             yield Problem(number, _about_the_line(line, error))
 
@@ -122,8 +164,8 @@ def _about_the_line(line: str, error: InvalidRequestError) -> str:
 
 
 def _table_rows(
-    top: list[str], rest: Iterator[str], wanted: tuple[str, ...], note: Callable[[str], object]
-) -> Iterator[MailingRow | Problem]:
+    top: list[str], rest: Iterator[str], wanted: Header, note: Callable[[str], object]
+) -> Iterator[Record | Problem]:
     above, separator = _find_header(top, wanted)
     if any(re.search(r"\w", line) and not _stated_separator(line) for line in top[:above]):
         note(f"The header is on line {above + 1}; what is above it is skipped.")
@@ -134,8 +176,8 @@ def _table_rows(
     names = [variable_name(heading) for heading in header]
     if twice := next((name for name in names if name and names.count(name) > 1), None):
         raise InvalidRequestError(f"line {above + 1}: two columns are named {quoted(twice)}")
-    address = _address_column(header, wanted)
-    may_mislead = separator == ";"
+    wanted.check(header)
+    may_mislead = wanted.has_numbers and separator == ";"
     for number, cells in records:
         if may_mislead and (value := next(filter(_THOUSANDS.fullmatch, cells), None)):
             may_mislead = False
@@ -149,7 +191,7 @@ def _table_rows(
         elif any(cells):
             # Some spreadsheets leave out the empty cells at a row's end.
             cells += [""] * (len(header) - len(cells))
-            yield _row(number, {k: v for k, v in zip(header, cells, strict=False) if k}, address)
+            yield Record(number, {k: v for k, v in zip(header, cells, strict=False) if k}, True)
 
 
 def _records(lines: Iterable[str], separator: str, above: int) -> Iterator[tuple[int, list[str]]]:
@@ -170,8 +212,8 @@ def _records(lines: Iterable[str], separator: str, above: int) -> Iterator[tuple
         ) from None
 
 
-def _find_header(top: list[str], wanted: tuple[str, ...]) -> tuple[int, str]:
-    """How many lines are above the first that names the address column, and its separator."""
+def _find_header(top: list[str], wanted: Header) -> tuple[int, str]:
+    """How many lines are above the first that names a wanted column, and its separator."""
     separators = _stated_separator(top[0]) or _SEPARATORS
     for index in range(len(top)):
         fitting = {}
@@ -180,14 +222,14 @@ def _find_header(top: list[str], wanted: tuple[str, ...]) -> tuple[int, str]:
                 cells = next(csv.reader(top[index:], delimiter=separator, skipinitialspace=True))
             except csv.Error:
                 continue
-            if any("\n" not in c.strip() and variable_name(c) in wanted for c in cells):
+            if any("\n" not in c.strip() and variable_name(c) in wanted.names for c in cells):
                 fitting[separator] = len(cells)
         if fitting:
             return index, max(fitting, key=fitting.__getitem__)
     first = next(line.strip() for line in top if line.strip())
     raise InvalidRequestError(
-        f"no header row has a column named {quoted(wanted[0])} (the file starts {quoted(first)}); "
-        "add one, or name the column of addresses with --to-column"
+        f"no header row has a column named {quoted(wanted.names[0])} "
+        f"(the file starts {quoted(first)}); {wanted.hint}"
     )
 
 
@@ -208,7 +250,9 @@ def _address_column(headings: Iterable[str], wanted: tuple[str, ...]) -> str:
     raise InvalidRequestError(f"{cause}; name the right one with --to-column")
 
 
-def _row(number: int, fields: dict[str, Any], address: str) -> MailingRow | Problem:
+def _row(record: Record, wanted: tuple[str, ...]) -> MailingRow | Problem:
+    number, fields = record.line, record.fields
+    address = _address_column(fields, wanted)
     to = fields[address]
     if not isinstance(to, str) or not to.strip():
         return Problem(number, f"{quoted(address)} holds no address")

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 import click
 
 from mailsvc.cli.output import say
-from mailsvc.model.errors import ConfigError
+from mailsvc.model.errors import ConfigError, quoted
 from mailsvc.model.logs import Line, logger
 
 if TYPE_CHECKING:
@@ -40,6 +40,13 @@ config_option = click.option(
     metavar="FILE",
     help="A TOML file of settings. [default: $MAILSVC_CONFIG]",
 )
+
+
+def check_encoding(name: str) -> None:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise click.UsageError(f"--encoding: {quoted(name)} is unknown") from None
 
 
 def run(main: Coroutine[Any, Any, T]) -> T:

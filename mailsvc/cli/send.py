@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, cast
 import click
 
 from mailsvc.cli.output import say
-from mailsvc.cli.running import config_option, run
+from mailsvc.cli.running import check_encoding, config_option, run
 from mailsvc.model import limits
 from mailsvc.model.errors import InvalidRequestError, quoted
 from mailsvc.model.parsing import convert, decode_json
@@ -19,7 +19,7 @@ from mailsvc.model.times import parse_duration
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _AS_GIVEN = (
     *("from", "to", "cc", "bcc", "reply_to", "subject", "priority", "session_id"),
-    *("providers", "scheduled_at", "expires_in", "sensitive"),
+    *("providers", "scheduled_at", "expires_in", "sensitive", "tenant"),
 )
 _INTERRUPTED = 130
 
@@ -44,6 +44,7 @@ _INTERRUPTED = 130
 @click.option("--variables", metavar="JSON", help="Template variables, as a JSON object.")
 @click.option("--locale", help="The template's locale, such as es-MX.")
 @click.option("--timezone", help="The template's time zone, such as Europe/Berlin.")
+@click.option("--tenant", metavar="ID", help="Use this tenant's brand, sender and providers.")
 @click.option("--priority", type=click.Choice(["high", "normal", "bulk"]))
 @click.option("--provider", "providers", multiple=True, metavar="NAME", help="Use only this one.")
 @click.option("--scheduled-at", metavar="TIME", help="An RFC 3339 time. Implies --queue-only.")
@@ -131,10 +132,7 @@ def _check_flags(flags: dict[str, Any], dry_run: bool) -> None:
         )
     if "--template" in given and "{{" in (flags["subject"] or ""):
         raise click.UsageError("--subject is sent as written; put variables in the template's own")
-    try:
-        "".encode(flags["encoding"])
-    except LookupError:
-        raise click.UsageError(f"--encoding: {quoted(flags['encoding'])} is unknown") from None
+    check_encoding(flags["encoding"])
 
 
 def _request(flags: dict[str, Any]) -> SendRequest:

@@ -1,19 +1,16 @@
 """`mailsvc send --rows`: checks every row, stores the emails, then runs a worker to send them."""
 
-import sys
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
-
-from mailsvc.cli.output import counted, printable, say
+from mailsvc.cli.output import printable, progress_bar, say
 from mailsvc.cli.running import service
 from mailsvc.cli.send_one import FAILED, NEEDS_A_WORKER, PAUSED, SENT, WORDS, exit_status
 from mailsvc.model.errors import InvalidRequestError, MailError
 from mailsvc.model.requests import SendRequest
+from mailsvc.model.text import counted
 from mailsvc.service.mail_service import MailService
 from mailsvc.service.mailing import Checked, Mailing, MailingRow, Problem, Repeat
 from mailsvc.service.session_progress import SessionProgress, follow, session_progress
@@ -55,7 +52,7 @@ async def _check(
     mailing: Mailing, rows: Iterable[MailingRow | Problem], previews: int
 ) -> Counter[str]:
     counts: Counter[str] = Counter()
-    with _progress() as bar:
+    with progress_bar() as bar:
         task = bar.add_task("Checking", total=None, note="")
         async for verdict in mailing.check(rows):
             bar.advance(task)
@@ -86,7 +83,7 @@ def _complaint(verdict: Problem | Repeat) -> str:
 async def _queue(mailing: Mailing, total: int) -> None:
     stored = 0
     try:
-        with _progress() as bar:
+        with progress_bar() as bar:
             task = bar.add_task("Storing", total=total, note="")
             async for is_new in mailing.queue():
                 stored += is_new
@@ -105,7 +102,7 @@ def _summary(new: int, old: int) -> str:
 async def _deliver(config: Path | None, session_id: str, wait_seconds: float) -> SessionProgress:
     """Runs a worker. Leases make that safe beside any other."""
     async with MailService(config=config) as mail:
-        with _progress() as bar:
+        with progress_bar() as bar:
             task = bar.add_task("Sending", total=None, note="")
             async for found in follow(mail, session_id, wait_seconds):
                 total, note = found.counts.total(), printable(found.reasons.get("queued", ""))
@@ -129,16 +126,3 @@ def _report(session_id: str, found: SessionProgress) -> None:
         say(PAUSED)
     if found.counts["queued"]:
         say(NEEDS_A_WORKER)
-
-
-def _progress() -> Progress:
-    return Progress(
-        TextColumn("{task.description}"),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-        TextColumn("{task.fields[note]}", markup=False),
-        console=Console(stderr=True, highlight=False),
-        transient=True,
-        disable=not sys.stderr.isatty(),
-    )

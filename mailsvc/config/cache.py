@@ -36,6 +36,7 @@ class Section(StrEnum):
     TOPICS = "topics"
     WEBHOOKS = "webhooks"
     CHANNELS = "channels"
+    TENANTS = "tenants"
 
 
 class _Loader(NamedTuple):

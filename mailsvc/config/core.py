@@ -1,4 +1,4 @@
-"""`Core`: the configuration, database, cache, live settings and keys that all parts share."""
+"""`Core`: the configuration, database, cache, settings, tenants and keys that all parts share."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ from mailsvc.config.cache import ConfigCache
 from mailsvc.config.live import Settings, SettingsObserver
 from mailsvc.config.secrets import ADMIN_KEY_FILE, SECRET_KEY_FILE, Vault, key_in_file, new_key
 from mailsvc.config.settings import Config
+from mailsvc.config.tenants import TenantCache
+from mailsvc.model.brand import Brand
 from mailsvc.model.clock import Clock
 from mailsvc.model.errors import ConfigError
 from mailsvc.store.database import Database
@@ -37,6 +39,7 @@ class Core:
         self.settings = Settings(
             self.cache, config.live, on_settings_change, durable=self.database.backend.durable
         )
+        self.tenants = TenantCache(self.cache, config.tenants)
         # With no configured key, `open` replaces this random one with the key file's.
         self.vault = Vault(config.secret_key or new_key())
         self._admin_key = config.admin_key
@@ -51,6 +54,11 @@ class Core:
     def admin_key_file(self) -> Path | None:
         is_kept = not self.config.admin_key and self.database.backend.durable
         return self.config.data_dir / ADMIN_KEY_FILE if is_kept else None
+
+    def brand_of(self, tenant: str | None) -> Brand:
+        """The service's own, if there is no such tenant."""
+        found, brand = self.tenants.get(tenant or ""), self.settings.current.brand
+        return found.brand_over(brand) if found else brand
 
     async def open(self) -> None:
         await self.database.open(self._load_secret_key)

@@ -110,6 +110,8 @@ class Config:
     bounce_mailboxes: Mapping[str, Mapping[str, Any]] = _boot(
         values.tables("bounce_mailboxes"), {}, secret=True
     )
+    topics: Mapping[str, Mapping[str, Any]] = _boot(values.tables("topics"), {})
+    tenants: Mapping[str, Mapping[str, Any]] = _boot(values.tables("tenants"), {})
     allow_recipients: tuple[str, ...] | None = _boot(values.words_or_all, quotes="refuse")
     lease_seconds: float = _boot(values.seconds, 30)
     max_idle_seconds: float = _boot(values.seconds, 30)

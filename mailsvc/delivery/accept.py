@@ -19,8 +19,8 @@ from mailsvc.delivery import contents, idempotency, queries
 from mailsvc.delivery.idempotency import EarlierRequest, IdempotencyKey, key_for
 from mailsvc.delivery.prepare import Draft, Preparer
 from mailsvc.delivery.queries import Email, EnvelopeRecipient
-from mailsvc.delivery.status import EmailEvent, Lifecycle, ended
-from mailsvc.delivery.suppressions import Blocked, RecipientScreen, screened
+from mailsvc.delivery.status import Lifecycle, ended
+from mailsvc.delivery.suppressions import Blocked, RecipientScreen, screened, without_reason
 from mailsvc.mime.read.relayed import Relayed
 from mailsvc.model import limits
 from mailsvc.model.callers import LOCAL, Caller
@@ -112,11 +112,7 @@ class EmailStore:
                 for number, tag in enumerate(d.tags)
             ],
         )
-        events = [EmailEvent("accepted", email) for email in stored]
-        events += [
-            EmailEvent(e.status, e, detail=e.error) for e in stored if e.status != Status.QUEUED
-        ]
-        self._lifecycle.announce(conn, events)
+        self._lifecycle.accept(conn, stored)
         return stored
 
 
@@ -174,23 +170,27 @@ class Acceptor:
         """`inline` overrides the setting. Raises `DeliveryError` if an inline send fails."""
         key = key_for(idempotency_key, "send", request, caller, self._vault)
         try:
-            draft = await self._preparer.prepare(request, caller.key_id)
+            draft = await self._preparer.prepare(request, caller)
         except MailError as refusal:
             return (await self._repeat_or_raise(key, refusal)).data[0]
         return await self.send_draft(draft, key=key, inline=inline)
 
     async def dry_run(self, request: SendRequest) -> tuple[Draft, dict[str, str]]:
         """Checks a request and stores nothing. Also says, by address, who would not be mailed."""
-        draft = await self._preparer.prepare(request)
+        draft = await self._preparer.prepare(request, LOCAL)
         screen = self._email_store.screen
         blocked = await self._database.read(screen.blocked, draft.recipients, [draft.email])
         return draft, {r.address: r.reply for r in screened(draft.recipients, blocked) if r.reply}
 
+    def check_envelope_sender(self, sender: str, caller: Caller) -> None:
+        """Raises `InvalidRequestError` if the caller's tenant may not send as that address."""
+        self._preparer.check_envelope_sender(sender, caller)
+
     def draft_relayed(
-        self, id: str, now: int, relayed: Relayed, sender: str, to: Sequence[str], owner: str | None
+        self, id: str, now: int, relayed: Relayed, sender: str, to: Sequence[str], caller: Caller
     ) -> Draft:
         """Checks a message that came by SMTP, for `send_draft`. It may be called in a thread."""
-        return self._preparer.build_relayed(id, now, relayed, sender, to, owner)
+        return self._preparer.build_relayed(id, now, relayed, sender, to, caller)
 
     async def send_draft(
         self, draft: Draft, *, key: IdempotencyKey | None = None, inline: bool | None = None
@@ -202,7 +202,7 @@ class Acceptor:
 
     async def send_once(self, request: SendRequest, key: str) -> SendResult | None:
         """Queues the mail, unless this key has ever been used before: then it returns None."""
-        draft = await self._preparer.prepare(request)
+        draft = await self._preparer.prepare(request, LOCAL)
         accepted = await self._store(
             _Submission([draft], IdempotencyKey(PERMANENT_KEY_SCOPE, key, "", None), False)
         )
@@ -229,7 +229,7 @@ class Acceptor:
                 if index and message.html and message.text is None:
                     # Short HTML has its text derived on the event loop, so let other work run.
                     await asyncio.sleep(0)
-                drafts.append(await self._preparer.prepare(message, caller.key_id))
+                drafts.append(await self._preparer.prepare(message, caller))
             except MailError as error:
                 if not (permissive and isinstance(error, InvalidRequestError)):
                     error.message = f"emails[{index}]: {error.message}"
@@ -324,7 +324,8 @@ class Acceptor:
 
 def _result_or_raise(email: Email, raises: bool) -> SendResult:
     if email.status == Status.FAILED and raises:
-        raise DeliveryError(f"email {email.id} failed: {email.error}", id=email.id)
+        error = without_reason(email.error) if email.tenant else email.error
+        raise DeliveryError(f"email {email.id} failed: {error}", id=email.id)
     return _result(email)
 
 

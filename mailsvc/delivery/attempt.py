@@ -24,6 +24,7 @@ from mailsvc.delivery.outcome import CONSEQUENCES, AttemptReport
 from mailsvc.delivery.queries import Email, EnvelopeRecipient
 from mailsvc.delivery.status import Lifecycle, end_pending, ended, save_changed
 from mailsvc.delivery.suppressions import RecipientScreen, screened, suppress
+from mailsvc.delivery.tenant_rates import TenantRates
 from mailsvc.model.clock import Clock
 from mailsvc.model.emails import UNFINISHED, RecipientStatus, Status
 from mailsvc.model.limits import ByteBudget
@@ -75,7 +76,9 @@ class AttemptStarter:
         lifecycle: Lifecycle,
         gate: Gate,
         before_repeat: BeforeRepeat,
+        tenant_rates: TenantRates,
     ) -> None:
+        self._tenant_rates = tenant_rates
         self._before_repeat = before_repeat
         self._gate = gate
         self._selector = selector
@@ -95,6 +98,9 @@ class AttemptStarter:
         changes = self._hold_back(conn, queued, recipients, started)
         going = [e for job in jobs if (e := found.get(job.email_id or "")) and e.id in recipients]
         going = [email for email in going if email.id not in started]
+        if parked := self._tenant_rates.park_excess(conn, going, {j.email_id: j for j in jobs}):
+            started |= parked
+            going = [email for email in going if email.id not in parked]
         route, priority = Route.of_lane(jobs[0].lane), jobs[0].priority
         permits = self._selector.take(conn, route, priority, len(going)) if going else []
         packed = contents.load_contents(conn, [e.id for e in going if not is_large(e)])

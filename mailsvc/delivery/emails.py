@@ -8,6 +8,7 @@ from typing import Any, Never
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
+from mailsvc.config.core import Core
 from mailsvc.delivery import contents, queries, records, search
 from mailsvc.delivery.accept import job_for, route_of
 from mailsvc.delivery.contents import Content
@@ -15,57 +16,54 @@ from mailsvc.delivery.job import EmailHandler
 from mailsvc.delivery.message_builder import MessageBuilder
 from mailsvc.delivery.queries import Email
 from mailsvc.delivery.records import obstacle_to, stranded
+from mailsvc.delivery.search import find_email
 from mailsvc.delivery.status import EmailEvent, Lifecycle
 from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.clock import to_datetime
 from mailsvc.model.emails import EmailRecord, EmailSummary, Status
-from mailsvc.model.errors import AccessError, ConflictError, NotFoundError, quoted
+from mailsvc.model.errors import AccessError, ConflictError, NotFoundError
 from mailsvc.model.message import Attachment, Message
 from mailsvc.model.paging import Page, Reference
 from mailsvc.model.parsing import from_keywords
-from mailsvc.model.requests import EmailFilter, StatusName
-from mailsvc.model.text import clean
+from mailsvc.model.requests import EmailFilter, LastEvent, StatusName
 from mailsvc.model.times import parse_instant
 from mailsvc.providers.selector import ProviderSelector
 from mailsvc.queue.queries import job_control, jobs
 from mailsvc.queue.queries.dead_letters import lock_dead_of_email, revive
-from mailsvc.store.database import Database
+from mailsvc.store.tables.emails import emails
 from mailsvc.store.transaction import DamagedError, now
-
-
-def find(conn: Connection, id: str, caller: Caller) -> tuple[Email, str | None]:
-    """The email and its session's label. Another key's mail does not exist."""
-    found = search.find_email(conn, clean(id).lower())
-    if found is None or not caller.sees(found[0].owner):
-        raise NotFoundError(f"there is no email {quoted(id)}")
-    return found
 
 
 class Emails:
     def __init__(
         self,
-        database: Database,
+        core: Core,
         builder: MessageBuilder,
         lifecycle: Lifecycle,
         handler: EmailHandler,
         selector: ProviderSelector,
     ) -> None:
         self._selector = selector
-        self._database = database
+        self._database = core.database
+        self._tenants = core.tenants
         self._builder = builder
         self._lifecycle = lifecycle
         self._handler = handler
 
     async def get(self, id: str, *, caller: Caller = LOCAL) -> EmailRecord:
         def read(conn: Connection) -> tuple[Any, ...]:
-            email, session_id = find(conn, id, caller)
+            found = find_email(conn, id, caller)
+            email = found.email
             recipients = queries.load_recipients(conn, [email.id])[email.id]
             timeline = search.read_timeline(conn, email.id)
-            obstacle = obstacle_to(conn, self._selector, email)
+            obstacle = obstacle_to(
+                conn, self._selector, email, self._tenants.get(email.tenant or "")
+            )
             erased = not contents.having_content(conn, [email.id])
-            return email, session_id, recipients, timeline, obstacle, erased
+            return found, recipients, timeline, obstacle, erased
 
-        email, session_id, recipients, timeline, obstacle, erased = await self._database.read(read)
+        found, recipients, timeline, obstacle, erased = await self._database.read(read)
+        email = found.email
         shown: Content | Message | None = None
         if caller.reads_content and not (email.sensitive or erased):
             # The record of an email whose content is damaged must still open.
@@ -73,16 +71,7 @@ class Emails:
                 shown = await self._builder.content(email)
         if isinstance(shown, Content) and shown.raw is not None:
             shown = await self._builder.message(email, shown)
-        return records.record(
-            email,
-            session_id,
-            recipients,
-            timeline,
-            shown,
-            obstacle,
-            with_subject=caller.reads_content,
-            erased=erased,
-        )
+        return records.record(found, recipients, timeline, shown, obstacle, caller, erased=erased)
 
     async def raw(self, id: str, *, caller: Caller = LOCAL) -> bytes:
         """The message as a provider got it, or would get it now."""
@@ -103,12 +92,12 @@ class Emails:
         instant = parse_instant(scheduled_at, "scheduled_at")
 
         def move(conn: Connection) -> str:
-            email, _ = find(conn, id, caller)
+            email = find_email(conn, id, caller).email
             due_at = max(instant, now(conn))
             waits = job_control.reschedule_if_pending(
                 conn, email.id, due_at, due_at + email.expires_in
             )
-            email, _ = find(conn, id, caller)
+            email = find_email(conn, id, caller).email
             # Once offered, its Date header must stay as it is.
             if not waits or email.attempt_count:
                 raise ConflictError(f"it is too late to reschedule: {_progress(email)}")
@@ -122,7 +111,7 @@ class Emails:
 
     async def cancel(self, id: str, *, caller: Caller = LOCAL) -> Reference:
         def cancel(conn: Connection) -> str:
-            email, _ = find(conn, id, caller)
+            email = find_email(conn, id, caller).email
             if job_control.withdraw_if_pending(conn, [email.id]):
                 self._handler.mark_canceled(conn, [email.id])
             elif email.status != Status.CANCELED:
@@ -138,7 +127,7 @@ class Emails:
         """
 
         def replay(conn: Connection) -> str:
-            email, _ = find(conn, id, caller)
+            email = find_email(conn, id, caller).email
             dead = lock_dead_of_email(conn, email.id)
             expires_at = self._handler.reopen(conn, email.id)
             if dead:
@@ -157,6 +146,9 @@ class Emails:
         tag: str | None = None,
         session_id: str | None = None,
         provider: str | None = None,
+        template: str | None = None,
+        tenant: str | None = None,
+        last_event: LastEvent | None = None,
         since: datetime | str | None = None,
         until: datetime | str | None = None,
         q: str | None = None,
@@ -175,6 +167,9 @@ class Emails:
             tag=tag,
             session_id=session_id,
             provider=provider,
+            template=template,
+            tenant=tenant,
+            last_event=last_event,
             since=since,
             until=until,
             q=q,
@@ -182,21 +177,20 @@ class Emails:
             after=after,
             before=before,
         )
-        reads = caller.reads_content
-        page = await self._database.read(
-            lambda conn: search.search(conn, wanted, caller.limited_to, in_subject=reads)
-        )
-        return page.map(
-            lambda found: records.summary(
-                *found, stranded(self._selector, found[0]), with_subject=reads
-            )
+
+        def read(conn: Connection) -> Page[search.Found]:
+            self._tenants.check_filter(conn, caller.tenant_for(wanted.tenant), emails)
+            return search.search(conn, wanted, caller)
+
+        return (await self._database.read(read)).map(
+            lambda found: records.summary(found, stranded(self._selector, found.email), caller)
         )
 
     async def statuses_of(
         self, address: str, ids: Collection[str], *, caller: Caller = LOCAL
     ) -> dict[str, str]:
         """By id, what became of each of those emails for that one recipient."""
-        return await self._database.read(search.statuses_of, address, ids, caller.limited_to)
+        return await self._database.read(search.statuses_of, address, ids, caller)
 
     def _signs(self, email: Email) -> bool:
         """Whether the provider that last had the email, or else its first, gets it signed."""
@@ -205,7 +199,7 @@ class Emails:
         return providers[0].spec.dkim if providers else True
 
     async def _content(self, id: str, caller: Caller) -> tuple[Email, Content]:
-        email, _ = await self._database.read(find, id, caller)
+        email = (await self._database.read(find_email, id, caller)).email
         if not caller.reads_content:
             raise AccessError("this key may read no content", name="restricted_api_key", status=401)
         if email.sensitive:

@@ -21,6 +21,7 @@ from mailsvc.delivery.outcome import AttemptReport
 from mailsvc.delivery.prepare import Draft, Preparer, without_content
 from mailsvc.delivery.replay import reopen, replay_failed
 from mailsvc.delivery.status import Lifecycle, end_pending, ended, save_changed
+from mailsvc.model.callers import LOCAL
 from mailsvc.model.clock import MINUTE
 from mailsvc.model.emails import Priority, RecipientStatus, Status
 from mailsvc.model.errors import InvalidRequestError, UnavailableError
@@ -32,6 +33,7 @@ from mailsvc.queue.queries import job_control, jobs
 from mailsvc.queue.queries.dead_letters import lock_dead_of_email
 from mailsvc.queue.queries.jobs import Job
 from mailsvc.queue.queries.lane_heads import LaneHead
+from mailsvc.queue.queries.parking import is_parked_lane
 from mailsvc.store.transaction import now
 
 #: The lane of jobs that hold a whole send request, not an id. Applications insert them by SQL.
@@ -77,8 +79,8 @@ class EmailHandler(Handler[Attempt | None]):
 
     def why_stranded(self, lane: str) -> str | None:
         route = Route.of_lane(lane)
-        # A bare request, or mail in an outdated lane, gets its real lane when it is due.
-        if lane == _RAW_REQUEST_LANE or self._selector.is_outdated(route):
+        # A bare request, and mail in an outdated or parked lane, gets its real lane later.
+        if lane == _RAW_REQUEST_LANE or self._selector.is_outdated(route) or is_parked_lane(lane):
             return None
         return self._selector.why_stranded(route)
 
@@ -104,7 +106,9 @@ class EmailHandler(Handler[Attempt | None]):
         if work:
             return await self._attempt_runner.run(work, job)
         try:
-            draft = await self._preparer.prepare(convert(decode_json(job.payload), SendRequest))
+            draft = await self._preparer.prepare(
+                convert(decode_json(job.payload), SendRequest), LOCAL
+            )
         except InvalidRequestError as error:
             return Dead(f"the job is not a valid send request: {without_content(error)}")
         except UnavailableError as error:

@@ -2,92 +2,42 @@
 
 import asyncio
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import msgspec
 
-from mailsvc.config.live import Settings
-from mailsvc.config.secrets import Vault
+from mailsvc.config.core import Core
+from mailsvc.config.tenants import Tenant, with_tenant
 from mailsvc.delivery.contents import offers_unsubscribe, pack
+from mailsvc.delivery.options import Options, read_options, split_headers, with_header_tags
 from mailsvc.delivery.queries import Email, EnvelopeRecipient, StoredAddresses
+from mailsvc.delivery.tenant_scope import TenantScope
 from mailsvc.mime.addresses import address_key, parse_address, parse_addresses
 from mailsvc.mime.attachments import read_attachment
 from mailsvc.mime.plain_text import text_from_html
 from mailsvc.mime.read.relayed import Relayed
 from mailsvc.mime.write.fields import check_headers, clean_subject, new_message_id
-from mailsvc.model import limits, values
-from mailsvc.model.clock import DAY, Clock
-from mailsvc.model.emails import Priority, read_priority
-from mailsvc.model.errors import InvalidRequestError, NotFoundError, quoted
+from mailsvc.model import limits
+from mailsvc.model.callers import Caller
+from mailsvc.model.errors import InvalidRequestError, NotFoundError
 from mailsvc.model.ids import new_id
 from mailsvc.model.message import Address, Attachment, Message
 from mailsvc.model.requests import AttachmentRequest, SendRequest, Tag
 from mailsvc.model.text import clean
-from mailsvc.model.times import parse_duration, parse_instant
+from mailsvc.model.times import parse_instant
 from mailsvc.providers.selector import ProviderSelector, Route
 from mailsvc.templating.library import Library
 from mailsvc.templating.source import Rendered, is_blank
 
-HEADER_PREFIX = "x-mailsvc-"
-DEFAULT_EXPIRY = 5 * DAY
 #: Deriving text costs far more for each byte than anything else here.
 _LONG_HTML = 16 * 1024
 _NOTHING_RENDERED = Rendered()
 #: A refusal that starts with one of these quotes nothing of a message's content.
 _NOT_CONTENT = frozenset(
-    {"from", "to", "cc", "bcc", "reply_to", "tags", "providers", "session_id"}
+    {"from", "to", "cc", "bcc", "reply_to", "tags", "providers", "session_id", "tenant"}
     | {"priority", "sensitive", "scheduled_at", "expires_in", "body", "the body is not valid JSON"}
 )
-
-
-@dataclass(frozen=True, slots=True)
-class Options:
-    priority: Priority = Priority.NORMAL
-    expires_in: int = DEFAULT_EXPIRY
-    sensitive: bool = False
-    session_id: str | None = None
-    providers: tuple[str, ...] = ()
-
-
-def _label(value: Any, field: str) -> str:
-    label = values.text(value, field)
-    if not 0 < len(label) <= limits.LABEL_CHARACTERS:
-        raise InvalidRequestError(f"{field}: must have 1 to {limits.LABEL_CHARACTERS} characters")
-    return label
-
-
-_READERS: dict[str, values.Reader] = {
-    "priority": read_priority,
-    "expires_in": parse_duration,
-    "sensitive": values.boolean,
-    "session_id": _label,
-    "providers": lambda value, field: tuple(sorted(set(values.words(value, field)))),
-}
-_DEFAULTS = Options()
-
-
-def read_options(headers: Mapping[str, str], request: object, template: object) -> Options:
-    """A field of `request` wins over its `X-Mailsvc-*` header, and that over the template."""
-    in_headers = {}
-    for header, value in headers.items():
-        name = header.strip().lower().removeprefix(HEADER_PREFIX).replace("-", "_")
-        if name not in _READERS:
-            raise InvalidRequestError(
-                f"headers: unknown header {quoted(header)}; the X-Mailsvc- headers are "
-                "Priority, Expires-In, Sensitive, Session-Id and Providers"
-            )
-        in_headers[name] = _READERS[name](value, f"headers.{header}")
-    found = {}
-    for name, read in _READERS.items():
-        if (given := getattr(request, name, None)) is not None:
-            found[name] = read(given, name)
-        elif name in in_headers:
-            found[name] = in_headers[name]
-        elif (given := getattr(template, name, None)) is not None:
-            found[name] = read(given, name)
-    return Options(**found) if found else _DEFAULTS
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,24 +52,18 @@ class Draft:
 
 
 class Preparer:
-    def __init__(
-        self,
-        settings: Settings,
-        templates: Library,
-        selector: ProviderSelector,
-        vault: Vault,
-        clock: Clock,
-    ) -> None:
-        self._settings = settings
+    def __init__(self, core: Core, templates: Library, selector: ProviderSelector) -> None:
+        self._core = core
+        self._settings = core.settings
         self._templates = templates
         self._selector = selector
-        self._vault = vault
-        self._clock = clock
+        self._vault = core.vault
+        self._clock = core.clock
 
     async def prepare(
         self,
         request: SendRequest,
-        owner: str | None = None,
+        caller: Caller,
         *,
         gate: str | None = None,
         rendered: Rendered | None = None,
@@ -130,26 +74,29 @@ class Preparer:
         `optional` says that it can be unsubscribed from, even if it has no `List-Unsubscribe`.
         """
         if rendered is None:
-            rendered = await self._render(request) if request.template else _NOTHING_RENDERED
+            rendered = (
+                await self._render(request, caller) if request.template else _NOTHING_RENDERED
+            )
         if request.template and not request.attachments and is_blank(rendered):
             self._templates.refuse_empty_file(request.template.id, request.template.locale)
         if _is_heavy(request, rendered):
-            draft = await asyncio.to_thread(self.build, request, rendered, owner, gate)
+            draft = await asyncio.to_thread(self.build, request, rendered, caller, gate)
         else:
-            draft = self.build(request, rendered, owner, gate)
+            draft = self.build(request, rendered, caller, gate)
         self._selector.require(draft.route)
         return _with(draft, optional=True) if optional else draft
 
     def build(
-        self, request: SendRequest, rendered: Rendered, owner: str | None, gate: str | None
+        self, request: SendRequest, rendered: Rendered, caller: Caller, gate: str | None
     ) -> Draft:
         """The synchronous part of `prepare`. It does not check that a provider would carry it."""
         now = self._clock.now()
         id = new_id(now)
-        option_headers, custom_headers = _split_headers(request.headers or {})
+        option_headers, custom_headers = split_headers(request.headers or {})
         options = read_options(option_headers, request, rendered)
+        tenant = self._tenant(options, caller)
         headers, message_id = check_headers(custom_headers)
-        sender = self._sender(request)
+        sender = self._sender(request, tenant)
         text, html = _bodies(request, rendered)
         # Clients and forms send an empty subject where they have none.
         subject = clean_subject(request.subject or "")
@@ -160,7 +107,9 @@ class Preparer:
             to=_addresses(request.to, "to"),
             cc=_addresses(request.cc, "cc"),
             bcc=_addresses(request.bcc, "bcc"),
-            reply_to=_addresses(request.reply_to, "reply_to"),
+            reply_to=_addresses(
+                request.reply_to or (tenant.reply_to if tenant else None), "reply_to"
+            ),
             subject=subject,
             text=text,
             html=html,
@@ -169,16 +118,24 @@ class Preparer:
             message_id=message_id or new_message_id(id, sender),
             date=now,
         )
+        if tenant:
+            scope = self._scope(tenant, caller)
+            # The service's own default is the operator's choice, except for a tenant's key.
+            if caller.tenant or (request.from_ and not gate):
+                scope.check_sender(sender.mailbox, "from")
+            scope.check_headers(headers)
+            options = scope.applied_to(options, self._selector)
         envelope = [a.mailbox for a in (*message.to, *message.cc, *message.bcc)]
-        draft = self._draft(id, now, message, None, sender.mailbox, envelope, options, request.tags)
+        tags = with_header_tags(request.tags or (), headers)
+        draft = self._draft(id, now, message, None, sender.mailbox, envelope, options, tags)
         written = request.scheduled_at
         scheduled_at = parse_instant(written, "scheduled_at") if written else None
         return _with(
             draft,
-            owner=owner,
+            owner=caller.key_id,
             gate=gate,
             template=request.template and clean(request.template.id),
-            locale=request.template and request.template.locale,
+            locale=request.template and (request.template.locale or options.locale),
             scheduled_at=scheduled_at,
             last_event="scheduled" if scheduled_at and scheduled_at > now else "queued",
         )
@@ -190,7 +147,7 @@ class Preparer:
         relayed: Relayed,
         sender: str,
         envelope: Sequence[str],
-        owner: str | None,
+        caller: Caller,
     ) -> Draft:
         """For a message that came by SMTP. `sender` is empty for the null reverse path."""
         message = relayed.message
@@ -198,28 +155,49 @@ class Preparer:
         blind = tuple(Address(mailbox) for mailbox in envelope if address_key(mailbox) not in named)
         message = msgspec.structs.replace(message, bcc=blind)
         options = read_options(relayed.options, None, None)
-        draft = self._draft(id, now, message, relayed.data, sender, envelope, options, None)
+        if tenant := self._tenant(options, caller):
+            scope = self._scope(tenant, caller)
+            scope.check_sender(sender, "MAIL FROM")
+            scope.check_headers(relayed.headers)
+            options = scope.applied_to(options, self._selector)
+        tags = with_header_tags((), relayed.headers)
+        draft = self._draft(id, now, message, relayed.data, sender, envelope, options, tags)
         self._selector.require(draft.route)
-        return _with(draft, owner=owner)
+        return _with(draft, owner=caller.key_id)
 
-    async def _render(self, request: SendRequest) -> Rendered:
-        use, current = request.template, self._settings.current
+    def check_envelope_sender(self, sender: str, caller: Caller) -> None:
+        """Lets the ingress refuse a bound key's sender before the message is sent to it."""
+        if caller.tenant:
+            tenant = self._core.tenants.named(caller.tenant)
+            self._scope(tenant, caller).check_sender(sender, "MAIL FROM")
+
+    async def _render(self, request: SendRequest, caller: Caller) -> Rendered:
+        use = request.template
         assert use
         if request.html or request.text:
             raise InvalidRequestError("template: give a template, or html and text, not both")
+        options = read_options(split_headers(request.headers or {})[0], request, None)
+        tenant = self._tenant(options, caller)
         try:
             return await self._templates.render(
                 use.id,
-                use.variables or {},
-                locale=use.locale,
-                timezone=use.timezone or current.timezone,
-                brand=current.brand,
+                with_tenant(use.variables or {}, tenant),
+                locale=use.locale or options.locale,
+                timezone=use.timezone or options.timezone or self._settings.current.timezone,
+                brand=self._core.brand_of(tenant.id if tenant else None),
             )
         except NotFoundError as error:
             raise InvalidRequestError(f"template.id: {error.message}") from None
 
-    def _sender(self, request: SendRequest) -> Address:
-        written = request.from_ or self._settings.current.sender
+    def _tenant(self, options: Options, caller: Caller) -> Tenant | None:
+        id = caller.tenant_for(options.tenant)
+        return self._core.tenants.named(id) if id else None
+
+    def _scope(self, tenant: Tenant, caller: Caller) -> TenantScope:
+        return TenantScope(tenant, bool(caller.tenant), self._settings.current.sender)
+
+    def _sender(self, request: SendRequest, tenant: Tenant | None) -> Address:
+        written = request.from_ or (tenant and tenant.from_) or self._settings.current.sender
         if not written:
             raise _missing("from: this field is required while there is no default sender")
         return parse_address(written, "from")
@@ -233,7 +211,7 @@ class Preparer:
         sender: str,
         envelope: Sequence[str],
         options: Options,
-        tags: Sequence[Tag] | None,
+        tags: Sequence[Tag],
     ) -> Draft:
         content, blobs = pack(message, raw, self._vault if options.sensitive else None)
         route = self._selector.resolve(Route(message.sender.domain, ",".join(options.providers)))
@@ -253,9 +231,10 @@ class Preparer:
             sender=sender,
             subject=None if options.sensitive else message.subject,
             addresses=msgspec.json.encode(addresses).decode(),
+            tenant=options.tenant,
         )
         unique_tags = list(
-            dict.fromkeys(Tag(name=clean(t.name), value=clean(t.value)) for t in tags or ())
+            dict.fromkeys(Tag(name=clean(t.name), value=clean(t.value)) for t in tags)
         )
         recipients = _recipients(id, envelope)
         return Draft(email, route, recipients, content, blobs, unique_tags, options.session_id)
@@ -289,16 +268,7 @@ def _is_heavy(request: SendRequest, rendered: Rendered) -> bool:
     return size >= limits.LARGE_BYTES or (not text and len(html) > _LONG_HTML)
 
 
-def _split_headers(headers: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
-    option_headers = {
-        n: v for n, v in headers.items() if n.strip().lower().startswith(HEADER_PREFIX)
-    }
-    return option_headers, {
-        n: v for n, v in headers.items() if n not in option_headers
-    } if option_headers else headers
-
-
-def _addresses(written: str | list[str] | None, field: str) -> tuple[Address, ...]:
+def _addresses(written: str | Sequence[str] | None, field: str) -> tuple[Address, ...]:
     return parse_addresses(written, field) if written else ()
 
 

@@ -61,6 +61,7 @@ class Email(Struct, frozen=True, kw_only=True):
     subject: str | None
     addresses: str
     optional: bool | None = None
+    tenant: str | None = None
 
     @property
     def date(self) -> int:

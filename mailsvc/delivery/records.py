@@ -7,11 +7,14 @@ import msgspec
 from sqlalchemy import Connection
 
 from mailsvc.config.queries import read_paused
+from mailsvc.config.tenants import Tenant
 from mailsvc.delivery.accept import route_of
 from mailsvc.delivery.contents import Content
 from mailsvc.delivery.queries import Email, EnvelopeRecipient
-from mailsvc.delivery.search import Timeline
+from mailsvc.delivery.search import Found, Timeline
+from mailsvc.delivery.suppressions import without_reason
 from mailsvc.mime.addresses import display
+from mailsvc.model.callers import Caller
 from mailsvc.model.clock import optional_datetime, to_datetime
 from mailsvc.model.emails import (
     AttachmentRecord,
@@ -25,11 +28,11 @@ from mailsvc.model.emails import (
     Status,
 )
 from mailsvc.model.message import Message
-from mailsvc.model.requests import Tag
 from mailsvc.model.times import format_duration
 from mailsvc.providers.queries import read_health
 from mailsvc.providers.selector import ProviderSelector
 from mailsvc.providers.suspicion import REFUSALS_TO_HOLD
+from mailsvc.queue.queries import parking
 from mailsvc.store.tables.base import AnyRow
 
 
@@ -45,11 +48,15 @@ def stranded(selector: ProviderSelector, email: Email) -> Obstacle | None:
     return Obstacle(reason, is_stranded=True) if reason else None
 
 
-def obstacle_to(conn: Connection, selector: ProviderSelector, email: Email) -> Obstacle | None:
+def obstacle_to(
+    conn: Connection, selector: ProviderSelector, email: Email, tenant: Tenant | None
+) -> Obstacle | None:
     if email.status != Status.QUEUED:
         return None
     if obstacle := stranded(selector, email):
         return obstacle
+    if tenant and tenant.rate and parking.is_parked(conn, email.id):
+        return Obstacle(f"the tenant {tenant.id} is at its rate of {tenant.rate}")
     if email.priority in read_paused(conn):
         return Obstacle(f"the queue is paused for {Priority(email.priority).label} priority")
     health = read_health(conn)
@@ -69,38 +76,34 @@ def _why_away(health: AnyRow) -> str:
     return f"{health.provider} is {health.state}: {health.error}"
 
 
-def summary(
-    email: Email, session_id: str | None, obstacle: Obstacle | None, *, with_subject: bool
-) -> EmailSummary:
-    return EmailSummary(**_common(email, session_id, obstacle, with_subject))
+def summary(found: Found, obstacle: Obstacle | None, caller: Caller) -> EmailSummary:
+    return EmailSummary(**_common(found, obstacle, caller))
 
 
 def record(
-    email: Email,
-    session_id: str | None,
+    found: Found,
     recipients: list[EnvelopeRecipient],
     timeline: Timeline,
     shown: Content | Message | None,
     obstacle: Obstacle | None,
+    caller: Caller,
     *,
-    with_subject: bool,
     erased: bool,
 ) -> EmailRecord:
+    email = found.email
     next_attempt_at = None if obstacle and obstacle.is_stranded else timeline.next_attempt_at
     return EmailRecord(
-        **_common(email, session_id, obstacle, with_subject),
+        **_common(found, obstacle, caller),
         html=shown.html if shown else None,
         text=shown.text if shown else None,
         headers=dict(shown.headers) if shown else None,
         attachments=_attachments(shown) if shown else None,
-        tags=[Tag(name=row.name, value=row.value) for row in timeline.tags],
-        template={"id": email.template, "locale": email.locale} if email.template else None,
         expires_in=format_duration(email.expires_in),
         providers=email.providers.split(",") if email.providers else None,
         erased=erased,
         next_attempt_at=optional_datetime(next_attempt_at),
         waiting_reason=obstacle.reason if obstacle else None,
-        recipients=[EmailRecipient(r.address, r.status, r.reply) for r in recipients],
+        recipients=[EmailRecipient(r.address, r.status, _for(caller, r.reply)) for r in recipients],
         attempts=[_attempt(row) for row in timeline.attempts],
         events=[
             EventRecord(row.type, to_datetime(row.created_at), row.address, row.detail)
@@ -109,28 +112,36 @@ def record(
     )
 
 
-def _common(
-    email: Email, session_id: str | None, obstacle: Obstacle | None, with_subject: bool
-) -> dict[str, Any]:
+def _common(found: Found, obstacle: Obstacle | None, caller: Caller) -> dict[str, Any]:
+    email = found.email
     addresses = email.read_addresses()
     return {
         "id": email.id,
         "from_": display(addresses.sender),
         **{f: [*map(display, getattr(addresses, f))] for f in ("to", "cc", "bcc", "reply_to")},
-        "subject": email.subject if with_subject else None,
+        "subject": email.subject if caller.reads_subjects else None,
         "created_at": to_datetime(email.created_at),
         "scheduled_at": optional_datetime(email.scheduled_at),
         "finished_at": optional_datetime(email.finished_at),
         "status": Status(email.status),
         "last_event": email.last_event,
         "attempt_count": email.attempt_count,
-        "error": obstacle.reason if obstacle and obstacle.is_stranded else email.error,
+        "error": obstacle.reason
+        if obstacle and obstacle.is_stranded
+        else _for(caller, email.error),
         "message_id": email.message_id,
         "priority": Priority(email.priority).label,
         "sensitive": email.sensitive,
-        "session_id": session_id,
+        "session_id": found.session_id,
         "provider": email.provider,
+        "tags": found.tags,
+        "template": {"id": email.template, "locale": email.locale} if email.template else None,
+        "tenant": email.tenant,
     }
+
+
+def _for(caller: Caller, words: str | None) -> str | None:
+    return without_reason(words) if caller.tenant else words
 
 
 def _attachments(shown: Content | Message) -> list[AttachmentRecord]:

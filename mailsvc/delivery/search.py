@@ -1,6 +1,6 @@
 """Finding emails, and reading one's timeline."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,12 +19,14 @@ from sqlalchemy import (
 
 from mailsvc.delivery.queries import EMAIL_COLUMNS, Email, StoredAddresses, email_of
 from mailsvc.mime.addresses import address_key, parse_address
-from mailsvc.model.errors import InvalidRequestError
+from mailsvc.model.callers import Caller
+from mailsvc.model.errors import InvalidRequestError, NotFoundError, quoted
 from mailsvc.model.ids import first_id
 from mailsvc.model.message import Address
 from mailsvc.model.paging import Page
-from mailsvc.model.requests import EmailFilter
-from mailsvc.model.times import parse_instant
+from mailsvc.model.requests import EmailFilter, Tag
+from mailsvc.model.text import clean
+from mailsvc.model.times import parse_bound
 from mailsvc.providers.calling import stored_id
 from mailsvc.queue.queries.lookup import next_attempts
 from mailsvc.store.dialect import contains
@@ -70,8 +72,15 @@ _UNMISTAKABLE_ID = 10
 class Timeline:
     attempts: list[AnyRow]
     events: list[AnyRow]
-    tags: list[AnyRow]
     next_attempt_at: int | None
+
+
+class Found(NamedTuple):
+    """An email with what its summary shows from other tables."""
+
+    email: Email
+    session_id: str | None
+    tags: list[Tag]
 
 
 class IdMatch(NamedTuple):
@@ -82,10 +91,14 @@ class IdMatch(NamedTuple):
     provider: str
 
 
-def find_email(conn: Connection, id: str) -> tuple[Email, str | None] | None:
-    """The email and its session's label."""
-    row = conn.execute(_WITH_SESSION.where(emails.c.id == id)).first()
-    return None if row is None else (email_of(row), row.label)
+def find_email(conn: Connection, id: str, caller: Caller) -> Found:
+    """Another key's or tenant's mail does not exist."""
+    rows = conn.execute(
+        _visible(_WITH_SESSION, caller).where(emails.c.id == clean(id).lower())
+    ).all()
+    if not rows:
+        raise NotFoundError(f"there is no email {quoted(id)}")
+    return _with_tags(conn, rows)[0]
 
 
 def find_by_message_id(conn: Connection, message_id: str) -> list[str]:
@@ -100,30 +113,39 @@ def find_by_provider_id(conn: Connection, id: str, provider: str | None = None) 
     return [IdMatch(*row) for row in _BY_PROVIDER_ID.rows(conn, id=wanted, provider=provider)]
 
 
-def search(
-    conn: Connection, wanted: EmailFilter, owner: str | None, *, in_subject: bool
-) -> Page[tuple[Email, str | None]]:
-    query, key = _narrowed(conn, _WITH_SESSION, wanted, in_subject=in_subject)
-    if owner is not None:
-        query = query.where(emails.c.owner == owner)
-    return read_page(conn, query, key, wanted).map(lambda row: (email_of(row), row.label))
+def search(conn: Connection, wanted: EmailFilter, caller: Caller) -> Page[Found]:
+    query, key = _narrowed(conn, _WITH_SESSION, wanted, in_subject=caller.reads_subjects)
+    page = read_page(conn, _visible(query, caller), key, wanted)
+    return Page(has_more=page.has_more, data=_with_tags(conn, page.data))
 
 
 def statuses_of(
-    conn: Connection, address: str, ids: Collection[str], owner: str | None
+    conn: Connection, address: str, ids: Collection[str], caller: Caller
 ) -> dict[str, str]:
     """By email, the status of that one recipient."""
     query = select(email_recipients.c.email_id, email_recipients.c.status).where(
         email_recipients.c.address_key == _key_of(address), email_recipients.c.email_id.in_(ids)
     )
-    if owner is not None:
-        query = query.join(emails, emails.c.id == email_recipients.c.email_id)
-        query = query.where(emails.c.owner == owner)
+    query = _visible(query.join(emails, emails.c.id == email_recipients.c.email_id), caller)
     return {row.email_id: row.status for row in conn.execute(query)}
 
 
 def filter_emails(conn: Connection, query: Query, wanted: EmailFilter, in_subject: bool) -> Query:
     return _narrowed(conn, query, wanted, in_subject=in_subject)[0]
+
+
+def _visible(query: Query, caller: Caller) -> Query:
+    if caller.tenant:
+        return query.where(emails.c.tenant == caller.tenant)
+    return query.where(emails.c.owner == caller.limited_to) if caller.limited_to else query
+
+
+def _with_tags(conn: Connection, rows: Sequence[AnyRow]) -> list[Found]:
+    found = {row.id: Found(email_of(row), row.label, []) for row in rows}
+    query = select(tags).where(tags.c.email_id.in_(found)).order_by(*tags.primary_key)
+    for tag in conn.execute(query) if found else ():
+        found[tag.email_id].tags.append(Tag(name=tag.name, value=tag.value))
+    return list(found.values())
 
 
 def _narrowed(
@@ -138,17 +160,16 @@ def _narrowed(
         query = query.join(email_recipients, key == emails.c.id).where(
             email_recipients.c.address_key == _key_of(wanted.to)
         )
-    if wanted.status:
-        query = query.where(emails.c.status == wanted.status)
-    if wanted.provider:
-        query = query.where(emails.c.provider == wanted.provider)
+    for name in ("status", "provider", "template", "tenant", "last_event"):
+        if value := getattr(wanted, name):
+            query = query.where(emails.c[name] == value)
     if wanted.session_id:
         number = conn.scalar(select(sessions.c.id).where(sessions.c.label == wanted.session_id))
         query = query.where(emails.c.session_db_id == (number or 0))
     if wanted.since:
-        query = query.where(key >= first_id(_instant(wanted.since, "since")))
+        query = query.where(key >= first_id(parse_bound(wanted.since, "since")))
     if wanted.until:
-        query = query.where(key < first_id(_instant(wanted.until, "until") + 1))
+        query = query.where(key < first_id(parse_bound(wanted.until, "until") + 1))
     if words := (wanted.q or "").strip():
         query = query.where(_mentions(conn, words, in_subject=in_subject))
     return query, key
@@ -174,12 +195,6 @@ def _key_of(written: str) -> str:
         return address_key(parse_address(written, "to").mailbox)
     except InvalidRequestError:
         return address_key(written.strip())
-
-
-def _instant(written: str, field: str) -> int:
-    # An offset's `+` becomes a space when it is not escaped in a URL.
-    day, _, time = written.partition("T")
-    return parse_instant(f"{day}T{time.replace(' ', '+')}" if time else written, field)
 
 
 def _mentions(conn: Connection, words: str, *, in_subject: bool) -> ColumnElement[bool]:
@@ -214,7 +229,6 @@ def read_timeline(conn: Connection, id: str) -> Timeline:
     return Timeline(
         rows(attempts, "number"),
         rows(email_events, "id"),
-        rows(tags, "position"),
         next_attempts(conn, [id]).get(id),
     )
 

@@ -21,7 +21,7 @@ from sqlalchemy import Connection
 from mailsvc.delivery import contents, queries
 from mailsvc.delivery.queries import Email, EnvelopeRecipient
 from mailsvc.model.emails import HANDED_OVER, UNFINISHED, RecipientStatus, Status
-from mailsvc.store.transaction import now
+from mailsvc.store.transaction import Flush, gather, now
 
 _ENDS = {Status.SENT, Status.FAILED, Status.CANCELED, Status.SUPPRESSED}
 _MOVES: dict[str, set[Status]] = {
@@ -56,12 +56,25 @@ class EmailEvent:
 
 
 Observer: TypeAlias = Callable[[Connection, Sequence[EmailEvent]], None]
+#: An email before a change, or None if it is new, and after it.
+Change: TypeAlias = tuple[Email | None, Email]
 
 
 class Lifecycle:
-    def __init__(self, observers: list[Observer]) -> None:
+    def __init__(self, observers: list[Observer], count: Flush) -> None:
+        #: Gets every `Change` of a transaction together, at its end.
+        self._count = count
         #: Each runs in the transaction that makes the change, perhaps in a thread.
         self.observers = observers
+
+    def accept(self, conn: Connection, stored: Sequence[Email]) -> None:
+        """Tells the observers of new emails, some of which may have ended at once."""
+        gather(conn, self._count, ((None, email) for email in stored))
+        events = [EmailEvent("accepted", email) for email in stored]
+        events += [
+            EmailEvent(e.status, e, detail=e.error) for e in stored if e.status != Status.QUEUED
+        ]
+        self._announce(conn, events)
 
     def change(
         self,
@@ -81,9 +94,10 @@ class Lifecycle:
                 implied.append(EmailEvent(after.last_event, after, detail=after.error))
         if changes:
             queries.save_states(conn, [after for _, after in changes])
-        self.announce(conn, [*implied, *events])
+            gather(conn, self._count, changes)
+        self._announce(conn, [*implied, *events])
 
-    def announce(self, conn: Connection, events: Sequence[EmailEvent]) -> None:
+    def _announce(self, conn: Connection, events: Sequence[EmailEvent]) -> None:
         if not events:
             return
         noted = [

@@ -1,10 +1,11 @@
 """Who may not be mailed: the suppression list, and ALLOW_RECIPIENTS on a staging copy."""
 
+import builtins
 import re
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress as ignoring
 from datetime import datetime
-from typing import Annotated, Literal, Never, TypeAlias
+from typing import Annotated, Any, Literal, Never, TypeAlias
 
 import msgspec
 from msgspec import Meta, Struct
@@ -19,7 +20,7 @@ from mailsvc.model.clock import to_datetime
 from mailsvc.model.emails import RecipientStatus
 from mailsvc.model.errors import ConfigError, InvalidRequestError, NotFoundError, quoted
 from mailsvc.model.ids import new_id
-from mailsvc.model.paging import Deleted, Page, Paging
+from mailsvc.model.paging import Deleted, Effect, Page, Paging
 from mailsvc.model.parsing import Shape, from_keywords
 from mailsvc.model.text import one_line
 from mailsvc.store.database import Database
@@ -37,7 +38,8 @@ Blocked: TypeAlias = dict[tuple[str, str], str]
 
 NOT_ALLOWED = "not in ALLOW_RECIPIENTS"
 _FIELD = "MAILSVC_ALLOW_RECIPIENTS"
-_ORIGIN = re.compile(r"on the suppression list \((\w+)")
+_LISTED = "on the suppression list"
+_ORIGIN = re.compile(rf"{_LISTED} \((\w+)")
 _STOPS = {"all": "stops all mail", "optional": "stops optional mail"}
 _AMONG = Prepared(
     select(*suppressions.c["address_key", "scope", "origin", "reason"]).where(
@@ -104,7 +106,7 @@ class Suppressions:
             if changes := {name: value for name, value in given.items() if value}:
                 conn.execute(update(suppressions).where(suppressions.c.id == before.id), changes)
             record_change(conn, caller, "suppression.added", address, _STOPS[before.scope])
-            return _shown(_find(conn, address))
+            return suppression_of(_find(conn, address))
 
         return await self._database.write(add)
 
@@ -117,12 +119,48 @@ class Suppressions:
             for address in sorted(addresses, key=address_key):
                 suppress(conn, address, "manual", None)
             _audit(conn, caller, "suppression.added", addresses)
-            return [_shown(_find(conn, address)) for address in addresses]
+            return [suppression_of(_find(conn, address)) for address in addresses]
 
         return await self._database.write(add)
 
+    async def store(
+        self,
+        entries: Sequence[SuppressionRequest],
+        *,
+        dry_run: bool = False,
+        caller: Caller = LOCAL,
+    ) -> builtins.list[Effect]:
+        """For an import, whose addresses are checked. One on the list keeps its first cause.
+
+        Only an entry that stops more changes it.
+        """
+
+        def store(conn: Connection) -> builtins.list[Effect]:
+            keys = [address_key(entry.email) for entry in entries]
+            scopes = {key: scope for key, (scope, _) in _suppressed(conn, keys).items()}
+            results: builtins.list[Effect] = []
+            new = {}
+            for key, entry in zip(keys, entries, strict=True):
+                if scopes.get(key) in ("all", entry.scope):
+                    results.append("unchanged")
+                    continue
+                results.append("changed" if key in scopes else "added")
+                scopes[key], new[key] = entry.scope, entry
+            if not dry_run:
+                _suppress_all(
+                    conn,
+                    [
+                        _row(conn, e.email, e.origin or "manual", e.reason, e.scope)
+                        for _, e in sorted(new.items())
+                    ],
+                )
+                _audit(conn, caller, "suppression.added", [entry.email for entry in new.values()])
+            return results
+
+        return await (self._database.read if dry_run else self._database.write_heavy)(store)
+
     async def get(self, id_or_email: str) -> Suppression:
-        return _shown(await self._database.read(_find, id_or_email))
+        return suppression_of(await self._database.read(_find, id_or_email))
 
     async def remove(self, id_or_email: str, *, caller: Caller = LOCAL) -> Deleted:
         def remove(conn: Connection) -> Deleted:
@@ -170,7 +208,7 @@ class Suppressions:
                 query = query.where(contains(conn, suppressions.c.address_key, _key(wanted.q)))
             return read_page(conn, query, suppressions.c.id, wanted)
 
-        return (await self._database.read(read)).map(_shown)
+        return (await self._database.read(read)).map(suppression_of)
 
 
 def _key(written: str) -> str:
@@ -200,7 +238,7 @@ def _audit(conn: Connection, caller: Caller, action: str, addresses: Sequence[st
         record_change(conn, caller, action, subject)
 
 
-def _shown(row: AnyRow) -> Suppression:
+def suppression_of(row: AnyRow) -> Suppression:
     return Suppression(
         id=row.id,
         email=row.address,
@@ -277,7 +315,7 @@ def _suppressed(conn: Connection, keys: Collection[str]) -> dict[str, tuple[Scop
     found = {}
     for key, scope, origin, reason in _AMONG.rows(conn, keys=list(keys)) if keys else ():
         about = origin if scope == "all" else f"{origin}, for optional mail"
-        found[key] = scope, f"on the suppression list ({about})" + (f": {reason}" if reason else "")
+        found[key] = scope, f"{_LISTED} ({about})" + (f": {reason}" if reason else "")
     return found
 
 
@@ -285,6 +323,11 @@ def origin_in(reason: str) -> str:
     """The origin that a reason from `RecipientScreen.blocked` names, or `allow_recipients`."""
     named = _ORIGIN.search(reason)
     return named[1] if named else "allow_recipients" if NOT_ALLOWED in reason else "manual"
+
+
+def without_reason(words: str | None) -> str | None:
+    """Cuts an error or a reply short of why someone is suppressed, which is no tenant's affair."""
+    return words and "".join(words.partition(_LISTED)[:2])
 
 
 def _is_optional(conn: Connection, email: Email) -> bool:
@@ -313,21 +356,30 @@ def suppress(
     scope: Scope = "all",
 ) -> None:
     """An address that is already suppressed keeps its first cause, unless this one stops more."""
-    cause = {"scope": scope, "origin": origin, "reason": reason, "source_id": source_id}
-    statement = insert_or(conn, suppressions).values(
-        id=new_id(now(conn)),
-        address=address,
-        address_key=address_key(address),
-        created_at=now(conn),
-        **cause,
-    )
-    conn.execute(
-        statement.on_conflict_do_update(
+    _suppress_all(conn, [_row(conn, address, origin, reason, scope) | {"source_id": source_id}])
+
+
+def _row(
+    conn: Connection, address: str, origin: str, reason: str | None, scope: Scope
+) -> dict[str, Any]:
+    about = {"address": address, "address_key": address_key(address), "source_id": None}
+    cause = {"scope": scope, "origin": origin, "reason": reason}
+    return {"id": new_id(now(conn)), "created_at": now(conn), **about, **cause}
+
+
+def _suppress_all(conn: Connection, rows: Sequence[dict[str, Any]]) -> None:
+    """Give them in order of address key, or two processes could deadlock."""
+    if rows:
+        statement = insert_or(conn, suppressions)
+        widening = statement.on_conflict_do_update(
             index_elements=["address_key"],
-            set_=cause,
+            set_={
+                name: statement.excluded[name]
+                for name in ("scope", "origin", "reason", "source_id")
+            },
             where=(suppressions.c.scope == "optional") & (statement.excluded.scope == "all"),
         )
-    )
+        conn.execute(widening, rows)
 
 
 def find_suppression(conn: Connection, id_or_key: str) -> AnyRow | None:

@@ -16,6 +16,7 @@ from mailsvc.delivery.queries import Email
 from mailsvc.delivery.status import Lifecycle, describe_recipients
 from mailsvc.delivery.suppressions import NOT_ALLOWED, screened
 from mailsvc.mime.addresses import parse_addresses
+from mailsvc.model.callers import LOCAL
 from mailsvc.model.emails import Status, TestMailResult
 from mailsvc.model.errors import InvalidRequestError, UnavailableError, quoted
 from mailsvc.model.requests import SendRequest, TestMailRequest
@@ -79,7 +80,7 @@ class TestMail:
             text=f"If you can read this, the provider “{spec.name}” delivers your mail.\n",
             priority="high",
         )
-        draft = self.preparer.build(mail, Rendered(), None, None)
+        draft = self.preparer.build(mail, Rendered(), LOCAL, None)
         return dataclasses.replace(draft, email=replace(draft.email, is_test=True))
 
     async def _send(self, draft: Draft, spec: ProviderSpec, is_saved: bool) -> TestMailResult:

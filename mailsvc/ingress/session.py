@@ -15,11 +15,18 @@ from aiosmtpd.smtp import SMTP, AuthResult, LoginPassword, TLSSetupException
 from mailsvc.ingress.envelope import Envelope, read_mail, read_rcpt
 from mailsvc.ingress.policy import IngressPolicy, Peer
 from mailsvc.ingress.replies import RefusedError, reply_for, too_large
-from mailsvc.ingress.submission import DataReader, accepted, draft_of, received_header, submit
+from mailsvc.ingress.submission import (
+    DataReader,
+    accepted,
+    default_sender,
+    draft_of,
+    received_header,
+    submit,
+)
 from mailsvc.model import limits
 from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.clock import DAY, MINUTE, SECOND
-from mailsvc.model.errors import AccessError, MailError
+from mailsvc.model.errors import AccessError, InvalidRequestError, MailError
 from mailsvc.model.limits import ByteBudget
 from mailsvc.model.logs import log
 from mailsvc.service.mail_service import MailService
@@ -230,7 +237,11 @@ class SmtpSession(SMTP):
         caller = self._caller()
         if self._transaction:
             raise RefusedError("503 5.5.1 A message is already begun; send RSET first")
-        envelope = read_mail(arg, self._mail.settings.current.sender)
+        envelope = read_mail(arg, default_sender(self._mail, caller))
+        try:
+            self._mail.acceptor.check_envelope_sender(envelope.sender, caller)
+        except InvalidRequestError as error:
+            raise RefusedError(f"550 5.7.1 {error.message}") from None
         self._mail.keys.charge(caller)
         self._transaction = envelope
         await self.push(b"250 2.1.0 Ok")
@@ -258,8 +269,8 @@ class SmtpSession(SMTP):
             large = not await data.read(limits.LARGE_BYTES)
             if large:
                 await self._read_large(data, envelope.size, held)
-            owner = self._caller().key_id
-            draft = await draft_of(self._mail, data, envelope, self._trace(), owner, large=large)
+            caller = self._caller()
+            draft = await draft_of(self._mail, data, envelope, self._trace(), caller, large=large)
             self.committing = draft.email.id
             try:
                 reply = await submit(self._mail, draft)

@@ -13,6 +13,7 @@ from mailsvc.ingress.envelope import Envelope
 from mailsvc.ingress.policy import Peer
 from mailsvc.ingress.replies import RefusedError
 from mailsvc.mime.read.relayed import prepare_relayed
+from mailsvc.model.callers import Caller
 from mailsvc.model.clock import SECOND
 from mailsvc.model.errors import DeliveryError
 from mailsvc.model.ids import new_id
@@ -80,12 +81,17 @@ def received_header(helo: str, peer: Peer, host: str, protocol: str) -> str:
     return f"from {name} ([{literal}]) by {host} (mailsvc) with {protocol}"
 
 
+def default_sender(mail: MailService, caller: Caller) -> str | None:
+    """Stands in for a sender that a device leaves out, or gives with no domain."""
+    return mail.tenants.default_sender(caller.tenant)
+
+
 async def draft_of(
     mail: MailService,
     data: DataReader,
     envelope: Envelope,
     received: str,
-    owner: str | None,
+    caller: Caller,
     *,
     large: bool,
 ) -> Draft:
@@ -98,13 +104,13 @@ async def draft_of(
             email_id=id,
             envelope_sender=envelope.sender,
             now=now,
-            default_sender=mail.settings.current.sender,
+            default_sender=default_sender(mail, caller),
             smtputf8=envelope.smtputf8,
         )
         if relayed.hops > MOST_HOPS:
             raise RefusedError(f"554 5.4.6 Over {MOST_HOPS} Received headers: the mail is looping")
         return mail.acceptor.draft_relayed(
-            id, now, relayed, envelope.sender, envelope.recipients, owner
+            id, now, relayed, envelope.sender, envelope.recipients, caller
         )
 
     return await asyncio.to_thread(build) if large else build()

@@ -32,7 +32,7 @@ class Palette(Struct, frozen=True):
     dark_link: str
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=1024)
 def palette(color: str) -> Palette:
     if not re.fullmatch("#[0-9a-fA-F]{6}", color):
         color = DEFAULT_COLOR

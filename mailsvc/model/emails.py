@@ -124,7 +124,7 @@ class EmailSummary(Struct, frozen=True, kw_only=True):
     cc: list[str]
     bcc: list[str]
     reply_to: list[str]
-    #: None for sensitive mail, and for a caller that may read no content.
+    #: None for sensitive mail, and for a caller that may read no subjects.
     subject: str | None
     created_at: datetime
     scheduled_at: datetime | None
@@ -139,6 +139,9 @@ class EmailSummary(Struct, frozen=True, kw_only=True):
     session_id: str | None
     #: The provider of the latest attempt.
     provider: str | None
+    tags: list[Tag]
+    template: dict[str, str | None] | None
+    tenant: str | None = None
 
 
 class EmailRecord(EmailSummary, frozen=True, kw_only=True):
@@ -146,8 +149,6 @@ class EmailRecord(EmailSummary, frozen=True, kw_only=True):
     text: str | None
     headers: dict[str, str] | None
     attachments: list[AttachmentRecord] | None
-    tags: list[Tag]
-    template: dict[str, str | None] | None
     expires_in: str
     providers: list[str] | None
     #: Whether the content has been erased, because it was sensitive or by retention.

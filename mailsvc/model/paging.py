@@ -1,7 +1,7 @@
-"""The shapes that every list and every delete share."""
+"""The shapes that every list, batch and delete share."""
 
 from collections.abc import Callable, Collection
-from typing import Annotated, Generic, Literal, TypeVar
+from typing import Annotated, Generic, Literal, TypeAlias, TypeVar
 
 from msgspec import Meta, Struct
 
@@ -10,6 +10,8 @@ from mailsvc.model.parsing import Shape
 
 T = TypeVar("T")
 U = TypeVar("U")
+#: What saving one entry of a batch did.
+Effect: TypeAlias = Literal["added", "changed", "unchanged"]
 
 
 class Paging(Shape, frozen=True, kw_only=True):

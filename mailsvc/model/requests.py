@@ -13,6 +13,18 @@ from mailsvc.model.parsing import Shape
 
 PriorityName: TypeAlias = Literal["high", "normal", "bulk"]
 StatusName: TypeAlias = Literal["queued", "sending", "sent", "failed", "canceled", "suppressed"]
+LastEvent: TypeAlias = Literal[
+    "queued",
+    "scheduled",
+    "delivery_delayed",
+    "sent",
+    "delivered",
+    "bounced",
+    "complained",
+    "failed",
+    "canceled",
+    "suppressed",
+]
 Label: TypeAlias = Annotated[str, Meta(min_length=1, max_length=limits.LABEL_CHARACTERS)]
 Addresses: TypeAlias = str | list[str] | None
 
@@ -67,6 +79,7 @@ class SendRequest(Shape, frozen=True, omit_defaults=True):
     sensitive: bool | None = None
     session_id: Label | None = None
     providers: Annotated[list[str], Meta(max_length=20)] | None = None
+    tenant: Label | None = None
 
     def __post_init__(self) -> None:
         if self.headers and not all(type(value) is str for value in self.headers.values()):
@@ -115,6 +128,7 @@ class EmailFields(TypedDict, total=False):
     sensitive: bool | None
     session_id: str | None
     providers: Sequence[str] | None
+    tenant: str | None
 
 
 class Reschedule(Shape, frozen=True):
@@ -145,6 +159,9 @@ class EmailFilter(Paging, frozen=True):
     tag: str | None = None
     session_id: str | None = None
     provider: str | None = None
+    template: str | None = None
+    tenant: str | None = None
+    last_event: LastEvent | None = None
     since: str | None = None
     until: str | None = None
     #: Text to find in the subject, sender or a recipient; or an id or Message-ID.

@@ -1,4 +1,4 @@
-"""Makes any Python string safe to store in both databases and to encode as UTF-8."""
+"""Makes any Python string safe to store in both databases, and words a count."""
 
 import re
 from typing import Any
@@ -30,3 +30,7 @@ def clean_all(data: Any) -> Any:
     if isinstance(data, list | tuple):
         return [clean_all(item) for item in data]
     return data
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -49,6 +49,12 @@ def parse_instant(value: str | datetime, field: str) -> int:
     return to_instant(moment)
 
 
+def parse_bound(written: str, field: str) -> int:
+    """A query's `since` or `until`. An offset's `+` becomes a space if the URL didn't escape it."""
+    day, _, time = written.partition("T")
+    return parse_instant(f"{day}T{time.replace(' ', '+')}" if time else written, field)
+
+
 def parse_timezone(name: str, field: str) -> ZoneInfo:
     if name != "UTC" and name not in _zone_names():
         raise InvalidRequestError(

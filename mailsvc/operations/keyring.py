@@ -20,7 +20,7 @@ from mailsvc.model.callers import ADMIN, Caller, Permission
 from mailsvc.model.clock import MINUTE, SECOND
 from mailsvc.model.errors import AccessError, MailError, RateLimitError
 from mailsvc.model.paging import Page, Paging
-from mailsvc.providers.values import Rate
+from mailsvc.model.rates import Rate
 from mailsvc.store.paging import read_page
 from mailsvc.store.tables.base import AnyRow
 from mailsvc.store.tables.operations import api_keys
@@ -118,7 +118,7 @@ class Keyring:
         bearers: dict[str, _Bearer] = {}
         buckets: dict[str | None, _TokenBucket] = {}
         for row in rows:
-            who = (row.id, row.name, Permission(row.permission))
+            who = (row.id, row.name, Permission(row.permission), row.tenant)
             bearers[row.digest] = _Bearer(*who, row.digest)
             if row.former_digest:
                 bearers[row.former_digest] = _Bearer(*who, row.former_digest, row.grace_until)
@@ -149,8 +149,9 @@ def read_keys(conn: Connection) -> list[AnyRow]:
     return list(conn.execute(select(api_keys)))
 
 
-def page_keys(conn: Connection, paging: Paging) -> Page[AnyRow]:
-    return read_page(conn, select(api_keys), api_keys.c.id, paging)
+def page_keys(conn: Connection, tenant: str | None, paging: Paging) -> Page[AnyRow]:
+    query = select(api_keys).where(api_keys.c.tenant == tenant) if tenant else select(api_keys)
+    return read_page(conn, query, api_keys.c.id, paging)
 
 
 def find_key(conn: Connection, id: str) -> AnyRow | None:

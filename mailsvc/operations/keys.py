@@ -17,6 +17,8 @@ from mailsvc.model.errors import InvalidRequestError, NotFoundError, quoted
 from mailsvc.model.ids import new_id
 from mailsvc.model.paging import Deleted, Page, Paging
 from mailsvc.model.parsing import Shape, from_keywords
+from mailsvc.model.rates import Rate
+from mailsvc.model.requests import Label
 from mailsvc.model.text import clean
 from mailsvc.model.times import format_duration, parse_duration
 from mailsvc.operations.keyring import (
@@ -28,8 +30,8 @@ from mailsvc.operations.keyring import (
     page_keys,
     update_key,
 )
-from mailsvc.providers.values import Rate
 from mailsvc.store.tables.base import AnyRow
+from mailsvc.store.tables.operations import api_keys
 from mailsvc.store.transaction import now
 
 _Name = Annotated[str, Meta(min_length=1, max_length=100)]
@@ -38,11 +40,17 @@ _PREFIX_CHARACTERS = 9
 
 class KeyRequest(Shape, frozen=True):
     name: _Name
-    permission: Literal["sending_access", "read_only", "full_access"] | None = None
+    permission: Literal["sending_access", "read_only", "support", "full_access"] | None = None
     #: Requests that each process allows, such as `10/s` or `600/m`.
     rate: str | None = None
     #: Resend's field for limiting a key to one domain. Any value is refused.
     domain_id: str | None = None
+    #: Binds it to that tenant.
+    tenant: Label | None = None
+
+
+class KeyFilter(Paging, frozen=True):
+    tenant: str | None = None
 
 
 class KeyChange(Shape, frozen=True):
@@ -69,6 +77,7 @@ class ApiKey(Struct, frozen=True, kw_only=True):
     last_used_at: datetime | None
     #: While the token that a rotation replaced still works: when it stops.
     grace_until: datetime | None
+    tenant: str | None = None
 
 
 class IssuedKey(Struct, frozen=True, kw_only=True):
@@ -91,27 +100,45 @@ class Keys(Keyring):
         permission: str | None = None,
         rate: str | None = None,
         domain_id: str | None = None,
+        tenant: str | None = None,
         caller: Caller = LOCAL,
         **unknown: Never,
     ) -> IssuedKey:
         """Makes a key, and returns its token this once.
 
-        `name` is required. `permission` is `sending_access`, `read_only` or, by default,
-        `full_access`. `rate` is like `10/s`.
+        `name` is required. `permission` is `sending_access`, `read_only`, `support` or, by default,
+        `full_access`. `rate` is like `10/s`. A key with a `tenant` is always `sending_access`.
         """
         request = from_keywords(
-            KeyRequest, unknown, name=name, permission=permission, rate=rate, domain_id=domain_id
+            KeyRequest,
+            unknown,
+            name=name,
+            permission=permission,
+            rate=rate,
+            domain_id=domain_id,
+            tenant=tenant,
         )
         if request.domain_id:
             raise InvalidRequestError("domain_id: a key cannot be limited to one domain")
         name, rate = _name(request.name), _rate(request.rate)
-        permission = request.permission or Permission.FULL.value
+        tenant = request.tenant
+        permission = request.permission or (Permission.SENDING if tenant else Permission.FULL).value
+        if tenant and permission != Permission.SENDING:
+            raise InvalidRequestError("permission: a key bound to a tenant must be sending_access")
         id, token = new_id(self._core.clock.now()), new_key()
 
         def save(conn: Connection) -> None:
-            about = {"id": id, "name": name, "permission": permission, "rate": rate}
+            if tenant:
+                self._core.tenants.require_stored(conn, tenant)
+            about = {
+                "id": id,
+                "name": name,
+                "permission": permission,
+                "rate": rate,
+                "tenant": tenant,
+            }
             insert_key(conn, about | _hashed(token) | {"created_at": now(conn)})
-            detail = ", ".join(filter(None, (id, permission, rate)))
+            detail = ", ".join(filter(None, (id, permission, rate, tenant and f"tenant: {tenant}")))
             record_change(conn, caller, "key.created", name, detail)
 
         await self._core.cache.change(Section.API_KEYS, save)
@@ -190,14 +217,18 @@ class Keys(Keyring):
     async def list(
         self,
         *,
+        tenant: str | None = None,
         limit: int = 20,
         after: str | None = None,
         before: str | None = None,
         **unknown: Never,
     ) -> Page[ApiKey]:
         """Newest first."""
-        paging = from_keywords(Paging, unknown, limit=limit, after=after, before=before)
-        page = await self._core.database.read(page_keys, paging)
+        wanted = from_keywords(
+            KeyFilter, unknown, tenant=tenant, limit=limit, after=after, before=before
+        )
+        await self._core.database.read(self._core.tenants.check_filter, wanted.tenant, api_keys)
+        page = await self._core.database.read(page_keys, wanted.tenant, wanted)
         return page.map(self._shown)
 
     def _shown(self, row: AnyRow) -> ApiKey:
@@ -211,6 +242,7 @@ class Keys(Keyring):
             created_at=to_datetime(row.created_at),
             last_used_at=optional_datetime(row.last_used_at),
             grace_until=to_datetime(row.grace_until) if in_grace else None,
+            tenant=row.tenant,
         )
 
 

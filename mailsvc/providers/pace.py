@@ -14,9 +14,9 @@ from dataclasses import dataclass
 import msgspec
 
 from mailsvc.model.clock import MINUTE, SECOND
+from mailsvc.model.rates import BULK_SHARE
 from mailsvc.providers.spec import Rate
 
-_BULK_SHARE = 0.8
 #: Sends are remembered in at most this many groups, however high the rate.
 _GROUPS = 500
 _SAFETY = 1.01
@@ -43,7 +43,7 @@ class Pace:
     def __init__(self, rate: Rate) -> None:
         self.rate = rate
         self._all = _share(rate.count, rate.period)
-        self._bulk = _share(max(1, int(rate.count * _BULK_SHARE)), rate.period)
+        self._bulk = _share(max(1, int(rate.count * BULK_SHARE)), rate.period)
         #: [answered at, messages, of which bulk], oldest first.
         self._answered: deque[list[int]] = deque()
         self._in_flight = [0, 0]

@@ -1,7 +1,7 @@
 """Picks the provider for a message, by sender domain, the caller's choice and failover order."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache, partial
 from typing import NamedTuple
 
@@ -85,13 +85,20 @@ class ProviderSelector:
             if provider.spec.enabled and (provider.delivers or route.chosen == provider.name)
         ]
 
+    def existing(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        """A saved choice of providers, less any that are deleted. It never widens to them all."""
+        return tuple(name for name in names if name in self.active_providers) or names
+
+    def check_names(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self.active_providers:
+                raise InvalidRequestError(f"providers: there is no provider {quoted(name)}")
+
     def require(self, route: Route) -> None:
         """Refuses mail that no provider would carry."""
         if not self.active_providers:
             raise UnavailableError(NO_PROVIDER)
-        for name in filter(None, route.chosen.split(",")):
-            if name not in self.active_providers:
-                raise InvalidRequestError(f"providers: there is no provider {quoted(name)}")
+        self.check_names(filter(None, route.chosen.split(",")))
         if self.eligible(self.resolve(route)):
             return
         if matching := self._matching(route):

@@ -9,19 +9,13 @@ from typing import Any
 from mailsvc.mime.addresses import ascii_domain
 from mailsvc.model.clock import SECOND, Clock
 from mailsvc.model.errors import InvalidRequestError
+from mailsvc.model.rates import Rate
 from mailsvc.model.times import format_duration
 from mailsvc.providers.contract import Provider, ProviderKind, Setting, Setup
 from mailsvc.providers.kinds import find_kind
 from mailsvc.providers.redaction import redact
 from mailsvc.providers.smtp.url import fields_from_url
-from mailsvc.providers.values import (
-    Rate,
-    check_name,
-    flatten,
-    nest,
-    read_value,
-    with_secrets_fetched,
-)
+from mailsvc.providers.values import check_name, flatten, nest, read_value, with_secrets_fetched
 
 __all__ = [
     "ProviderSpec",

@@ -2,19 +2,16 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-from mailsvc.model.clock import DAY, HOUR, MINUTE, SECOND
+from mailsvc.model.clock import SECOND
 from mailsvc.model.errors import InvalidRequestError, quoted
 from mailsvc.model.text import clean
 from mailsvc.model.times import parse_duration
 from mailsvc.providers.contract import ProviderKind, Setting
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
-_PERIODS = {"s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY}
-_RATE = re.compile(r"([0-9]{1,9}) ?/ ?([smhd])")
 _LONGEST_TEXT = 16_384
 _EXPECTED = {
     "text": (str, "text"),
@@ -22,27 +19,6 @@ _EXPECTED = {
     "boolean": (bool, "true or false"),
     "duration": (str, "a duration such as 90s or 10m"),
 }
-
-
-@dataclass(frozen=True, slots=True)
-class Rate:
-    """At most `count` messages in `period` milliseconds."""
-
-    count: int
-    period: int
-
-    @classmethod
-    def parse(cls, text: object) -> Self:
-        match = _RATE.fullmatch(text.strip()) if isinstance(text, str) else None
-        if not match or not int(match[1]):
-            raise InvalidRequestError(
-                f"rate: {quoted(text)} is not a rate; write it like 14/s, 30/m, 500/h or 2000/d"
-            )
-        return cls(int(match[1]), _PERIODS[match[2]])
-
-    def __str__(self) -> str:
-        units = {period: unit for unit, period in _PERIODS.items()}
-        return f"{self.count}/{units.get(self.period, f'{self.period}ms')}"
 
 
 def check_name(name: str) -> None:

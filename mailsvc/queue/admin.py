@@ -17,7 +17,7 @@ from mailsvc.model.emails import Priority, read_priority
 from mailsvc.model.errors import InvalidRequestError, quoted
 from mailsvc.model.paging import Page, Paging
 from mailsvc.model.parsing import from_keywords
-from mailsvc.model.requests import EmailFilter, StatusName
+from mailsvc.model.requests import EmailFilter, LastEvent, StatusName
 from mailsvc.model.text import clean
 from mailsvc.queue.queries import job_control, queue_state
 from mailsvc.queue.queries.dead_letters import (
@@ -96,6 +96,9 @@ class Queue:
         tag: str | None = None,
         session_id: str | None = None,
         provider: str | None = None,
+        template: str | None = None,
+        tenant: str | None = None,
+        last_event: LastEvent | None = None,
         since: datetime | str | None = None,
         until: datetime | str | None = None,
         q: str | None = None,
@@ -114,6 +117,9 @@ class Queue:
             tag=tag,
             session_id=session_id,
             provider=provider,
+            template=template,
+            tenant=tenant,
+            last_event=last_event,
             since=since,
             until=until,
             q=q,
@@ -123,7 +129,7 @@ class Queue:
         )
 
         def read(conn: Connection) -> Page[AnyRow]:
-            return page_of_dead(conn, wanted, self._narrower(conn, wanted, caller.reads_content))
+            return page_of_dead(conn, wanted, self._narrower(conn, wanted, caller.reads_subjects))
 
         return (await self._database.read(read)).map(_dead_letter)
 
@@ -137,6 +143,9 @@ class Queue:
         tag: str | None = None,
         session_id: str | None = None,
         provider: str | None = None,
+        template: str | None = None,
+        tenant: str | None = None,
+        last_event: LastEvent | None = None,
         since: datetime | str | None = None,
         until: datetime | str | None = None,
         q: str | None = None,
@@ -152,6 +161,9 @@ class Queue:
             tag=tag,
             session_id=session_id,
             provider=provider,
+            template=template,
+            tenant=tenant,
+            last_event=last_event,
             since=since,
             until=until,
             q=q,
@@ -179,6 +191,9 @@ class Queue:
         tag: str | None = None,
         session_id: str | None = None,
         provider: str | None = None,
+        template: str | None = None,
+        tenant: str | None = None,
+        last_event: LastEvent | None = None,
         since: datetime | str | None = None,
         until: datetime | str | None = None,
         q: str | None = None,
@@ -194,6 +209,9 @@ class Queue:
             tag=tag,
             session_id=session_id,
             provider=provider,
+            template=template,
+            tenant=tenant,
+            last_event=last_event,
             since=since,
             until=until,
             q=q,

@@ -102,6 +102,8 @@ class Handler(ABC, Generic[Work]):
     kind: str
     #: The most that one process runs at once, so that no kind starves another.
     slots = 4
+    #: True for a kind that only keeps the queue in order, and so runs while it is paused.
+    ignores_pause = False
 
     def lane_slots(self, lane: str) -> int:
         return self.slots

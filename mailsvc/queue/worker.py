@@ -71,8 +71,10 @@ class Claimer:
         return NextWork(found, earliest(*coming))
 
     def _unpaused(self, found: LaneHeads) -> list[LaneHead]:
-        paused = self._runner.settings.paused
-        return [head for head in found.heads if head.priority not in paused]
+        paused, handlers = self._runner.settings.paused, self._runner.handlers
+        return [
+            h for h in found.heads if h.priority not in paused or handlers[h.kind].ignores_pause
+        ]
 
     def _serve(self, conn: Connection, head: LaneHead) -> int | None:
         """Returns when to come back to the lane, if it still has due jobs."""

@@ -49,6 +49,7 @@ class CancelRequest(Shape, frozen=True):
     cancel_key: Label
     #: Recipients' ids. Left out, it is canceled for everyone.
     to: str | Annotated[list[str], Meta(min_length=1, max_length=AUDIENCE_ENTRIES)] | None = None
+    tenant: Label | None = None
 
 
 class Canceled(Struct, frozen=True):

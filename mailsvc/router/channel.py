@@ -88,6 +88,8 @@ class Message(Struct, frozen=True, kw_only=True):
     priority: PriorityName | None = None
     #: The tags that the items share.
     tags: Sequence[Tag] = ()
+    #: The id of the tenant that all of the items are for.
+    tenant: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

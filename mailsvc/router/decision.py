@@ -5,13 +5,13 @@ Preview, routing, steps, dispatch, replanning and the gate all call `decide`, th
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mailsvc.providers.values import Rate
+from mailsvc.model.rates import Rate
 from mailsvc.router.digests.schedule import DigestSchedule
 from mailsvc.router.limits.definition import Usage, overflow_period, overflow_schedule
 from mailsvc.router.recipients.preferences import (
@@ -34,11 +34,31 @@ CANCELED = "the notification was canceled"
 _UNLESS = {"read": "it has been read in the inbox", "sent": "an earlier step has been sent"}
 
 
+class Subject(NamedTuple):
+    """All that is needed of a notification to decide again for a delivery that waits."""
+
+    topic: str
+    severity: Severity
+    #: Empty for none.
+    tenant: str
+
+
+class Owner(NamedTuple):
+    """Whose digest windows and limits they are."""
+
+    recipient_id: str
+    channel: str
+    #: Empty for none.
+    tenant: str
+
+
 class NotificationFacts(Struct, frozen=True, kw_only=True):
     """What `decide` needs of a notification and its topic. It is the same for a whole audience."""
 
     topic: str
     severity: Severity = "info"
+    #: Empty for none.
+    tenant: str = ""
     #: Whether the topic overrides mutes, unsubscribes, digests, limits and quiet hours.
     mandatory: bool = False
     #: The topic's default, for recipients with no rule about digests.
@@ -72,7 +92,7 @@ class Decision(Struct, frozen=True):
     reason: str
     #: When it really goes, after any window and quiet hours. None only for a skip.
     deliver_at: int | None = None
-    #: For a digest: it belongs in the window for (recipient, channel, `schedule.key`), which
+    #: For a digest: it belongs in the window for its `Owner` and `schedule.key`, which
     #: closes at `closes_at`. That is before `deliver_at` if the close falls in quiet hours.
     schedule: DigestSchedule | None = None
     closes_at: int | None = None
@@ -122,7 +142,7 @@ def decide(
     (in another notification, and not as a skip) within `dedup_for`.
 
     `open_windows` maps `DigestSchedule.key` to the closing time of each of the recipient's open
-    windows on this channel. An overdue one is joined too, and goes at once.
+    windows on this channel, for this tenant. An overdue one is joined too, and goes at once.
 
     `due` is for work that was routed earlier: a deferred delivery, each item of a closing digest,
     and every attempt or retry. Pass the recipient as they are now. Such work is neither folded nor
@@ -140,6 +160,7 @@ def decide(
         return Decision("skip", NO_RECIPIENT)
     if canceled:
         return Decision("skip", CANCELED)
+    recipient = recipient.within(notification.tenant)
     rank = SEVERITY_RANK[notification.severity]
     is_duplicate = already_notified and not due and rank <= SEVERITY_RANK[already_notified]
     # A duplicate or a refused address is so for every step, and nothing later can change that.

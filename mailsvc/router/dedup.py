@@ -42,6 +42,7 @@ _EARLIER_HOLDERS = (
         deliveries.c.recipient_id.in_(_IDS),
         _WENT_OR_WILL,
         notifications.c.dedup_key == bindparam("key"),
+        notifications.c.tenant == bindparam("tenant"),
         _DUE_AT + notifications.c.dedup_for > bindparam("at"),
     )
 )
@@ -53,12 +54,13 @@ def already_notified(
     """By recipient, the severity with which its key had reached them when it came due."""
     if not notification.dedup_key:
         return {}
-    asked = {"key": notification.dedup_key, "at": notification.due_at}
+    asked = {"key": _stored_key(notification), "at": notification.due_at}
     rows = conn.execute(_KEYS, {**asked, "ids": list(ids)}).all()
     found = {id: severity for id, severity, is_free in rows if not is_free}
     if freed := [id for id, _, is_free in rows if is_free]:
+        own = {"key": notification.dedup_key, "tenant": notification.tenant}
         # The holder may have taken the key over from a less severe notification that did go.
-        earlier = conn.execute(_EARLIER_HOLDERS, {**asked, "ids": freed})
+        earlier = conn.execute(_EARLIER_HOLDERS, {**asked, **own, "ids": freed})
         found.update(sorted(earlier, key=lambda row: SEVERITY_RANK[row.severity]))
     return found
 
@@ -73,5 +75,11 @@ def take_key(conn: Connection, notification: Notification, ids: Collection[str])
         statement = insert_or(conn, dedup_keys).on_conflict_do_update(
             index_elements=["recipient_id", "key"], set_=values
         )
-        rows = [{"recipient_id": id, "key": notification.dedup_key, **values} for id in ids]
+        rows = [{"recipient_id": id, "key": _stored_key(notification), **values} for id in ids]
         conn.execute(statement, rows)
+
+
+def _stored_key(notification: Notification) -> str | None:
+    """The tenant is in the key, since an older node writes to this table by its primary key."""
+    key, tenant = notification.dedup_key, notification.tenant
+    return f"\x1f{tenant}\x1f{key}" if tenant else key

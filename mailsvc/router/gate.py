@@ -23,10 +23,17 @@ from mailsvc.model.times import parse_instant
 from mailsvc.queue.handler import Wait
 from mailsvc.queue.queries import editing, jobs
 from mailsvc.router.channel import Message
-from mailsvc.router.decision import NO_RECIPIENT, Decision, Severity, combine_decisions
+from mailsvc.router.decision import (
+    NO_RECIPIENT,
+    Decision,
+    Owner,
+    Severity,
+    Subject,
+    combine_decisions,
+)
 from mailsvc.router.dispatch.jobs import batch_job
 from mailsvc.router.failures import FailureEvents
-from mailsvc.router.limits.queries import Owner, load_usage, uncount_email
+from mailsvc.router.limits.queries import load_usage, uncount_email
 from mailsvc.router.planning import Planner
 from mailsvc.router.recipients.recipient import EMAIL, Recipient
 from mailsvc.router.status import DeliveryStatus, move_from_email_to_batch, update_by_email
@@ -34,7 +41,6 @@ from mailsvc.router.steps.queries import StepDelivery, conditional_in_emails
 from mailsvc.router.withdrawal import withdraw_unwanted
 from mailsvc.store.transaction import now
 
-#: The recipient's id, the severity, and the topics.
 _GATE = msgspec.json.Decoder(tuple[str, Severity, list[str]])
 
 
@@ -43,6 +49,11 @@ def gate_for(message: Message) -> str:
     # The first item's severity is enough: only `critical` matters, and it is never in a digest.
     names = [topic.name for topic in message.topics]
     return msgspec.json.encode((message.recipient.id, message.items[0].severity, names)).decode()
+
+
+def read_gate(gate: str) -> tuple[str, Severity, list[str]]:
+    """The recipient's id, the severity, and the topics."""
+    return _GATE.decode(gate)
 
 
 def decide_email(
@@ -57,9 +68,10 @@ def decide_email(
 
     `withdrawn` is why a delivery has just been taken out of it, if one has.
     """
-    _, severity, topics = _GATE.decode(email.gate or "")
+    _, severity, topics = read_gate(email.gate or "")
+    subjects = (Subject(topic, severity, email.tenant or "") for topic in topics)
     decision = combine_decisions(
-        [planner.decide_when_due(recipient, EMAIL, t, severity, instant) for t in topics]
+        [planner.decide_when_due(recipient, EMAIL, subject, instant) for subject in subjects]
     )
     if decision.action == "skip":
         return decision
@@ -100,7 +112,9 @@ def _outwaits_its_period(
     """Whether an untried email must be counted anew, in a later period. If so, it is uncounted."""
     if plan.action != "defer" or email.attempt_count or not (plan.limit and plan.deliver_at):
         return False
-    period = load_usage(conn, Owner(recipient.id, EMAIL)).period(plan.limit.period)
+    period = load_usage(conn, Owner(recipient.id, EMAIL, email.tenant or "")).period(
+        plan.limit.period
+    )
     return period.ends_at <= plan.deliver_at and uncount_email(conn, email.id)
 
 
@@ -129,7 +143,7 @@ def ask_gate(
     planner: Planner, conn: Connection, emails: Sequence[Email]
 ) -> dict[str, Wait | Withdraw]:
     """By id, the emails that must wait or be withdrawn. The others may be sent now."""
-    owners = {email.id: _GATE.decode(email.gate or "")[0] for email in emails}
+    owners = {email.id: read_gate(email.gate or "")[0] for email in emails}
     recipients = planner.recipient_store.load(conn, set(owners.values()))
     instant = now(conn)
     answers: dict[str, Wait | Withdraw] = {}

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import UNSET, UnsetType
 from sqlalchemy import Connection
 
+from mailsvc.config.core import Core
 from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.paging import Page
 from mailsvc.model.parsing import as_json, from_keywords, parse
@@ -39,13 +40,14 @@ from mailsvc.router.records import (
     search_notifications,
     summary_of,
 )
-from mailsvc.store.database import Database
+from mailsvc.store.tables.notifications import notifications
 from mailsvc.store.transaction import now
 
 
 class Notifications:
-    def __init__(self, database: Database, notifier: Notifier, canceler: Canceler) -> None:
-        self._database = database
+    def __init__(self, core: Core, notifier: Notifier, canceler: Canceler) -> None:
+        self._database = core.database
+        self._tenants = core.tenants
         self._notifier = notifier
         self._canceler = canceler
 
@@ -89,6 +91,7 @@ class Notifications:
         scheduled_at: datetime | str | None = None,
         cancel_key: str | None = None,
         tags: Sequence[TagFields] | None = None,
+        tenant: str | None = None,
         at: datetime | str | None = None,
         **unknown: Never,
     ) -> Preview:
@@ -111,6 +114,7 @@ class Notifications:
             scheduled_at=scheduled_at,
             cancel_key=cancel_key,
             tags=tags,
+            tenant=tenant,
             at=at,
         )
         return await self._notifier.preview(request)
@@ -126,13 +130,19 @@ class Notifications:
         cancel_key: str | UnsetType = UNSET,
         *,
         to: str | Sequence[str] | None = None,
+        tenant: str | None = None,
         **unknown: Never,
     ) -> Canceled:
-        """Cancels the notifications that have this key, whoever sent them; or only for `to`."""
-        request = from_keywords(CancelRequest, unknown, cancel_key=cancel_key, to=to)
+        """Cancels the notifications that have this key, whoever sent them; or only for `to`.
+
+        Each tenant has keys of its own, and so have the notifications of none.
+        """
+        request = from_keywords(CancelRequest, unknown, cancel_key=cancel_key, to=to, tenant=tenant)
         named = [request.to] if isinstance(request.to, str) else request.to or ()
         ids = {check_name(id, f"to[{number}]") for number, id in enumerate(named)}
-        return await self._canceler.cancel_matching({"cancel_key": request.cancel_key}, ids or None)
+        await self._database.read(self._tenants.check_filter, request.tenant, notifications)
+        equal = {"cancel_key": request.cancel_key, "tenant": request.tenant or ""}
+        return await self._canceler.cancel_matching(equal, ids or None)
 
     async def get(
         self,
@@ -223,6 +233,7 @@ class Notifications:
         recipient: str | None = None,
         session_id: str | None = None,
         cancel_key: str | None = None,
+        tenant: str | None = None,
         tag: str | None = None,
         q: str | None = None,
         limit: int = 20,
@@ -241,12 +252,14 @@ class Notifications:
             recipient=recipient,
             session_id=session_id,
             cancel_key=cancel_key,
+            tenant=tenant,
             tag=tag,
             q=q,
             limit=limit,
             after=after,
             before=before,
         )
+        await self._database.read(self._tenants.check_filter, wanted.tenant, notifications)
         page = await self._database.read(search_notifications, wanted, caller)
         instant = self._database.clock.now()
         return page.map(lambda row: summary_of(row, caller, instant))

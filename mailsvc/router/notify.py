@@ -43,7 +43,7 @@ PREVIEW_RECIPIENTS = 1000
 #: Saving more recipients than this is done off the event loop.
 _MANY_CHANGES = 50
 #: Left out of an idempotency fingerprint unless given, so that older fingerprints still match.
-_LATER_FIELDS = frozenset({"priority", "scheduled_at", "cancel_key", "tags"})
+_LATER_FIELDS = frozenset({"priority", "scheduled_at", "cancel_key", "tags", "tenant"})
 
 #: A notification's `to` in Python: one entry or several.
 To: TypeAlias = str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]]
@@ -66,6 +66,7 @@ class NotificationRequest(Shape, frozen=True, kw_only=True):
     scheduled_at: str | None = None
     cancel_key: Label | None = None
     tags: Annotated[list[Tag], Meta(max_length=limits.TAGS)] | None = None
+    tenant: Label | None = None
 
 
 class PreviewRequest(NotificationRequest, frozen=True, kw_only=True):
@@ -123,6 +124,7 @@ class Notifier:
         self._database = core.database
         self._clock = core.clock
         self._vault = core.vault
+        self._tenants = core.tenants
         self._planner = planner
         self._recipients = recipients
         self._replanner = replanner
@@ -143,7 +145,9 @@ class Notifier:
         def store(conn: Connection) -> idempotency.EarlierRequest | None:
             if once and (earlier := idempotency.claim(conn, once, notification.id)):
                 return earlier
-            self._replanner.replan(conn, self._planner.recipient_store.save(conn, changes))
+            self._replanner.replan(
+                conn, self._planner.recipient_store.save(conn, changes).to_replan
+            )
             label = notification.session_id
             number = number_sessions(conn, [label])[label] if label else None
             stored = replace(notification, owner=caller.key_id, session_db_id=number)
@@ -223,6 +227,7 @@ class Notifier:
             scheduled_at=scheduled_at if scheduled_at > instant else None,
             cancel_key=request.cancel_key,
             tags=list(dict.fromkeys(request.tags or ())) or None,
+            tenant=self._tenants.named(request.tenant).id if request.tenant else "",
         )
         return notification, audience.changes
 

@@ -6,15 +6,15 @@ from sqlalchemy import Connection
 
 from mailsvc.model.emails import Priority
 from mailsvc.model.ids import new_id
-from mailsvc.providers.values import Rate
+from mailsvc.model.rates import Rate
 from mailsvc.queue.queries import jobs
 from mailsvc.queue.queries.jobs import NewJob
 from mailsvc.router.channel import Stored
-from mailsvc.router.decision import CANCELED
+from mailsvc.router.decision import CANCELED, Owner
 from mailsvc.router.digests.windows import Window, insert_windows, new_window
 from mailsvc.router.dispatch.jobs import batch_job
 from mailsvc.router.limits.definition import Mark
-from mailsvc.router.limits.queries import Owner, count_messages
+from mailsvc.router.limits.queries import count_messages
 from mailsvc.router.planning import Plan
 from mailsvc.router.status import DeliveryStatus
 from mailsvc.router.waiting import replan_held_steps
@@ -26,8 +26,8 @@ class Placement:
 
     def __init__(self, conn: Connection) -> None:
         self._conn = conn
-        #: By recipient, channel and the schedule's key.
-        self._opened: dict[tuple[str, str, str], Window] = {}
+        #: By owner and the schedule's key.
+        self._opened: dict[tuple[Owner, str], Window] = {}
         self._digest_times: dict[tuple[str, str], int | None] = {}
         self._jobs: list[NewJob] = []
         self._counted: list[tuple[Owner, list[Rate]]] = []
@@ -52,7 +52,7 @@ class Placement:
             state = stored
             if decision.limit:
                 mark = Mark.COUNTED.value
-                self._counted.append((Owner(plan.recipient_id, plan.channel), [decision.limit]))
+                self._counted.append((plan.owner, [decision.limit]))
         else:
             state = Stored(
                 DeliveryStatus.QUEUED if decision.action == "send" else DeliveryStatus.WAITING
@@ -82,9 +82,13 @@ class Placement:
         if plan.window:
             return plan.window
         assert plan.decision.schedule
-        key = plan.recipient_id, plan.channel, plan.decision.schedule.key
+        key = plan.owner, plan.decision.schedule.key
         if key not in self._opened:
-            self._opened[key], job = new_window(*key[:2], plan.decision, now(self._conn))
+            self._opened[key], job = new_window(plan.owner, plan.decision, now(self._conn))
             self._jobs.append(job)
-            self._digest_times[key[:2]] = plan.decision.deliver_at
+            # With two new windows there is no one time, so all their steps are replanned.
+            theirs = plan.recipient_id, plan.channel
+            self._digest_times[theirs] = (
+                None if theirs in self._digest_times else plan.decision.deliver_at
+            )
         return self._opened[key]

@@ -12,12 +12,19 @@ from mailsvc.delivery.suppressions import NOT_ALLOWED, RecipientScreen, suppress
 from mailsvc.mime.addresses import address_key
 from mailsvc.router.channel import RemoteChannel
 from mailsvc.router.channels.registry import ChannelRegistry
-from mailsvc.router.decision import Decision, NotificationFacts, Severity, StepFacts, decide
+from mailsvc.router.decision import (
+    Decision,
+    NotificationFacts,
+    Owner,
+    Severity,
+    StepFacts,
+    Subject,
+    decide,
+)
 from mailsvc.router.dedup import already_notified
 from mailsvc.router.digests.windows import Window
 from mailsvc.router.limits.definition import NEWEST, Expected, Usage
 from mailsvc.router.limits.forecast import forecast_usages
-from mailsvc.router.limits.queries import Owner
 from mailsvc.router.queries import Notification
 from mailsvc.router.recipients.recipient import EMAIL, Recipient
 from mailsvc.router.recipients.store import RecipientStore
@@ -49,6 +56,11 @@ class Plan(NamedTuple):
     due_at: int | None
     #: The step's own.
     template: str | None
+    tenant: str
+
+    @property
+    def owner(self) -> Owner:
+        return Owner(self.recipient_id, self.channel, self.tenant)
 
     @property
     def key(self) -> PlanKey:
@@ -83,6 +95,7 @@ class Planner:
         self.topics = topics
         self.channels = channels
         self._settings = core.settings
+        self._tenants = core.tenants
         self._screen = RecipientScreen(core.config.allow_recipients)
 
     @property
@@ -109,8 +122,11 @@ class Planner:
     ) -> list[Plan]:
         """A plan for each of `ids` in each step. An id not in `recipients` is skipped."""
         topic = self.topics.in_effect(notification.topic)
-        facts = topic.notification_facts(cast(Severity, notification.severity))
-        problems = {name: self.why_not_set_up(name, topic) for name in notification.channels}
+        tenant = notification.tenant
+        facts = topic.notification_facts(cast(Severity, notification.severity), tenant)
+        problems = {
+            name: self.why_not_set_up(name, topic, tenant) for name in notification.channels
+        }
         steps: list[tuple[str, int, int | None, StepFacts | None, str | None]] = []
         for number, accepted in enumerate(notification.steps or ()):
             step = self._step_now(topic.name, notification.steps or (), number)
@@ -156,11 +172,11 @@ class Planner:
             questions.append(
                 _Question(
                     PlanKey(each.recipient_id, each.channel, each.step),
-                    topic.notification_facts(each.severity),
+                    topic.notification_facts(each.severity, each.tenant),
                     known.due_at,
                     known,
                     step.template,
-                    None if was_set_up else self.why_not_set_up(each.channel, topic),
+                    None if was_set_up else self.why_not_set_up(each.channel, topic, each.tenant),
                     canceled=bool(each.cancel_asked),
                     delivery_id=each.id,
                 )
@@ -183,13 +199,12 @@ class Planner:
         self,
         recipient: Recipient | None,
         channel: str,
-        topic: str,
-        severity: Severity,
+        subject: Subject,
         instant: int,
         usage: Usage | None = None,
     ) -> Decision:
         """Decides again for a delivery that is due: send, defer or skip. Only a limit folds it."""
-        facts = self.topics.in_effect(topic).notification_facts(severity)
+        facts = self._facts(subject)
         blocked, zone = self._not_allowed(recipient, channel), self._settings.current.timezone
         return decide(
             facts,
@@ -206,14 +221,13 @@ class Planner:
         self,
         recipient: Recipient | None,
         channel: str,
-        topic: str,
-        severity: Severity,
+        subject: Subject,
         instant: int,
         open_windows: Mapping[str, int],
         usage: Usage | None = None,
     ) -> Decision:
         """Decides again for deliveries that are not due yet, and so may still join a digest."""
-        facts = self.topics.in_effect(topic).notification_facts(severity)
+        facts = self._facts(subject)
         blocked, zone = self._not_allowed(recipient, channel), self._settings.current.timezone
         return decide(
             facts,
@@ -226,12 +240,12 @@ class Planner:
             usage=usage,
         )
 
-    def why_not_set_up(self, name: str, topic: Topic) -> str | None:
+    def why_not_set_up(self, name: str, topic: Topic, tenant: str) -> str | None:
         if name not in self.channels:
             is_deleted = name in self.channels.deleted
             return "it has been deleted" if is_deleted else "its plug-in is not installed"
         try:
-            return self.channels[name].why_not_set_up(topic)
+            return self.channels[name].why_not_set_up(topic.for_tenant(self._tenants.get(tenant)))
         except Exception as error:  # a faulty plug-in must not hold up the other channels
             return f"its plug-in raised {type(error).__name__}"
 
@@ -242,6 +256,10 @@ class Planner:
         if channel == EMAIL:
             return self._blocked_emails(conn, {recipient.id: recipient}, topic).get(recipient.id)
         return self._not_allowed(recipient, channel)
+
+    def _facts(self, subject: Subject) -> NotificationFacts:
+        topic = self.topics.in_effect(subject.topic)
+        return topic.notification_facts(subject.severity, subject.tenant)
 
     def _step_now(self, topic: str, accepted: Steps, number: int) -> Step | None:
         declared = self.topics.declared_steps(topic)
@@ -264,7 +282,7 @@ class Planner:
         plans = answer({})
         if not (limited := [plan for plan in plans if plan.decision.limit]):
             return plans
-        owners = {Owner(plan.recipient_id, plan.channel) for plan in limited}
+        owners = {plan.owner for plan in limited}
         until = max(plan.decision.deliver_at or instant for plan in limited)
         return answer(forecast_usages(conn, self, owners, recipients, windows, until))
 
@@ -278,14 +296,15 @@ class Planner:
         usages: dict[Owner, Usage],
     ) -> list[Plan]:
         """Decides in order of time, so that a step knows what an earlier one opens or uses up."""
-        stored = {(w.recipient_id, w.channel, w.schedule_key): w for w in windows}
-        closes: dict[tuple[str, str], dict[str, int]] = {}
-        for (id, channel, key), window in stored.items():
-            closes.setdefault((id, channel), {})[key] = window.closes_at
+        stored = {(window.owner, window.schedule_key): window for window in windows}
+        closes: dict[Owner, dict[str, int]] = {}
+        for (owner, key), window in stored.items():
+            closes.setdefault(owner, {})[key] = window.closes_at
         plans = {}
         for place, asked in sorted(enumerate(questions), key=lambda pair: pair[1].due_at or 0):
             id, channel, _ = asked.key
-            recipient, usage = recipients.get(id), usages.get(Owner(id, channel))
+            owner = Owner(id, channel, asked.facts.tenant)
+            recipient, usage = recipients.get(id), usages.get(owner)
             if usage and asked.delivery_id:
                 usage = usage.seen_by(asked.delivery_id)
             decision = decide(
@@ -302,18 +321,20 @@ class Planner:
                     else self._not_allowed(recipient, channel)
                 ),
                 already_notified=asked.already_notified,
-                open_windows=closes.get((id, channel)),
+                open_windows=closes.get(owner),
                 canceled=asked.canceled,
                 step=asked.step,
                 usage=usage,
             )
             if usage and not asked.delivery_id:
-                usages[Owner(id, channel)] = _expecting(usage, decision)
+                usages[owner] = _expecting(usage, decision)
             joined = None
             if decision.schedule and decision.closes_at:
-                closes.setdefault((id, channel), {})[decision.schedule.key] = decision.closes_at
-                joined = stored.get((id, channel, decision.schedule.key))
-            plans[place] = Plan(*asked.key, decision, joined, asked.due_at, asked.template)
+                closes.setdefault(owner, {})[decision.schedule.key] = decision.closes_at
+                joined = stored.get((owner, decision.schedule.key))
+            plans[place] = Plan(
+                *asked.key, decision, joined, asked.due_at, asked.template, owner.tenant
+            )
         return [plans[place] for place in range(len(questions))]
 
     def _blocked_emails(

@@ -48,6 +48,7 @@ class Notification(Struct, frozen=True, kw_only=True):
     cancel_key: str | None = None
     canceled_for: list[str] | None = None
     tags: list[Tag] | None = None
+    tenant: str = ""
 
     @property
     def due_at(self) -> int:

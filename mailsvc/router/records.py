@@ -1,12 +1,12 @@
 """What became of a notification: its records, their filters, and the queries that read them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import datetime
 from typing import Annotated, Any, Literal, TypeAlias
 
 import msgspec
 from msgspec import Meta, Struct
-from sqlalchemy import Connection, and_, case, func, or_, select
+from sqlalchemy import Connection, and_, case, func, or_, select, text
 
 from mailsvc.model.callers import Caller
 from mailsvc.model.clock import optional_datetime, to_datetime
@@ -24,7 +24,7 @@ from mailsvc.store.dialect import contains
 from mailsvc.store.paging import read_page
 from mailsvc.store.tables.base import AnyRow
 from mailsvc.store.tables.emails import emails
-from mailsvc.store.tables.notifications import deliveries, notifications
+from mailsvc.store.tables.notifications import OF_A_TENANT, deliveries, notifications
 from mailsvc.store.transaction import now
 
 NotificationStatus: TypeAlias = Literal["scheduled", "routing", "routed", "failed", "canceled"]
@@ -43,7 +43,7 @@ _LISTED = select(
 ).select_from(_WITH_EMAILS)
 _SUMMARY = (
     *("id", "status", "error", "created_at", "topic", "severity", "session_id", "title"),
-    *("scheduled_at", "cancel_key", "priority"),
+    *("scheduled_at", "cancel_key", "priority", "tenant"),
 )
 
 
@@ -54,6 +54,7 @@ class NotificationFilter(Paging, frozen=True):
     recipient: str | None = None
     session_id: str | None = None
     cancel_key: str | None = None
+    tenant: str | None = None
     #: `name`, or `name:value`.
     tag: str | None = None
     #: Text to find in the title or topic; or an id.
@@ -81,7 +82,7 @@ class NotificationSummary(Struct, frozen=True, kw_only=True):
     id: str
     topic: str
     severity: str
-    #: None for a caller that may read no content.
+    #: None for a caller that may read no subjects.
     title: str | None
     #: `scheduled`, `routing`, `routed`, `failed` or `canceled`.
     status: str
@@ -91,6 +92,7 @@ class NotificationSummary(Struct, frozen=True, kw_only=True):
     scheduled_at: datetime | None
     cancel_key: str | None
     priority: str | None
+    tenant: str | None = None
 
 
 class NotificationRecord(NotificationSummary, frozen=True, kw_only=True):
@@ -116,7 +118,7 @@ class NotificationRecord(NotificationSummary, frozen=True, kw_only=True):
 
 def find_notification(conn: Connection, id: str, caller: Caller) -> Notification:
     found = load_notification(conn, clean(id).lower())
-    if found is None or not caller.sees(found.owner):
+    if found is None or not caller.sees(found.owner, found.tenant or None):
         raise NotFoundError(f"there is no notification {quoted(id)}")
     return found
 
@@ -133,7 +135,7 @@ def summary_of(found: Notification | AnyRow, caller: Caller, instant: int) -> No
         id=found.id,
         topic=found.topic,
         severity=found.severity,
-        title=found.title if caller.reads_content else None,
+        title=found.title if caller.reads_subjects else None,
         status="scheduled" if is_scheduled else found.status,
         error=found.error,
         session_id=found.session_id,
@@ -141,6 +143,7 @@ def summary_of(found: Notification | AnyRow, caller: Caller, instant: int) -> No
         scheduled_at=optional_datetime(found.scheduled_at),
         cancel_key=found.cancel_key,
         priority=found.priority,
+        tenant=found.tenant or None,
     )
 
 
@@ -150,18 +153,43 @@ def list_deliveries(
     equal = {name: getattr(wanted, name) for name in ("channel", "decision", "status")}
     equal["recipient_id"] = wanted.recipient
     return _delivery_rows(conn, found.id, equal, wanted).map(
-        lambda row: DeliveryRecord(
-            id=str(row.id),
-            recipient=row.recipient_id,
-            channel=row.channel,
-            step=found.step_number(row.channel, row.step),
-            decision=row.decision,
-            reason=row.reason,
-            deliver_at=optional_datetime(row.deliver_at),
-            status=row.status,
-            error=row.error,
-            email_id=row.email_id,
+        lambda row: _delivery_record(row, found.step_number(row.channel, row.step))
+    )
+
+
+def deliveries_to(
+    conn: Connection, notification_ids: Collection[str], recipient_ids: Collection[str]
+) -> dict[str, list[DeliveryRecord]]:
+    """By notification, the deliveries to those recipients."""
+    query = (
+        _LISTED.add_columns(
+            notifications.c.channels, notifications.c.steps.is_not(None).label("has_steps")
         )
+        .join(notifications, notifications.c.id == deliveries.c.notification_id)
+        .where(
+            deliveries.c.notification_id.in_(notification_ids),
+            deliveries.c.recipient_id.in_(recipient_ids),
+        )
+    )
+    found: dict[str, list[DeliveryRecord]] = {}
+    for row in sorted(conn.execute(query), key=lambda row: row.id):
+        step = row.step if row.has_steps else msgspec.json.decode(row.channels).index(row.channel)
+        found.setdefault(row.notification_id, []).append(_delivery_record(row, step))
+    return found
+
+
+def _delivery_record(row: AnyRow, step: int) -> DeliveryRecord:
+    return DeliveryRecord(
+        id=str(row.id),
+        recipient=row.recipient_id,
+        channel=row.channel,
+        step=step,
+        decision=row.decision,
+        reason=row.reason,
+        deliver_at=optional_datetime(row.deliver_at),
+        status=row.status,
+        error=row.error,
+        email_id=row.email_id,
     )
 
 
@@ -210,6 +238,8 @@ def search_notifications(
     query = select(*columns[_SUMMARY]).where(
         *(columns[name] == value for name, value in equal.items() if value is not None)
     )
+    if tenant := caller.tenant_for(wanted.tenant):
+        query = query.where(columns.tenant == tenant, text(OF_A_TENANT))
     if equal["status"] == "routing":
         is_ahead = func.coalesce(columns.scheduled_at, 0) > now(conn)
         query = query.where(is_ahead if wanted.status == "scheduled" else ~is_ahead)
@@ -223,6 +253,6 @@ def search_notifications(
         # `replace` is the one search of a text that minds case on both databases.
         query = query.where(func.replace(columns.tags, start, "") != columns.tags)
     if words := wanted.q:
-        searched = (columns.topic, columns.title) if caller.reads_content else (columns.topic,)
+        searched = (columns.topic, columns.title) if caller.reads_subjects else (columns.topic,)
         query = query.where(or_(columns.id == words, *(contains(conn, c, words) for c in searched)))
     return read_page(conn, query, columns.id, wanted)

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
+from mailsvc.config.tenants import with_tenant
 from mailsvc.mime.plain_text import text_from_html
 from mailsvc.model.text import one_line
 from mailsvc.router.channel import Context, Message
@@ -24,10 +25,10 @@ async def render(
     variables |= {"items": items, "total": message.total} if message.total > 1 else items[0]
     return await context.library.render(
         template,
-        variables,
+        with_tenant(variables, context.core.tenants.get(message.tenant or "")),
         locale=to.locale,
         timezone=to.timezone,
-        brand=context.core.settings.current.brand,
+        brand=context.core.brand_of(message.tenant),
     )
 
 

@@ -26,7 +26,7 @@ from mailsvc.queue.queries import editing, job_control, jobs, lookup
 from mailsvc.queue.queries.editing import PendingJob
 from mailsvc.queue.queries.jobs import Job
 from mailsvc.router import gate, waiting
-from mailsvc.router.decision import Decision
+from mailsvc.router.decision import Decision, Owner
 from mailsvc.router.digests.closing import next_close
 from mailsvc.router.digests.windows import (
     Window,
@@ -41,7 +41,7 @@ from mailsvc.router.dispatch.jobs import BatchPayload, batch_job
 from mailsvc.router.dispatch.queries import DeliveryGroup, load_groups, oldest_items, update_groups
 from mailsvc.router.limits.definition import Mark, Period, Usage, overflow_period
 from mailsvc.router.limits.forecast import forecast_usages
-from mailsvc.router.limits.queries import Owner, carry_over
+from mailsvc.router.limits.queries import carry_over
 from mailsvc.router.planning import Planner
 from mailsvc.router.recipients.recipient import Recipient
 from mailsvc.router.recipients.store import lock_recipients
@@ -56,6 +56,8 @@ from mailsvc.store.transaction import now
 PAGE_DELIVERIES = 32
 #: Kept among the saved settings: the default time zone that waiting work was planned by.
 _PLANNED_ZONE = "planned_timezone"
+#: Likewise, the topics in the config file.
+_PLANNED_TOPICS = "planned_topics"
 
 
 class Replanner(Handler[None]):
@@ -87,8 +89,12 @@ class Replanner(Handler[None]):
             waiting.replan_held_steps(conn, {(recipient_id, each.channel): None for each in page})
 
     def sweep(self, conn: Connection) -> None:
-        """At start: replans if the default time zone was changed in the environment."""
+        """At start: replans if the default time zone or a topic in the config file has changed."""
         _use_zone(conn, self._settings.current.timezone)
+        declared = msgspec.json.encode(self._planner.topics.from_config, order="sorted").decode()
+        if declared != read_saved(conn).get(_PLANNED_TOPICS, "{}"):
+            save(conn, _PLANNED_TOPICS, declared)
+            replan_later(conn, ReplanPayload())
 
     async def run(self, job: Job, work: None) -> Outcome | Commit:
         scope = read_payload(job, ReplanPayload)
@@ -130,8 +136,8 @@ class _PageReplanner:
     conn: Connection
     planner: Planner
     lifecycle: Lifecycle
-    #: By recipient and channel, and then by the schedule's key.
-    _windows: dict[tuple[str, str], dict[str, Window]] = field(default_factory=dict)
+    #: By owner, and then by the schedule's key.
+    _windows: dict[Owner, dict[str, Window]] = field(default_factory=dict)
     #: The new times of the jobs that stay.
     _due: dict[PendingJob, int] = field(default_factory=dict)
     #: The jobs that have nothing left to send.
@@ -215,7 +221,7 @@ class _PageReplanner:
                 closes_at = min(closes_at, window.closes_at)
             elif period := overflow_period(window.schedule_key):
                 closes_at = period.ends_at
-            own_windows = self._windows.setdefault((window.recipient_id, window.channel), {})
+            own_windows = self._windows.setdefault(window.owner, {})
             own_windows[window.schedule_key] = window._replace(closes_at=closes_at)
 
     def _replan_window(
@@ -272,7 +278,7 @@ class _PageReplanner:
                 self._record(group, decision)
         if batch.to_send and job.due_at > earliest:
             for group in batch.to_send:
-                asked = (recipient, channel, group.topic, group.severity, earliest)
+                asked = (recipient, channel, group.subject, earliest)
                 self._record(group, self.planner.decide_when_due(*asked))
         times = [decision.deliver_at for _, decision in batch.held if decision.deliver_at]
         if batch.to_send or times:
@@ -296,9 +302,9 @@ class _PageReplanner:
         gate.cancel_email(conn, self.lifecycle, email, decision.reason)
 
     def _decide(self, group: DeliveryGroup, channel: str, recipient: Recipient | None) -> Decision:
-        own_windows = self._windows.get((group.recipient_id, channel), {})
+        own_windows = self._windows.get(group.owner_on(channel), {})
         closes = {key: window.closes_at for key, window in own_windows.items()}
-        asked = (recipient, channel, group.topic, group.severity, now(self.conn), closes)
+        asked = (recipient, channel, group.subject, now(self.conn), closes)
         decision = self.planner.decide_while_waiting(*asked)
         if not (recipient and decision.limit) or group.is_past_limit:
             return decision
@@ -309,18 +315,18 @@ class _PageReplanner:
         self, group: DeliveryGroup, channel: str, recipient: Recipient | None, period: Period
     ) -> Decision:
         """As for work that is due, since it may have been through an ordinary digest already."""
-        asked = (recipient, channel, group.topic, group.severity, now(self.conn))
+        asked = (recipient, channel, group.subject, now(self.conn))
         decision = self.planner.decide_when_due(*asked)
         if not (recipient and decision.limit) or period.ends_at <= now(self.conn):
             return decision
-        carry_over(self.conn, Owner(recipient.id, channel), period.length, decision.limit.period)
+        carry_over(self.conn, group.owner_on(channel), period.length, decision.limit.period)
         usage = self._usage(group, channel, recipient, decision)
         return self.planner.decide_when_due(*asked, usage)
 
     def _usage(
         self, group: DeliveryGroup, channel: str, recipient: Recipient, plan: Decision
     ) -> Usage:
-        owner, until = Owner(recipient.id, channel), plan.deliver_at or now(self.conn)
+        owner, until = group.owner_on(channel), plan.deliver_at or now(self.conn)
         windows = [*self._windows.get(owner, {}).values()]
         found = forecast_usages(
             self.conn, self.planner, {owner}, {recipient.id: recipient}, windows, until
@@ -329,9 +335,9 @@ class _PageReplanner:
 
     def _fold(self, group: DeliveryGroup, channel: str, decision: Decision) -> None:
         assert decision.schedule
-        own_windows = self._windows.setdefault((group.recipient_id, channel), {})
+        own_windows = self._windows.setdefault(group.owner_on(channel), {})
         if not (window := own_windows.get(decision.schedule.key)):
-            window, job = new_window(group.recipient_id, channel, decision, now(self.conn))
+            window, job = new_window(group.owner_on(channel), decision, now(self.conn))
             own_windows[window.schedule_key] = window
             insert_windows(self.conn, [window])
             jobs.publish(self.conn, [job])

@@ -62,7 +62,7 @@ FAN_OUT = "fan-out"
 #: And large `bulk` audiences have this one, so that they delay no other large one.
 ANNOUNCEMENTS = "announcements"
 _SMALL_AUDIENCE = 5
-_EXTENDED_BY = ("steps", "to_all", "scheduled_at", "cancel_key", "tags")
+_EXTENDED_BY = ("steps", "to_all", "scheduled_at", "cancel_key", "tags", "tenant")
 #: A page's transaction holds up every other write, `high` mail included, so pages are small.
 PAGE_RECIPIENTS = 32
 _PAGE_CHARACTERS = 200_000
@@ -200,6 +200,7 @@ class RoutingHandler(Handler[None]):
                 template=plan.template,
                 priority=notification.priority,
                 tags=notification.tags or (),
+                tenant=notification.tenant or None,
             )
             # A message that fails here gets a dispatch job, which retries or records the error.
             with suppress(Exception):
@@ -285,6 +286,7 @@ def _write_deliveries(
             "step": plan.step,
             "topic": notification.topic,
             "severity": notification.severity,
+            "tenant": notification.tenant,
             **placement.place(plan, priority, session, stored.get(plan.key)),
         }
         for plan in plans

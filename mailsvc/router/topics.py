@@ -6,21 +6,30 @@ from typing import Annotated, Any, Literal, Never
 
 import msgspec
 from msgspec import Meta, Struct, field
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 from sqlalchemy import Connection, delete, select
 
 from mailsvc.config.audit import record_change
-from mailsvc.config.cache import ConfigCache, Section
+from mailsvc.config.cache import Section
+from mailsvc.config.core import Core
+from mailsvc.config.tenants import Tenant
 from mailsvc.mime.addresses import display, parse_address, parse_addresses
 from mailsvc.model.callers import LOCAL, Caller
-from mailsvc.model.errors import InvalidRequestError, NotFoundError, quoted
+from mailsvc.model.errors import (
+    ConfigError,
+    ConflictError,
+    InvalidRequestError,
+    Mistakes,
+    NotFoundError,
+    quoted,
+)
 from mailsvc.model.paging import Deleted, Page, Paging
-from mailsvc.model.parsing import Shape, from_keywords
+from mailsvc.model.parsing import Shape, from_keywords, parse
+from mailsvc.model.rates import Rate
 from mailsvc.model.requests import Label, PriorityName
-from mailsvc.model.text import clean
+from mailsvc.model.text import clean, one_line
 from mailsvc.model.times import format_duration, parse_duration
 from mailsvc.providers.selector import ProviderSelector
-from mailsvc.providers.values import Rate
 from mailsvc.router.decision import NotificationFacts, Severity
 from mailsvc.router.digests.schedule import DigestSchedule, parse_schedule
 from mailsvc.router.limits.definition import parse_limit
@@ -69,18 +78,28 @@ class Topic(Struct, frozen=True, kw_only=True):
     #: None if it was saved with `channels`.
     steps: tuple[Step, ...] | None = None
     priority: PriorityName | None = None
+    #: `boot` for one in the config file, which can be changed only there.
+    source: str = "saved"
 
     @property
     def templates(self) -> set[str]:
         """The templates that it names, itself or in a step."""
         return set(filter(None, (self.template, *(step.template for step in self.steps or ()))))
 
-    def notification_facts(self, severity: Severity) -> NotificationFacts:
+    def for_tenant(self, tenant: Tenant | None) -> "Topic":
+        """With the tenant's sender and providers in place of its own, where the tenant has any."""
+        if tenant is None:
+            return self
+        own = {name: getattr(tenant, name) for name in ("from_", "reply_to", "providers")}
+        return replace(self, **{name: value for name, value in own.items() if value})
+
+    def notification_facts(self, severity: Severity, tenant: str = "") -> NotificationFacts:
         digest = self.digest and parse_schedule(self.digest, "digest")
         limit = self.limit and parse_limit(self.limit, "limit")
         return NotificationFacts(
             topic=self.name,
             severity=severity,
+            tenant=tenant,
             mandatory=self.mandatory,
             digest=digest if isinstance(digest, DigestSchedule) else None,
             limit=limit if isinstance(limit, Rate) else None,
@@ -92,17 +111,18 @@ class Topics:
 
     def __init__(
         self,
-        cache: ConfigCache,
+        core: Core,
         library: Library,
         selector: ProviderSelector,
         channels: Collection[str],
     ) -> None:
-        self._cache = cache
+        self._cache = core.cache
         self._library = library
         self._selector = selector
         self._channels = channels
-        self._declared: dict[str, Topic] = {}
-        cache.keep(Section.TOPICS, _read_topics, self._use)
+        self.from_config = {name: _from_config(name, t) for name, t in core.config.topics.items()}
+        self._declared = self.from_config
+        core.cache.keep(Section.TOPICS, _read_topics, self._use)
 
     def in_effect(self, name: str) -> Topic:
         """The topic as declared, or else the defaults."""
@@ -116,6 +136,27 @@ class Topics:
     def using_template(self, template: str) -> Sequence[str]:
         """The names of the topics that use it, themselves or in a step."""
         return sorted(name for name, topic in self._declared.items() if template in topic.templates)
+
+    def using_provider(self, provider: str) -> Sequence[str]:
+        return sorted(name for name, topic in self._declared.items() if provider in topic.providers)
+
+    def problems(self) -> Sequence[str]:
+        """A sentence for each channel, template or provider that a topic names, and is missing.
+
+        One in the config file may name what is saved later, so that does not stop the start.
+        """
+        templates, providers = self._library.names(), self._selector.active_providers
+        return [
+            f"the topic {quoted(topic.name)} names the {noun} {quoted(name)}, which does not exist"
+            for topic in self._declared.values()
+            for noun, named, known in (
+                ("channel", topic.channels, self._channels),
+                ("template", sorted(topic.templates), templates),
+                ("provider", topic.providers, providers),
+            )
+            for name in named
+            if name not in known
+        ]
 
     async def get(self, name: str) -> Topic:
         if name not in self._declared:
@@ -142,6 +183,7 @@ class Topics:
         **unknown: Never,
     ) -> Topic:
         """Declares or replaces a topic. Its waiting deliveries are then replanned."""
+        self._refuse_from_config(name)
         request = from_keywords(
             TopicRequest,
             unknown,
@@ -157,7 +199,12 @@ class Topics:
             steps=_as_written(steps),
             priority=priority,
         )
-        topic = self._checked(name, request)
+        mistakes = Mistakes()
+        with mistakes:
+            topic = _checked(name, request, self._channels, self._library.names())
+        with mistakes:
+            self._selector.check_names(request.providers or ())
+        mistakes.raise_if_any()
 
         def save(conn: Connection) -> None:
             _save_topic(conn, name, msgspec.json.encode(topic).decode())
@@ -172,6 +219,7 @@ class Topics:
 
         Steps that are waiting keep the times and conditions that they were accepted with.
         """
+        self._refuse_from_config(name)
 
         def remove(conn: Connection) -> None:
             if not _delete_topic(conn, clean(name)):
@@ -194,40 +242,67 @@ class Topics:
         wanted = from_keywords(Paging, unknown, limit=limit, after=after, before=before)
         return wanted.of_names(self._declared).map(self.in_effect)
 
-    def _checked(self, name: str, given: TopicRequest) -> Topic:
+    def _refuse_from_config(self, name: str) -> None:
+        if name in self.from_config:
+            raise ConflictError(f"the topic {quoted(name)} is in the config file; change it there")
+
+    def _use(self, stored: dict[str, str]) -> None:
+        saved = {name: msgspec.json.decode(each, type=Topic) for name, each in stored.items()}
+        self._declared = saved | self.from_config
+
+
+def _checked(
+    name: str, given: TopicRequest, channels: Collection[str], templates: Collection[str]
+) -> Topic:
+    """Checks all but the providers, and reports every mistake."""
+    mistakes, found = Mistakes(), dict[str, Any]()
+    with mistakes:
         check_topic_name(name, "name")
-        if given.template and given.template not in self._library.names():
+    with mistakes:
+        if given.template and given.template not in templates:
             raise InvalidRequestError(f"template: there is no template {quoted(given.template)}")
-        for provider in given.providers or ():
-            if provider not in self._selector.active_providers:
-                raise InvalidRequestError(f"providers: there is no provider {quoted(provider)}")
-        channels, steps = DEFAULT_CHANNELS if given.channels is None else given.channels, None
+    with mistakes:
+        named = DEFAULT_CHANNELS if given.channels is None else given.channels
         if given.steps is not None:
             if given.channels is not None:
                 raise InvalidRequestError(
                     "steps: give either steps or channels, which is short for steps that go at once"
                 )
-            steps = check_steps(given.steps, self._channels, self._library.names())
-            channels = [step.channel for step in steps]
+            found["steps"] = check_steps(given.steps, channels, templates)
+            named = [step.channel for step in found["steps"]]
+        found["channels"] = tuple(check_channels(named, channels, "channels"))
+    with mistakes:
         digest = None if given.digest is None else parse_schedule(given.digest, "digest")
-        return Topic(
-            id=name,
-            name=name,
-            title=given.title,
-            channels=tuple(check_channels(channels, self._channels, "channels")),
-            template=given.template or None,
-            from_=display(parse_address(given.from_, "from")) if given.from_ else None,
-            reply_to=tuple(map(display, parse_addresses(given.reply_to or (), "reply_to"))),
-            providers=tuple(sorted(set(given.providers or ()))),
-            mandatory=given.mandatory,
-            digest=digest.to_json() if isinstance(digest, DigestSchedule) else digest,
-            limit=None if given.limit is None else str(parse_limit(given.limit, "limit")),
-            steps=steps,
-            priority=given.priority,
-        )
+        found["digest"] = digest.to_json() if isinstance(digest, DigestSchedule) else digest
+    with mistakes:
+        found["from_"] = display(parse_address(given.from_, "from")) if given.from_ else None
+    with mistakes:
+        found["reply_to"] = tuple(map(display, parse_addresses(given.reply_to or (), "reply_to")))
+    with mistakes:
+        found["limit"] = None if given.limit is None else str(parse_limit(given.limit, "limit"))
+    mistakes.raise_if_any()
+    return Topic(
+        id=name,
+        name=name,
+        title=given.title,
+        template=given.template or None,
+        providers=tuple(sorted(set(given.providers or ()))),
+        mandatory=given.mandatory,
+        priority=given.priority,
+        **found,
+    )
 
-    def _use(self, stored: dict[str, str]) -> None:
-        self._declared = {name: msgspec.json.decode(t, type=Topic) for name, t in stored.items()}
+
+def _from_config(name: str, table: Mapping[str, Any]) -> Topic:
+    """Takes its channels and templates to exist. `Topics.problems` names those that do not."""
+    try:
+        given = parse(dict(table), TopicRequest)
+        steps = given.steps or ()
+        channels = {*DEFAULT_CHANNELS, *(given.channels or ()), *(step.channel for step in steps)}
+        templates = set(filter(None, (given.template, *(step.template for step in steps))))
+        return replace(_checked(name, given, channels, templates), source="boot")
+    except InvalidRequestError as error:
+        raise ConfigError(f"[topics.{one_line(name)}] {error.message}") from None
 
 
 def _as_written(steps: Any) -> Any:

@@ -108,6 +108,7 @@ class BlockingMailService:
         scheduled_at: datetime | str | None = None,
         cancel_key: str | None = None,
         tags: Sequence[TagFields] | None = None,
+        tenant: str | None = None,
         idempotency_key: str | None = None,
         **unknown: Never,
     ) -> Accepted:
@@ -129,6 +130,7 @@ class BlockingMailService:
                 scheduled_at=scheduled_at,
                 cancel_key=cancel_key,
                 tags=tags,
+                tenant=tenant,
                 idempotency_key=idempotency_key,
                 **unknown,
             )

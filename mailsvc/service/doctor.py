@@ -55,7 +55,7 @@ async def diagnose(config: Path | None) -> AsyncIterator[Diagnosis]:
             # Reported first, since damage may stop the checks that follow.
             for diagnosis in await _database(mail, size):
                 yield diagnosis
-            found = [*await _queue(mail), *await _templates(mail)]
+            found = [*await _queue(mail), *await _templates(mail), *_missing_names(mail)]
             for diagnosis in (*found, _public_url(mail), _sender(mail), _allowed(mail)):
                 yield diagnosis
             for diagnosis in await _providers(mail):
@@ -179,8 +179,17 @@ async def _templates(mail: MailService) -> list[Diagnosis]:
     hint = "it is still sent as it stands; mend the template"
     leftovers = await mail.templates.library.leftovers()
     problems += [Diagnosis("warn", "templates", leftover, hint) for leftover in leftovers]
+    hint = "delete the saved one, in the console or with DELETE /templates/{name}"
+    problems += [
+        Diagnosis("warn", "templates", text, hint) for text in mail.templates.hiding_files()
+    ]
     text = f"no fault in {folder}" if folder else "no folder of template files is set"
     return problems or [Diagnosis("ok", "templates", text)]
+
+
+def _missing_names(mail: MailService) -> list[Diagnosis]:
+    found = {"topics": mail.topics.problems(), "tenants": mail.tenants.problems()}
+    return [Diagnosis("fail", topic, text) for topic, texts in found.items() for text in texts]
 
 
 def _public_url(mail: MailService) -> Diagnosis:

@@ -72,15 +72,19 @@ class MailService:
         self.webhooks = parts.webhooks
         self.notifications = parts.notifications
         self.recipients = parts.recipients
+        self.recipient_batches = parts.recipient_batches
         self.topics = parts.topics
         self.channels = parts.named_channels
         self.inbox = parts.inbox
         self.recipient_tokens = parts.recipient_tokens
         self.choices = parts.choices
         self.keys = parts.keys
+        self.tenants = parts.tenants
         self.console_sessions = parts.console_sessions
         self.audit = parts.audit
         self.metrics = parts.metrics
+        self.stats = parts.stats
+        self.activity = parts.activity
         self.retention = parts.retention
         self.erasures = parts.erasures
         self.backups = parts.backups
@@ -171,6 +175,7 @@ class MailService:
         scheduled_at: datetime | str | None = None,
         cancel_key: str | None = None,
         tags: Sequence[TagFields] | None = None,
+        tenant: str | None = None,
         idempotency_key: str | None = None,
         **unknown: Never,
     ) -> Accepted:
@@ -196,6 +201,7 @@ class MailService:
             scheduled_at=scheduled_at,
             cancel_key=cancel_key,
             tags=tags,
+            tenant=tenant,
         )
         return await self.notifications.accept(request, idempotency_key=idempotency_key)
 

@@ -16,6 +16,7 @@ from mailsvc.delivery import idempotency
 from mailsvc.delivery.accept import PERMANENT_KEY_SCOPE
 from mailsvc.delivery.idempotency import IdempotencyKey
 from mailsvc.mime.addresses import address_key, parse_address
+from mailsvc.model.callers import LOCAL
 from mailsvc.model.errors import InvalidRequestError, UnavailableError
 from mailsvc.model.requests import SendRequest
 from mailsvc.model.text import clean
@@ -88,7 +89,7 @@ class Mailing:
         """The result of checking each row, in order. Nothing is stored."""
         # Check the shared fields first, so that their error is not repeated for every row.
         shared = replace(self._base, to="anyone@example.com")
-        await self._mail.parts.preparer.prepare(shared, rendered=Rendered())
+        await self._mail.parts.preparer.prepare(shared, LOCAL, rendered=Rendered())
         for batch in _batches(map(self._admit, rows), self._batch):
             keys = [entry[0] for entry in batch if isinstance(entry, tuple)]
             used = await self._mail.core.database.read(_used_among, keys)
@@ -130,7 +131,7 @@ class Mailing:
             return entry
         key, row = entry
         try:
-            draft = await self._mail.parts.preparer.prepare(self._request(row))
+            draft = await self._mail.parts.preparer.prepare(self._request(row), LOCAL)
         except InvalidRequestError as error:
             return Problem(row.line, error.message)
         return Checked(draft.recipients[0].address, draft.email.subject, key not in used)

@@ -4,6 +4,7 @@ Where a lower layer needs an upper one, it is given a function here, when it is 
 """
 
 import asyncio
+import logging
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 from typing import Any
@@ -27,17 +28,23 @@ from mailsvc.delivery.prepare import Preparer
 from mailsvc.delivery.search import filter_emails
 from mailsvc.delivery.status import Lifecycle
 from mailsvc.delivery.suppressions import RecipientScreen, Suppressions
+from mailsvc.delivery.tenant_rates import TenantRates
 from mailsvc.delivery.test_mail import TestMail
 from mailsvc.model.clock import SECOND, Clock
 from mailsvc.model.errors import MailError
+from mailsvc.model.logs import log
+from mailsvc.operations.activity import Activity
 from mailsvc.operations.backup.create import Backups
 from mailsvc.operations.console_sessions import ConsoleSessions
 from mailsvc.operations.erasure.erase import Erasures
 from mailsvc.operations.keys import Keys
 from mailsvc.operations.retention.prune import Retention
 from mailsvc.operations.retention.schedule import RetentionSchedule
+from mailsvc.operations.stats.admin import Stats
 from mailsvc.operations.stats.counters import EventCounter
 from mailsvc.operations.stats.metrics import Metrics
+from mailsvc.operations.stats.outcomes import OutcomeCounter
+from mailsvc.operations.tenants import Tenants
 from mailsvc.outbound import GuardedClient
 from mailsvc.providers.admin import Providers
 from mailsvc.providers.registry import ProviderRegistry, declared_providers
@@ -60,6 +67,7 @@ from mailsvc.router.notifications import Notifications
 from mailsvc.router.notify import Notifier
 from mailsvc.router.planning import Planner
 from mailsvc.router.recipients.admin import Recipients
+from mailsvc.router.recipients.batches import RecipientBatches
 from mailsvc.router.recipients.choosing import Choices
 from mailsvc.router.recipients.store import RecipientStore
 from mailsvc.router.recipients.tokens import RecipientTokens
@@ -108,7 +116,7 @@ class Parts:
         self.selector = self.registry.selector
         self.providers = Providers(database, cache, self.registry, EMAIL_JOB)
         self.library = Library(config.templates_dir)
-        self.templates = Templates(cache, core.settings, self.library)
+        self.templates = Templates(core, self.library)
         self.dkim = DkimKeys(cache, vault)
         self.suppressions = Suppressions(database)
         self.screen = RecipientScreen(config.allow_recipients)
@@ -117,9 +125,11 @@ class Parts:
                 partial(follow_emails, self._failures),
                 EventCounter(),
                 partial(publish_events, self.endpoints),
-            ]
+            ],
+            count=OutcomeCounter(),
         )
-        self.preparer = Preparer(core.settings, self.library, self.selector, vault, core.clock)
+        self.preparer = Preparer(core, self.library, self.selector)
+        self.tenant_rates = TenantRates(core.tenants, self.selector)
         self.email_store = EmailStore(self.screen, self.lifecycle)
         self.builder = MessageBuilder(database, vault, self.dkim)
 
@@ -137,15 +147,18 @@ class Parts:
         self.channels = ChannelRegistry(context, on_change=self._use_channels)
         self.named_channels = Channels(core)
         self.recipient_store = RecipientStore(core)
-        self.topics = Topics(core.cache, self.library, self.selector, self.channels)
+        self.topics = Topics(core, self.library, self.selector, self.channels)
         self.planner = Planner(core, self.recipient_store, self.topics, self.channels)
         self.replanner = Replanner(core, self.planner, self.lifecycle)
         self.recipients = Recipients(core, self.recipient_store, self.channels, self.replanner)
+        self.recipient_batches = RecipientBatches(
+            core, self.recipients, self.planner, self.replanner
+        )
         notifier = Notifier(core, self.planner, self.recipients, self.replanner)
         canceler = Canceler(core.database, self.planner, self.lifecycle)
-        self.notifications = Notifications(core.database, notifier, canceler)
+        self.notifications = Notifications(core, notifier, canceler)
         self.inbox_streams = InboxStreams(core.database, core.config.max_streams)
-        self.inbox = Inbox(core.database, self.recipient_store, self.replanner, self.inbox_streams)
+        self.inbox = Inbox(core, self.recipient_store, self.replanner, self.inbox_streams)
         self.recipient_tokens = RecipientTokens(core)
         publish = partial(publish_router_events, self.endpoints)
         self.choices = Choices(core, self.planner, self.channels, self.replanner, publish)
@@ -154,7 +167,9 @@ class Parts:
         core = self.core
         self.webhooks = Webhooks(core, self.client)
         self.keys = Keys(core)
+        self.tenants = Tenants(core, self.selector, self.tenant_rates)
         self.audit = Audit(core.database)
+        self.stats = Stats(core)
         self.retention = Retention(core, prune)
         self.console_sessions = ConsoleSessions(core.database)
         self.retention_schedule = RetentionSchedule(core, self.retention)
@@ -172,7 +187,12 @@ class Parts:
             self.preparer,
             self.email_store,
             AttemptStarter(
-                self.selector, self.screen, self.lifecycle, gate, self.waiting_reports.apply_for
+                self.selector,
+                self.screen,
+                self.lifecycle,
+                gate,
+                self.waiting_reports.apply_for,
+                self.tenant_rates,
             ),
             self.attempt_runner,
             self.lifecycle,
@@ -180,6 +200,7 @@ class Parts:
         )
         self._handlers: list[Handler[Any]] = [
             self.email_handler,
+            self.tenant_rates,
             RoutingHandler(core.database, self.planner, self._failures),
             RoutingHandler(core.database, self.planner, self._failures, ROUTE_EXTENDED),
             StepsHandler(self.planner, self._failures),
@@ -225,9 +246,7 @@ class Parts:
         """What callers use to send, read and steer email."""
         core, runner = self.core, self.runner
         self.acceptor = Acceptor(runner, core.settings, self.preparer, self.email_store, core.vault)
-        self.emails = Emails(
-            core.database, self.builder, self.lifecycle, self.email_handler, self.selector
-        )
+        self.emails = Emails(core, self.builder, self.lifecycle, self.email_handler, self.selector)
         self.feedback = Feedback(core.database, self.lifecycle, self.waiting_reports)
         self.provider_events = ProviderEvents(
             core, self.registry, self.waiting_reports, self.client
@@ -243,6 +262,7 @@ class Parts:
             self.lifecycle,
         )
         self.queue = Queue(runner, core.cache, filter_emails)
+        self.activity = Activity(core, self.emails, self.recipients, self.inbox)
 
     async def start(self, *, paused: bool) -> AsyncExitStack:
         """Returns the stack that stops the parts again, in the reverse order."""
@@ -258,6 +278,9 @@ class Parts:
             running.push_async_callback(self.inbox_streams.stop)
             running.push_async_callback(core.cache.stop)
             await core.cache.start(None if self._has_worker else max_idle)
+            if config.topics or config.tenants:
+                for problem in (*self.topics.problems(), *self.tenants.problems()):
+                    log(logging.WARNING, problem)
             if paused:
                 await self.queue.pause()
             running.push_async_callback(self._release_rate_leases)

@@ -1,8 +1,8 @@
 """What a query function can ask of the transaction that it runs in."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import cast
+from typing import Any, TypeAlias, cast
 
 from sqlalchemy import Connection
 
@@ -16,6 +16,9 @@ _KEY = "mailsvc"
 DAMAGED = "the email's content is damaged in the database; `mailsvc doctor` says more"
 
 
+Flush: TypeAlias = Callable[[Connection, list[Any]], None]
+
+
 @dataclass(slots=True)
 class Transaction:
     clock: Clock
@@ -26,10 +29,15 @@ class Transaction:
     slots_freed: bool = False
     committed: list[Callable[[], object]] = field(default_factory=list)
     rolled_back: list[Callable[[], object]] = field(default_factory=list)
+    gathered: dict[Flush, list[Any]] = field(default_factory=dict)
 
     def enter(self, conn: Connection) -> None:
         self.now, self.monotonic = self.clock.now(), self.clock.monotonic()
         conn.info[_KEY] = self
+
+    def flush(self, conn: Connection) -> None:
+        for write, items in self.gathered.items():
+            write(conn, items)
 
 
 def current(conn: Connection) -> Transaction:
@@ -61,6 +69,11 @@ def lease_now(conn: Connection) -> int | None:
 def signal(conn: Connection, what: AnySignal) -> None:
     """Wakes every process, if the transaction commits."""
     current(conn).signals.add(what)
+
+
+def gather(conn: Connection, write: Flush, items: Iterable[Any]) -> None:
+    """Calls `write` once, just before the commit, with all the items that it has been given."""
+    current(conn).gathered.setdefault(write, []).extend(items)
 
 
 def after_commit(conn: Connection, action: Callable[[], object]) -> None:

@@ -146,6 +146,7 @@ class _Run:
         if self._before_commit and self.wants_claim:
             self.claimed = True
             self._before_commit(conn)
+        self.transaction.flush(conn)
         return self.transaction.signals
 
 

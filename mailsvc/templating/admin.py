@@ -10,8 +10,9 @@ from msgspec import Struct
 from sqlalchemy import Connection, delete, select
 
 from mailsvc.config.audit import record_change
-from mailsvc.config.cache import ConfigCache, Section
-from mailsvc.config.live import Settings
+from mailsvc.config.cache import Section
+from mailsvc.config.core import Core
+from mailsvc.config.tenants import with_tenant
 from mailsvc.mime.plain_text import text_from_html
 from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.errors import ConflictError, NotFoundError, quoted
@@ -23,7 +24,7 @@ from mailsvc.store.dialect import upsert
 from mailsvc.store.tables.settings import templates
 from mailsvc.templating.library import Library
 from mailsvc.templating.locales import normalize_locale
-from mailsvc.templating.source import Rendered, TemplateSource
+from mailsvc.templating.source import Rendered, TemplateSource, label
 
 
 class TemplateRequest(Shape, frozen=True):
@@ -62,11 +63,11 @@ class Template(TemplateSummary, frozen=True, kw_only=True):
 
 
 class Templates:
-    def __init__(self, cache: ConfigCache, settings: Settings, library: Library) -> None:
+    def __init__(self, core: Core, library: Library) -> None:
         self.library = library
-        self._cache = cache
-        self._settings = settings
-        cache.keep(Section.TEMPLATES, _read_all, library.load)
+        self._core = core
+        self._cache = core.cache
+        core.cache.keep(Section.TEMPLATES, _read_all, library.load)
 
     def get(self, name: str, locale: str | None = None) -> Template:
         """The variant for `locale`, or the default one if no locale is given."""
@@ -89,7 +90,17 @@ class Templates:
 
     async def problems(self) -> builtins.list[str]:
         """One sentence for each template that is broken, or that renders but looks wrong."""
-        return [*await self.library.problems(), *await self.library.leftovers()]
+        library = self.library
+        return [*await library.problems(), *await library.leftovers(), *self.hiding_files()]
+
+    def hiding_files(self, name: str | None = None) -> builtins.list[str]:
+        """One sentence for each file, of that template or any, that a saved template hides."""
+        return [
+            f"the saved {label(TemplateSource(*file))} hides the file of the same name, "
+            "so changes to the file have no effect"
+            for file in self.library.hidden_files()
+            if name in (None, file[0])
+        ]
 
     async def put(
         self,
@@ -157,16 +168,17 @@ class Templates:
         *,
         locale: str | None = None,
         timezone: str | None = None,
+        tenant: str | None = None,
         draft: Mapping[str, Any] | None = None,
     ) -> Rendered:
         """`draft` holds keywords of `put`, and is rendered as if it had been saved."""
-        current = self._settings.current
+        core = self._core
         rendered = await self.library.render(
             clean(name),
-            variables or {},
+            with_tenant(variables or {}, core.tenants.named(tenant) if tenant else None),
             locale=locale,
-            timezone=timezone or current.timezone,
-            brand=current.brand,
+            timezone=timezone or core.settings.current.timezone,
+            brand=core.brand_of(tenant),
             draft=None if draft is None else _source_of(name, parse(dict(draft), TemplateRequest)),
         )
         if rendered.text is None and rendered.html:

@@ -121,6 +121,13 @@ class Library:
                 found.append(_empty_file(entry.source))
         return found
 
+    def hidden_files(self) -> list[tuple[str, str]]:
+        """The name and locale of each file that is not used, because a saved template hides it."""
+        catalog = self._current(fresh=True)
+        files = (entry.source for entry in (self._directory.entries if self._directory else ()))
+        winners = ((file, catalog.best(file.name, file.locale)) for file in files)
+        return [(file.name, file.locale) for file, used in winners if used and used.origin == "api"]
+
     def _sends_blank(self, source: TemplateSource) -> bool:
         """Whether it would send an empty email. With no subject, it is probably an include."""
         is_mail = source.subject is not None or bool(builtin_example(source.name))

@@ -48,8 +48,9 @@ def size(count: int) -> str:
     return f"{count / 1000:.0f} kB" if count < 1_000_000 else f"{count / 1_000_000:.1f} MB"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def percent(share: float) -> str:
+    """With enough digits to tell 0.08% from 0.1%."""
+    return f"{round(share * 100, 2 if share < 0.01 else 1):g}%"
 
 
 def sentence(text: str) -> str:

@@ -7,7 +7,7 @@ module loads Jinja, so import it only when a page is first asked for.
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from mailsvc.model.shipped import shipped
-from mailsvc.model.text import clean
+from mailsvc.model.text import clean, counted
 from mailsvc.web import formatting
 
 
@@ -29,11 +29,12 @@ environment = Environment(
 )
 environment.filters.update(
     absolute=formatting.absolute,
-    counted=formatting.counted,
+    counted=counted,
     digest=formatting.digest_schedule,
     gist=formatting.gist,
     json=formatting.pretty_json,
     number="{:,}".format,
+    percent=formatting.percent,
     relative=formatting.relative,
     segment=formatting.segment,
     sentence=formatting.sentence,

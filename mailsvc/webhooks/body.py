@@ -44,6 +44,7 @@ def read_body(conn: Connection, event: EventPayload) -> bytes | None:
         "headers": _headers(conn, email) or None,
         "tags": queries.read_tags(conn, email.id) or None,
         "template_id": email.template,
+        "tenant": email.tenant,
         **_cause(event),
     }
     return _encode(event, {name: value for name, value in data.items() if value is not None})

@@ -28,6 +28,7 @@ async def test_a_save_reloads_only_its_own_section_here_and_in_other_processes(s
         Section.PROVIDERS: lambda: mail.providers.put("relay", smtp.fields()),
         Section.TEMPLATES: lambda: mail.templates.put("hi", subject="Hi", text="Hi"),
         Section.DKIM_KEYS: lambda: mail.dkim.create("example.com"),
+        Section.TENANTS: lambda: mail.tenants.put("acme"),
         Section.API_KEYS: lambda: mail.keys.create(name="shop"),
         Section.WEBHOOKS: lambda: mail.webhooks.create(
             endpoint="https://example.com/hook", events=["email.sent"]

@@ -7,7 +7,6 @@ from importlib.metadata import entry_points, version
 
 import click
 
-from tests.support.commands import command  # noqa: F401
 from tests.support.released import Pins
 
 HELLO = ("--to", "ada@example.com", "--subject", "Hello", "--text", "Hi")
@@ -54,7 +53,7 @@ def test_it_runs_as_a_module():
     assert version("mailsvc") in run.stdout.decode()
 
 
-async def test_the_exit_statuses(command, smtp):  # noqa: F811
+async def test_the_exit_statuses(command, smtp):
     async def status(*arguments, **settings):
         return (await command(*arguments, **settings)).exit_code
 
@@ -72,7 +71,7 @@ async def test_the_exit_statuses(command, smtp):  # noqa: F811
     assert await status("send", *HELLO, "--queue-only") == 0
 
 
-async def test_what_scripts_read_from_standard_output(command, smtp, request, tmp_path):  # noqa: F811
+async def test_what_scripts_read_from_standard_output(command, smtp, request, tmp_path):
     pins = Pins(request)
 
     async def output(*arguments):

@@ -54,7 +54,7 @@ async def reading(mail, recipient="ada", **options):
 
 def add_locked(conn, id):
     lock_recipients(conn, ["ada"])
-    add_items(conn, [NewItem("ada", id)])
+    add_items(conn, [NewItem("ada", id, "")])
 
 
 async def test_archived_items_leave_the_list_and_the_count_until_marked_unread(mail):

@@ -4,6 +4,7 @@ import pytest
 from sqlalchemy import event
 
 from mailsvc.delivery import search
+from mailsvc.model.callers import LOCAL
 from mailsvc.model.clock import DAY
 from mailsvc.model.requests import EmailFilter
 from mailsvc.queue.queries import job_control, jobs
@@ -88,7 +89,7 @@ async def test_hot_queries_do_the_same_work_behind_100_000_jobs(start, clock):
 )
 async def test_a_filtered_list_is_read_in_order_from_an_index(mail, wanted):
     def find(conn):
-        return search.search(conn, EmailFilter(**wanted), None, in_subject=True)
+        return search.search(conn, EmailFilter(**wanted), LOCAL)
 
     _, plan = await measure(mail, find)
     assert not [line for line in plan if line.startswith("SCAN") or "TEMP B-TREE" in line], plan

@@ -30,11 +30,11 @@ async def add_group(mail, group, size):
 
 
 async def settled(mail):
-    """Returns once no job is running or due."""
+    """Returns once no job is running or due, parked ones aside."""
 
     async def is_calm():
         await at_rest(mail)
-        busy = "status = 'processing' OR (status = 'pending' AND due_at <= :now)"
+        busy = "status = 'processing' OR (status = 'pending' AND due_at <= :now AND lane < '~')"
         query = f"SELECT id FROM mailsvc_jobs WHERE {busy} LIMIT 1"
         return not await sql(mail, query, now=mail.core.clock.now())
 

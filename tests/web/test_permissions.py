@@ -8,8 +8,12 @@ from mailsvc.web.app import create_app
 from tests.support.console import console_pages
 from tests.support.mail import drained, hello
 from tests.support.processes import ADMIN_KEY
+from tests.support.routing import notify
 
-SENDING, READ_ONLY, FULL = PERMISSIONS = "sending_access", "read_only", "full_access"
+PERMISSIONS = "sending_access", "read_only", "support", "full_access"
+SENDING, READ_ONLY, SUPPORT, FULL = PERMISSIONS
+#: A sending key that is bound to a tenant.
+BOUND = "bound"
 ANYONE = ()
 
 #: Each line is some methods and a path, with `*` for a parameter.
@@ -20,28 +24,36 @@ API = {
         GET HEAD POST /u/*, GET HEAD POST /u/*/unsubscribe
         POST /providers/*/events/*
     """,
-    (SENDING, READ_ONLY, FULL): """
-        GET /emails, GET /emails/*
-        GET /notifications, GET /notifications/*, GET /notifications/*/deliveries
-    """,
-    (SENDING, FULL): """
+    (*PERMISSIONS, BOUND): "GET /emails, GET /emails/*",
+    PERMISSIONS: "GET /notifications, GET /notifications/*, GET /notifications/*/deliveries",
+    (SENDING, BOUND, FULL): """
         POST /emails, POST /emails/batch, PATCH /emails/*, POST /emails/*/cancel
         GET /emails/*/raw, GET /emails/*/attachments, GET /emails/*/attachments/*
+    """,
+    (SENDING, SUPPORT, FULL): """
+        GET /recipients, GET /recipients/*, GET /recipients/*/preferences
+        GET /recipients/*/unsubscribes, GET /recipients/*/digests, GET /recipients/*/choices
+    """,
+    (SENDING, FULL): """
         POST /notifications, POST /notifications/preview
         POST /notifications/cancel, POST /notifications/*/cancel
-        GET /recipients, GET PUT PATCH DELETE /recipients/*, GET PUT /recipients/*/preferences
-        GET /recipients/*/unsubscribes, GET /recipients/*/digests, GET /recipients/*/webhook-secret
-        GET /recipients/*/choices
+        POST PUT PATCH DELETE /recipients/*, PUT /recipients/*/preferences
+        GET /recipients/*/webhook-secret
         GET /recipients/*/inbox, POST /recipients/*/inbox/read, POST /recipients/*/inbox/unread
         POST /recipients/*/inbox/archive, POST /recipients/*/tokens
     """,
-    (READ_ONLY, FULL): "GET /metrics, GET /queue/state, GET /queue/failed",
+    (BOUND, READ_ONLY, SUPPORT, FULL): "GET /stats",
+    (READ_ONLY, SUPPORT, FULL): "GET /metrics, GET /queue/state, GET /queue/failed",
+    (SUPPORT, FULL): """
+        POST /emails/*/retry, GET /activity, GET /recipients/*/export
+        GET /suppressions, GET DELETE /suppressions/*, POST /suppressions/batch/remove
+    """,
     (FULL,): """
-        POST /emails/*/retry, POST /emails/*/events, POST /bounces, POST /mail/test
+        POST /emails/*/events, POST /bounces, POST /mail/test
         POST /bounces/preview
         GET /templates, GET PUT DELETE /templates/*, POST /templates/*/render
-        GET POST /suppressions, GET DELETE /suppressions/*
-        POST /suppressions/batch/add, POST /suppressions/batch/remove
+        POST /suppressions, POST /suppressions/batch/add
+        GET /tenants, GET PUT DELETE /tenants/*
         GET /topics, GET PUT DELETE /topics/*
         GET /channels, GET PUT DELETE /channels/*
         GET POST /webhooks, GET PATCH DELETE /webhooks/*
@@ -64,26 +76,31 @@ RECIPIENT = """
 #: Under /admin.
 CONSOLE = {
     ANYONE: "GET POST /sign-in, GET /enter, GET /static/*",
-    (READ_ONLY, FULL): """
-        GET /, GET /emails, GET /emails/*, GET /queue, GET /queue/failed, POST /sign-out
+    (READ_ONLY, SUPPORT, FULL): """
+        GET /, GET /emails, GET /emails/*, GET /queue, GET /queue/failed, GET /stats, POST /sign-out
+    """,
+    (SUPPORT, FULL): """
+        GET /activity, POST /emails/*/retry, GET /notifications, GET /notifications/*
+        GET /recipients, GET /recipients/*, GET /recipients/*/export
+        GET /suppressions, POST /suppressions/*/delete
     """,
     (FULL,): """
         GET /emails/*/preview, GET /emails/*/raw, GET /emails/*/attachments/*
-        POST /emails/*/retry, POST /emails/*/cancel
+        POST /emails/*/cancel
         POST /queue/failed/replay, POST /queue/failed/purge
         POST /queue/pause, POST /queue/resume, POST /queue/process, POST /queue/cancel
         GET /templates, GET POST /new-template, GET POST /new-template/preview
         POST /new-template/test, GET POST /templates/*, GET POST /templates/*/preview
         POST /templates/*/test, POST /templates/*/delete
-        GET /notifications, GET /notifications/*
         POST /notifications/cancel, POST /notifications/*/cancel
-        GET POST /recipients, GET POST /recipients/*, POST /recipients/*/delete
+        POST /recipients, POST /recipients/*, POST /recipients/*/delete
         POST /recipients/*/rules, POST /recipients/*/rules/delete
         POST /recipients/*/addresses, GET POST /recipients/*/inbox
         POST /recipients/*/erase, POST /erase
         GET /topics, GET POST /new-topic, GET POST /topics/*, POST /topics/*/delete
         GET /channels, GET POST /new-channel, GET POST /channels/*, POST /channels/*/delete
-        GET POST /suppressions, POST /suppressions/*/delete
+        POST /suppressions
+        GET /tenants, GET POST /new-tenant, GET POST /tenants/*, POST /tenants/*/delete
         GET POST /settings, POST /settings/reset, POST /settings/test
         GET POST /new-provider/*, POST /new-provider/*/test, GET POST /providers/*
         POST /providers/*/test, POST /providers/*/switch, POST /providers/*/delete
@@ -121,7 +138,10 @@ def refusal(reply):
 
 @pytest.fixture
 async def tokens(mail):
-    return {p: (await mail.keys.create(name=p, permission=p)).token for p in PERMISSIONS}
+    await mail.tenants.put("acme")
+    keys = {p: await mail.keys.create(name=p, permission=p) for p in PERMISSIONS}
+    keys[BOUND] = await mail.keys.create(name=BOUND, tenant="acme")
+    return {name: key.token for name, key in keys.items()}
 
 
 async def sign_in(browser, token):
@@ -159,8 +179,8 @@ async def test_each_route_of_the_api_takes_exactly_the_keys_it_should(mail, toke
         if who:
             expected |= {"none": "missing_api_key", "bad": "invalid_api_key"}
             expected |= {"recipient": "invalid_api_key"}
-            expected |= {p: "restricted_api_key" for p in PERMISSIONS if p not in who}
-        url = path.replace("*", "0")
+            expected |= {p: "restricted_api_key" for p in tokens if p not in who}
+        url = path.replace("*", "batch" if (method, path) == ("POST", "/recipients/*") else "0")
         found = {name: refusal(await c.request(method, url)) for name, c in clients.items()}
         assert found == expected, f"{method} {path}"
 
@@ -183,13 +203,13 @@ async def test_the_routes_under_me_take_a_living_recipients_token_alone(mail, to
         assert reply.status_code in (200, 422), f"{method} {path}"
 
 
-@pytest.mark.parametrize("permission", [None, *PERMISSIONS])
+@pytest.mark.parametrize("permission", [None, *PERMISSIONS, BOUND])
 async def test_each_page_of_the_console_opens_for_exactly_the_keys_it_should(
     mail, tokens, client_for, permission
 ):
     browser = client_for(mail, None)
     csrf = permission and await sign_in(browser, tokens[permission])
-    assert bool(csrf) == (permission in (READ_ONLY, FULL))
+    assert bool(csrf) == (permission in (READ_ONLY, SUPPORT, FULL))
     pages = allowed(CONSOLE)
 
     for method, path in sorted(pages, key=lambda page: page[1] == "/sign-out"):
@@ -262,3 +282,87 @@ async def test_a_read_only_key_gets_no_content_anywhere(mail, api, tokens, smtp,
         # Nor can it learn a subject by guessing.
         assert (await api.get(path, params={"q": word})).json()["data"]
         assert (await reader.get(path, params={"q": word})).json()["data"] == []
+
+
+@pytest.fixture
+async def globex(mail):
+    """Another tenant's data, all marked with one word. Gives its ids by route."""
+    await mail.tenants.put("globex", brand={"name": "zebra"}, data={"a": "zebra"})
+    await mail.templates.put("zebra", subject="zebra subject", html="zebra body")
+    await mail.recipients.put("ada", email="ada@example.com")
+    await mail.recipients.set_preferences(
+        "ada", [{"tenant": "globex", "topic": "zebra", "enabled": True}]
+    )
+    file = {"filename": "zebra body.txt", "content": "aGk="}
+    email = await mail.send(
+        to="ada@example.com",
+        template={"id": "zebra"},
+        attachments=[file],
+        tenant="globex",
+        scheduled_at="2030-01-01T00:00:00Z",
+    )
+    about = {
+        "topic": "zebra",
+        "title": "zebra subject",
+        "body": "zebra body",
+        "data": {"a": "zebra body"},
+    }
+    notified = await notify(mail, tenant="globex", **about)
+    return {"emails": email.id, "notifications": notified, "recipients": "ada", "tenants": "globex"}
+
+
+def walk(table, ids, prefix=""):
+    """Each route with that data's ids, as it is and with each query that might reach the data."""
+    queries = ["", "tenant=globex", "q=zebra", f"q={ids['emails']}", "to=ada@example.com", "to=ada"]
+    queries += [f"by={name}" for name in ("template", "topic", "tenant")] + ["view=source"]
+    for method, path in allowed(table):
+        url = prefix + path.replace("*", ids.get(path.split("/")[1], "0"), 1).replace("*", "0")
+        for query in queries if method == "GET" else [""]:
+            yield method, f"{url}?{query}"
+
+
+@pytest.mark.parametrize("who", ["key", "token"])
+async def test_a_tenants_key_or_token_neither_sees_nor_changes_another_tenants_data(
+    mail, api, tokens, globex, client_for, who
+):
+    token = (await mail.recipient_tokens.create("ada", tenant="acme")).token
+    stranger = client_for(mail, tokens[BOUND] if who == "key" else token)
+    watched = [
+        f"/emails/{globex['emails']}",
+        "/recipients/ada/inbox",
+        "/recipients/ada/unsubscribes",
+    ]
+    before = [(await api.get(path)).json() for path in watched]
+    bodies = [{"all": True}, {"all": True, "tenant": "globex"}, {"ids": [globex["notifications"]]}]
+    bodies += [{"scheduled_at": "2031-01-01T00:00:00Z"}, hello(tenant="globex")]
+    routes = API | {"token": RECIPIENT.replace("GET /me/inbox/stream, ", "")}
+    del routes[ANYONE]
+
+    answered = 0
+    for method, url in walk(routes, globex):
+        for body in [None] if method == "GET" else bodies:
+            reply = await stranger.request(method, url, json=body)
+            answered += reply.status_code == 200
+            assert reply.status_code < 500
+            assert "zebra" not in reply.text, f"{method} {url}"
+
+    assert answered >= 6
+    assert [(await api.get(path)).json() for path in watched] == before
+    assert before[1]["unread"] == 1
+    assert len((await mail.emails.list()).data) == 2
+
+
+async def test_a_support_key_gets_subjects_but_no_body_anywhere(mail, tokens, globex, client_for):
+    support = client_for(mail, tokens[SUPPORT])
+    await sign_in(support, tokens[SUPPORT])
+    routes = [*walk({"": ", ".join(f"GET {p}" for m, p in allowed(API) if m == "GET")}, globex)]
+    routes += [route for route in walk(CONSOLE, globex, "/admin") if route[0] == "GET"]
+
+    with_subject = set()
+    for _, url in routes:
+        text = (await support.get(url)).text
+        assert "zebra body" not in text, url
+        if "zebra subject" in text:
+            with_subject.add(url.partition("?")[0])
+
+    assert with_subject >= {"/emails", "/activity", "/recipients/ada/export", "/admin/activity"}

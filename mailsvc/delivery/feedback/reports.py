@@ -7,10 +7,10 @@ from typing import Literal, Never
 from msgspec import UNSET, Struct, UnsetType
 from sqlalchemy import Connection
 
-from mailsvc.delivery.emails import find
 from mailsvc.delivery.feedback.apply import RecordedFeedback, apply_reports
 from mailsvc.delivery.feedback.matching import Report
 from mailsvc.delivery.feedback.waiting import WaitingReports
+from mailsvc.delivery.search import find_email
 from mailsvc.delivery.status import Lifecycle
 from mailsvc.mime.addresses import parse_address
 from mailsvc.mime.bounces.findings import Finding, is_dead, statuses_in
@@ -70,7 +70,7 @@ class Feedback:
         finding = Finding(request.type, address, permanent, dead, one_line(request.detail)[:1000])
 
         def apply(conn: Connection) -> str:
-            email, _ = find(conn, id, caller)
+            email = find_email(conn, id, caller).email
             if not email.attempt_count:
                 raise ConflictError("the email has not been offered to a provider")
             if not self._apply_now(conn, Report(findings=(finding,), email_id=email.id)):

@@ -24,6 +24,8 @@ __all__ = ["Relayed", "prepare_relayed", "read_message"]
 
 _OPTION = b"x-mailsvc-"
 _BLIND = (b"bcc", b"resent-bcc")
+_SENDERS = (b"from", b"sender", b"resent-from", b"resent-sender")
+_TAGS = (b"x-tags", b"x-metadata")
 _PRIVATE_LINE = re.compile(rb"^(?:(?:resent-)?bcc|x-mailsvc-[!-9;-~]*+)[ \t]*+:", re.I | re.M)
 #: Several CRs come from a program that turned LF to CRLF twice.
 _LINE_END = re.compile(rb"\r{0,8}\n")
@@ -42,6 +44,8 @@ class Relayed:
     options: dict[str, str]
     #: The Received headers that it came with. A loop shows in their number (RFC 5321 §6.3).
     hops: int
+    #: The headers that say whom it is from, and those that hold tags.
+    headers: tuple[tuple[str, str], ...] = ()
 
 
 def prepare_relayed(
@@ -86,7 +90,9 @@ def prepare_relayed(
     if body_start < len(data) or data.endswith(b"\r\n\r\n"):
         # The empty line is written even where the client forgot it, as other relays do.
         pieces += (b"\r\n", *line_chunks(data, body_start))
-    return Relayed(b"".join(pieces), message, options, hops)
+    headers = [(name.decode(), field_text(raw)) for name, raw in fields if name in _SENDERS]
+    headers += [(n.decode(), decode_words(field_text(raw))) for n, raw in fields if n in _TAGS]
+    return Relayed(b"".join(pieces), message, options, hops, tuple(headers))
 
 
 def _without_preamble(data: bytes) -> bytes:

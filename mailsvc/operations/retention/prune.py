@@ -18,7 +18,7 @@ from mailsvc.model.clock import DAY
 from mailsvc.model.logs import log
 from mailsvc.operations.damage import listed, skipping_damaged
 from mailsvc.operations.retention import queries
-from mailsvc.operations.stats import counters
+from mailsvc.operations.stats import counters, outcomes
 from mailsvc.providers.events.queries import delete_old_nonces
 from mailsvc.queue.queries import pruning
 from mailsvc.store.tables.base import AnyRow
@@ -84,6 +84,8 @@ class Retention:
         await self._sessions(pruned)
         pruned.idempotency_keys = await self._drain(queries.delete_expired_idempotency_keys)
         pruned.tallies = await self._drain(counters.fold_hours, now - _KEEP_HOURLY_COUNTS)
+        await self._drain(outcomes.roll_up)
+        await self._drain(outcomes.delete_old_hours)
         pruned.audit_entries = await self._drain(queries.delete_audit_entries, audit_before)
         pruned.waiting_reports = await self._drain(waiting.delete_older, content_before)
         pruned.event_nonces = await self._drain(delete_old_nonces)

@@ -1,16 +1,17 @@
-"""Counts email events by the hour, so that reading statistics never scans the emails."""
+"""Counts email events by the hour in which they happen, for metrics whose totals only grow."""
 
 import secrets
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from sqlalchemy import BigInteger, Connection, cast, delete, func, literal_column, select, text
+from sqlalchemy import BigInteger, Connection, cast, delete, func, select, text
 
 from mailsvc.delivery.status import EmailEvent
 from mailsvc.model.clock import HOUR
 from mailsvc.model.times import parse_duration
 from mailsvc.store.dialect import is_postgres
+from mailsvc.store.prepared import Prepared
 from mailsvc.store.tables.operations import tallies
 from mailsvc.store.transaction import now
 
@@ -25,11 +26,13 @@ BOUNDS = {
 EVENTS = tuple(name for name in _COUNTS if name not in BOUNDS and name != "took")
 
 _ZEROS = dict.fromkeys(_COUNTS, 0)
-_ADD = text(
-    f"INSERT INTO mailsvc_tallies (hour, shard, {', '.join(_COUNTS)}) "
-    f"VALUES (:hour, :shard, {', '.join(f':{name}' for name in _COUNTS)}) "
-    "ON CONFLICT (hour, shard) DO UPDATE SET "
-    + ", ".join(f"{name} = mailsvc_tallies.{name} + excluded.{name}" for name in _COUNTS)
+_ADD = Prepared(
+    text(
+        f"INSERT INTO mailsvc_tallies (hour, shard, {', '.join(_COUNTS)}) "
+        f"VALUES (:hour, :shard, {', '.join(f':{name}' for name in _COUNTS)}) "
+        "ON CONFLICT (hour, shard) DO UPDATE SET "
+        + ", ".join(f"{name} = mailsvc_tallies.{name} + excluded.{name}" for name in _COUNTS)
+    )
 )
 _SUMS = select(*(cast(func.coalesce(func.sum(tallies.c[n]), 0), BigInteger) for n in _COUNTS))
 _SHARDS = 64
@@ -60,18 +63,16 @@ class EventCounter:
 
 
 def add(conn: Connection, instant: int, shard: int, counts: Mapping[str, int]) -> None:
-    conn.execute(_ADD, {**_ZEROS, **counts, "hour": instant - instant % HOUR, "shard": shard})
+    _ADD.run_each(conn, [{**_ZEROS, **counts, "hour": instant - instant % HOUR, "shard": shard}])
 
 
 def read_all_time(conn: Connection) -> Counter[str]:
-    return Counter(dict(zip(_COUNTS, conn.execute(_SUMS).one(), strict=True)))
+    return read_since(conn, 0)
 
 
-def read_series(conn: Connection, since: int, width: int) -> dict[int, Counter[str]]:
-    """The counts for each period of `width`, keyed by its start. Empty periods are left out."""
-    start = tallies.c.hour - tallies.c.hour % literal_column(str(width))
-    rows = conn.execute(_SUMS.add_columns(start).where(tallies.c.hour >= since).group_by(start))
-    return {row[-1]: Counter(dict(zip(_COUNTS, row, strict=False))) for row in rows}
+def read_since(conn: Connection, since: int) -> Counter[str]:
+    sums = conn.execute(_SUMS.where(tallies.c.hour >= since)).one()
+    return Counter(dict(zip(_COUNTS, sums, strict=True)))
 
 
 def fold_hours(conn: Connection, before: int, most: int) -> int:

@@ -1,18 +1,19 @@
 """`mail.metrics`: the figures of the console's overview, and the way to the Prometheus metrics."""
 
-from collections import Counter
 from collections.abc import Mapping
 from datetime import datetime
 
 from msgspec import Struct
+from msgspec.structs import asdict
 from sqlalchemy import Connection
 
 from mailsvc.config.core import Core
 from mailsvc.config.queries import read_paused
 from mailsvc.model import values
-from mailsvc.model.clock import DAY, HOUR, SECOND, to_datetime
+from mailsvc.model.clock import DAY, HOUR, SECOND, to_datetime, to_instant
 from mailsvc.model.emails import Priority
-from mailsvc.operations.stats import counters
+from mailsvc.operations.stats import counters, outcomes
+from mailsvc.operations.stats.admin import StatsRow, row_of, total_of
 from mailsvc.operations.stats.waits import longest_waits
 from mailsvc.providers.admin import Providers
 from mailsvc.queue.queries import queue_state
@@ -20,20 +21,23 @@ from mailsvc.queue.runner import Runner
 from mailsvc.store.transaction import now
 
 #: Each span's number of buckets, and their width. The last bucket is the one under way.
-SPANS = {"24h": (24, HOUR), "7d": (28, 6 * HOUR), "30d": (30, DAY)}
+SPANS = {
+    "24h": (24, HOUR),
+    "7d": (28, 6 * HOUR),
+    "30d": (30, DAY),
+    "90d": (90, DAY),
+    "1y": (52, 7 * DAY),
+}
 
 
-class Bucket(Struct, frozen=True):
+class Bucket(StatsRow, frozen=True, kw_only=True):
     start: datetime
-    sent: int
-    failed: int
-    suppressed: int
 
 
 class Overview(Struct, frozen=True, kw_only=True):
     span: str
     bucket_seconds: int
-    #: Oldest first, empty ones too, on boundaries in UTC.
+    #: Oldest first, empty ones too, on boundaries in UTC. Emails count where they were accepted.
     buckets: list[Bucket]
     sent: int
     failed: int
@@ -53,28 +57,34 @@ class Overview(Struct, frozen=True, kw_only=True):
     #: The priorities that are paused.
     paused: list[str]
 
+    @property
+    def totals(self) -> StatsRow:
+        return total_of(self.buckets)
 
-def read_overview(conn: Connection, span: str, kinds: tuple[str, ...]) -> Overview:
+
+def read_buckets(conn: Connection, span: str, tenant: str | None) -> list[Bucket]:
     count, width = SPANS[span]
     first = (now(conn) // width - count + 1) * width
-    series = counters.read_series(conn, first, width)
-    counts = {t: series.get(t, Counter()) for t in range(first, first + count * width, width)}
-    total: Counter[str] = sum(counts.values(), Counter())
+    starts = range(first, first + count * width, width)
+    sums = outcomes.read_by_time(conn, width, first, starts.stop, tenant)
+    return [Bucket(start=to_datetime(at), **asdict(row_of(None, sums[at]))) for at in starts]
+
+
+def read_overview(conn: Connection, span: str, kinds: tuple[str, ...]) -> Overview:
+    buckets = read_buckets(conn, span, None)
+    total, times = total_of(buckets), counters.read_since(conn, to_instant(buckets[0].start))
     queue = queue_state.read_totals(conn)
     return Overview(
         span=span,
-        bucket_seconds=width // SECOND,
-        buckets=[
-            Bucket(to_datetime(start), c["sent"], c["failed"], c["suppressed"])
-            for start, c in counts.items()
-        ],
-        sent=total["sent"],
-        failed=total["failed"],
-        suppressed=total["suppressed"],
-        bounced=total["bounced"],
-        complained=total["complained"],
-        median_seconds=_quantile(total, 0.5),
-        p95_seconds=_quantile(total, 0.95),
+        bucket_seconds=SPANS[span][1] // SECOND,
+        buckets=buckets,
+        sent=total.sent,
+        failed=total.failed,
+        suppressed=total.suppressed,
+        bounced=total.bounced,
+        complained=total.complained,
+        median_seconds=_quantile(times, 0.5),
+        p95_seconds=_quantile(times, 0.95),
         pending=queue.pending,
         processing=queue.processing,
         oldest_wait_seconds=max(longest_waits(conn, kinds).values()) / SECOND or None,
@@ -103,9 +113,14 @@ class Metrics:
         self._providers = providers
 
     async def overview(self, span: str = "24h") -> Overview:
-        """The last `24h`, `7d` or `30d`, and the queue as it is now."""
+        """The last `24h`, `7d`, `30d`, `90d` or `1y`, and the queue as it is now."""
         span = values.one_of(*SPANS)(span, "span")
         return await self._core.database.read(read_overview, span, tuple(self._runner.handlers))
+
+    async def buckets(self, span: str, tenant: str | None = None) -> list[Bucket]:
+        """The overview's buckets, for all mail or for one tenant's."""
+        span = values.one_of(*SPANS)(span, "span")
+        return await self._core.database.read(read_buckets, span, tenant)
 
     async def exposition(self) -> bytes:
         """Everything, in Prometheus's text format."""

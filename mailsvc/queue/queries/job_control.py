@@ -13,6 +13,7 @@ from mailsvc.store.tables.queue import (
     FAILED,
     NOT_PROCESSED,
     OPEN,
+    PARKED,
     PENDING,
     PROCESSING,
     UNFINISHED,
@@ -122,6 +123,7 @@ def emails_of_open_jobs(conn: Connection, most: int) -> list[str]:
 
 
 def any_overdue(conn: Connection, since: int, paused: Collection[int]) -> bool:
-    """Whether a job that is not paused has been due since before that instant."""
+    """Whether a job that is neither paused nor parked has been due since before that instant."""
     late = (jobs.c.due_at < since, jobs.c.created_at < since, jobs.c.priority.not_in(paused))
-    return conn.scalar(select(jobs.c.id).where(text(PENDING), *late).limit(1)) is not None
+    query = select(jobs.c.id).where(text(PENDING), jobs.c.lane < PARKED, *late)
+    return conn.scalar(query.limit(1)) is not None

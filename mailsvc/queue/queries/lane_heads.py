@@ -1,6 +1,6 @@
 """Reads the first waiting job of each lane, and all else a worker needs, in one SELECT.
 
-Its cost grows with the number of lanes, not with the number of jobs.
+Its cost grows with the number of lanes, parked ones aside, and not with the number of jobs.
 """
 
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, Dialect, TextClause, text
 
 from mailsvc.store.dialect import DatabaseNow
-from mailsvc.store.tables.queue import EXPIRING
+from mailsvc.store.tables.queue import EXPIRING, PARKED
 from mailsvc.store.transaction import lease_now
 
 # Hops along the index from each lane and priority to the next, never reading the jobs between.
@@ -22,7 +22,7 @@ WITH RECURSIVE heads(id) AS (
     SELECT coalesce(
         ({pending} AND kind = head.kind AND lane = head.lane AND priority > head.priority
          ORDER BY priority, due_at, id LIMIT 1),
-        ({pending} AND kind = head.kind AND lane > head.lane
+        ({pending} AND kind = head.kind AND lane > head.lane AND lane < '{parked}'
          ORDER BY lane, priority, due_at, id LIMIT 1),
         ({pending} AND kind > head.kind ORDER BY kind, lane, priority, due_at, id LIMIT 1))
     FROM heads CROSS JOIN {head}
@@ -66,7 +66,7 @@ class LaneHeads:
 def read_lane_heads(conn: Connection, kinds: tuple[str, ...]) -> LaneHeads:
     rows = conn.execute(_statement(conn.dialect, kinds), {"lease_now": lease_now(conn)}).all()
     _, _, version, lease_left, first_expiry = next(row for row in rows if row[0] is None)
-    heads = [LaneHead(*row[:4]) for row in rows if row[0] in kinds]
+    heads = [LaneHead(*row[:4]) for row in rows if row[0] in kinds and row[1] < PARKED]
     return LaneHeads(version, heads, lease_left, first_expiry)
 
 
@@ -78,4 +78,6 @@ def _statement(dialect: Dialect, kinds: tuple[str, ...]) -> TextClause:
     any_kind = " OR ".join(f"kind || '' = :{name}" for name in named)
     pending = "SELECT id FROM mailsvc_jobs WHERE status = 'pending'"
     parts = {"pending": pending, "expiring": EXPIRING, "head": _HEAD[dialect.name]}
-    return text(_LANE_HEADS.format(kinds=any_kind, now=now, **parts)).bindparams(**named)
+    return text(_LANE_HEADS.format(kinds=any_kind, now=now, parked=PARKED, **parts)).bindparams(
+        **named
+    )

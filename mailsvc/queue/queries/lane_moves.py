@@ -19,7 +19,7 @@ def last_job_id(conn: Connection) -> int:
 
 def move_waiting(conn: Connection, like: Job, lane: str, *, due_by: int, last_id: int) -> None:
     """Moves to `lane` a batch of the older jobs that share a lane and priority with `like`."""
-    older = select(jobs.c.id).where(*_beside(like), jobs.c.due_at <= due_by, jobs.c.id <= last_id)
+    older = select(jobs.c.id).where(*beside(like), jobs.c.due_at <= due_by, jobs.c.id <= last_id)
     batch = older.order_by(jobs.c.due_at, jobs.c.id).limit(_MOST_MOVED)
     locked = batch.with_for_update(skip_locked=True).correlate(None).scalar_subquery()
     conn.execute(update(jobs).where(Among(jobs.c.id, locked)).values(lane=lane))
@@ -27,7 +27,7 @@ def move_waiting(conn: Connection, like: Job, lane: str, *, due_by: int, last_id
 
 def put_last_first(conn: Connection, like: Job, *, due_by: int) -> None:
     """Of the jobs due by then that share a lane and priority with `like`, the last goes next."""
-    waiting = select(jobs.c.id, jobs.c.due_at).where(*_beside(like), jobs.c.due_at <= due_by)
+    waiting = select(jobs.c.id, jobs.c.due_at).where(*beside(like), jobs.c.due_at <= due_by)
     first = conn.execute(waiting.order_by(jobs.c.due_at, jobs.c.id).limit(1)).first()
     from_the_end = waiting.order_by(jobs.c.due_at.desc(), jobs.c.id.desc()).limit(1)
     last = conn.execute(from_the_end.with_for_update(skip_locked=True)).first()
@@ -43,7 +43,8 @@ def hasten_lanes(conn: Connection, kind: str, prefix: str) -> None:
     signal(conn, Signal.JOBS)
 
 
-def _beside(job: Job) -> tuple[Any, ...]:
+def beside(job: Job) -> tuple[Any, ...]:
+    """The conditions for the pending jobs that share its lane and priority."""
     return (
         text(PENDING),
         jobs.c.kind == job.kind,

@@ -8,9 +8,11 @@ from contextlib import nullcontext
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
+from mailsvc.config.tenants import Tenant
 from mailsvc.delivery.prepare import Draft
 from mailsvc.mime.addresses import display, parse_address, tidy_name
 from mailsvc.model import limits
+from mailsvc.model.callers import Caller
 from mailsvc.model.errors import MailError
 from mailsvc.model.message import Address
 from mailsvc.model.requests import PriorityName, SendRequest, Tag, TemplateUse
@@ -42,14 +44,17 @@ class EmailChannel(StoredChannel):
         if not sender:
             return _NO_SENDER
         try:
-            selector.require(Route(parse_address(sender, "from").domain, ",".join(topic.providers)))
+            chosen = ",".join(selector.existing(topic.providers))
+            selector.require(Route(parse_address(sender, "from").domain, chosen))
         except MailError as error:
             return error.message
         return None
 
     async def prepare(self, message: Message) -> Draft:
         to, first = message.recipient, message.items[0]
-        topic, links = self._sending_topic(message.topics), self._links(message)
+        tenant = self.context.core.tenants.get(message.tenant or "")
+        selector = self.context.selector
+        topic, links = self._sending_topic(message.topics, tenant), self._links(message)
         template = message.template or topic.template or "notification"
         template = "digest" if message.total > 1 else template
         priority = "bulk" if message.folded or message.total > 1 else _priority(message)
@@ -66,7 +71,8 @@ class EmailChannel(StoredChannel):
             template=TemplateUse(id=template, locale=to.locale),
             priority=priority,
             session_id=message.session_id,
-            providers=list(topic.providers) or None,
+            providers=list(selector.existing(topic.providers)) or None,
+            tenant=message.tenant,
         )
         if request.priority != "high":
             # Renders finish in bursts. Take one per event loop pass, so that other work runs.
@@ -74,18 +80,23 @@ class EmailChannel(StoredChannel):
                 await asyncio.sleep(0)
         optional = not all(each.mandatory for each in message.topics)
         return await self.context.preparer.prepare(
-            request, message.owner, gate=gate_for(message), rendered=rendered, optional=optional
+            request,
+            Caller(message.owner, "router"),
+            gate=gate_for(message),
+            rendered=rendered,
+            optional=optional,
         )
 
     def store(self, conn: Connection, prepared: Sequence[Draft]) -> Sequence[Stored]:
         emails = self.context.email_store.enqueue(conn, prepared)
         return [Stored(email.status, email.id, email.error) for email in emails]
 
-    def _sending_topic(self, topics: Sequence[Topic]) -> Topic:
+    def _sending_topic(self, own: Sequence[Topic], tenant: Tenant | None) -> Topic:
         """A digest of topics with different senders comes from the default one, if that works."""
+        topics = [topic.for_tenant(tenant) for topic in own]
         if len({(topic.from_, topic.reply_to, topic.providers) for topic in topics}) == 1:
             return topics[0]
-        choices = (Topic(id=ANY, name=ANY), *topics)
+        choices = (Topic(id=ANY, name=ANY).for_tenant(tenant), *topics)
         return next((topic for topic in choices if not self.why_not_set_up(topic)), topics[0])
 
     def _links(self, message: Message) -> dict[str, str | None]:
@@ -93,7 +104,13 @@ class EmailChannel(StoredChannel):
         optional = [topic.name for topic in message.topics if not topic.mandatory]
         if not (optional and core.config.public_url):
             return NO_LINKS
-        token = make_token(core.vault, message.recipient.id, *optional, salt=message.link_salt)
+        token = make_token(
+            core.vault,
+            message.recipient.id,
+            *optional,
+            salt=message.link_salt,
+            tenant=message.tenant or "",
+        )
         page = f"{core.config.public_url}/u/{token}"
         return {"preferences_url": page, "unsubscribe_url": f"{page}/unsubscribe"}
 

@@ -19,7 +19,7 @@ class InboxChannel(StoredChannel):
         elif to_instant(item.created_at) > instant_of(item.id):
             late_at = to_instant(item.created_at)
         words = (item.title, item.body) if message.template else ()
-        return NewItem(message.recipient.id, item.id, late_at, *words)
+        return NewItem(message.recipient.id, item.id, message.tenant or "", late_at, *words)
 
     def store(self, conn: Connection, prepared: Sequence[NewItem]) -> Sequence[Stored]:
         add_items(conn, prepared)

@@ -26,6 +26,8 @@ class WebhookChannel(RemoteChannel):
         # It is the application's own, for templates, and the endpoint may be anyone's.
         del recipient["data"]
         data: dict[str, Any] = {"recipient": recipient}
+        if message.tenant:
+            data["tenant"] = message.tenant
         if message.total > 1:
             kind, data = "digest", data | {"items": message.items, "total": message.total}
         else:

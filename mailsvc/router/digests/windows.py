@@ -1,6 +1,6 @@
 """Digest windows: opens them, stores them, and lists those that are waiting.
 
-A recipient has at most one open window for each channel and schedule.
+A recipient has at most one open window for each channel, tenant and schedule.
 """
 
 from collections.abc import Collection, Sequence
@@ -15,7 +15,7 @@ from mailsvc.model.clock import to_datetime
 from mailsvc.model.emails import Priority
 from mailsvc.model.ids import new_id
 from mailsvc.queue.queries.jobs import NewJob
-from mailsvc.router.decision import Decision
+from mailsvc.router.decision import Decision, Owner
 from mailsvc.router.dispatch.jobs import batch_job
 from mailsvc.router.dispatch.queries import load_groups, next_delivery_time
 from mailsvc.router.limits.definition import overflow_period
@@ -37,6 +37,11 @@ class Window(NamedTuple):
     schedule_key: str
     schedule: str
     closes_at: int
+    tenant: str
+
+    @property
+    def owner(self) -> Owner:
+        return Owner(self.recipient_id, self.channel, self.tenant)
 
 
 class DigestRecord(Struct, frozen=True, kw_only=True):
@@ -51,14 +56,16 @@ class DigestRecord(Struct, frozen=True, kw_only=True):
     deliver_at: datetime
     #: Whether it holds what was over a limit. `schedule` is then the limit's period.
     over_limit: bool = False
+    tenant: str | None = None
 
 
-def new_window(to: str, channel: str, decision: Decision, instant: int) -> tuple[Window, NewJob]:
+def new_window(owner: Owner, decision: Decision, instant: int) -> tuple[Window, NewJob]:
     """The window for a `digest` decision, and the job that closes it. The caller stores both."""
     schedule, closes_at, id = decision.schedule, decision.closes_at, new_id(instant)
     assert schedule and closes_at
     written = msgspec.json.encode(schedule.to_json()).decode()
-    window = Window(id, to, channel, schedule.key, written, closes_at)
+    to, channel, tenant = owner
+    window = Window(id, to, channel, schedule.key, written, closes_at, tenant)
     return window, batch_job(channel, id, Priority.BULK, closes_at)
 
 
@@ -75,6 +82,7 @@ def waiting_digests(conn: Connection, recipient_id: str) -> list[DigestRecord]:
             topics=sorted({group.topic for group in groups[window.bundle_id]}),
             deliver_at=to_datetime(instant),
             over_limit=bool(overflow_period(window.schedule_key)),
+            tenant=window.tenant or None,
         )
         for window in own
         if (instant := next_delivery_time(conn, window.bundle_id))

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from mailsvc.providers.values import Rate
+from mailsvc.model.rates import Rate
 from mailsvc.queue.queries import jobs
 from mailsvc.router.decision import Decision, combine_decisions
 from mailsvc.router.digests.windows import Window, insert_windows, new_window, windows_of
@@ -68,7 +68,7 @@ def decide_batch(
     """Limits are judged only with `load_usage`, which is called only if one applies."""
     decisions, limits = [], {}
     for group in groups:
-        asked = (recipient, channel, group.topic, group.severity, instant)
+        asked = (recipient, channel, group.subject, instant)
         decision = planner.decide_when_due(*asked)
         if decision.limit and load_usage and not group.is_past_limit:
             limits[group] = decision.limit
@@ -116,9 +116,10 @@ def _move_to_overflow(
     conn: Connection, group: DeliveryGroup, channel: str, decision: Decision
 ) -> None:
     assert decision.schedule
-    theirs = {(w.channel, w.schedule_key): w for w in windows_of(conn, [group.recipient_id])}
-    if not (window := theirs.get((channel, decision.schedule.key))):
-        window, job = new_window(group.recipient_id, channel, decision, now(conn))
+    owner = group.owner_on(channel)
+    theirs = {(w.owner, w.schedule_key): w for w in windows_of(conn, [group.recipient_id])}
+    if not (window := theirs.get((owner, decision.schedule.key))):
+        window, job = new_window(owner, decision, now(conn))
         insert_windows(conn, [window])
         jobs.publish(conn, [job])
     queries.update_groups(

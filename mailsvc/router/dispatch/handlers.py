@@ -43,7 +43,7 @@ from mailsvc.router.dispatch.jobs import BatchPayload, job_kind
 from mailsvc.router.dispatch.queries import DeliveryGroup
 from mailsvc.router.failures import FailureEvents
 from mailsvc.router.limits.definition import Mark
-from mailsvc.router.limits.queries import Owner, count_messages, load_usage
+from mailsvc.router.limits.queries import count_messages, load_usage
 from mailsvc.router.planning import Planner
 from mailsvc.router.queries import item_from_row
 from mailsvc.router.recipients.recipient import Recipient
@@ -122,9 +122,7 @@ class ChannelHandler(Handler[DeliveryBatch]):
         recipient: Recipient | None,
         window: Window | None,
     ) -> DeliveryBatch:
-        usage = (
-            cache(partial(load_usage, conn, Owner(recipient.id, self._name))) if recipient else None
-        )
+        usage = cache(partial(load_usage, conn, groups[0].owner_on(self._name))) if groups else None
         return decide_batch(
             self._planner, id, self._name, groups, recipient, window, now(conn), usage
         )
@@ -151,8 +149,8 @@ class ChannelHandler(Handler[DeliveryBatch]):
                 mark = {"limit_mark": Mark.COUNTED.value} if batch.limits else {}
                 queries.update_groups(conn, batch.to_send, **{**hand_over(conn), **mark})
             free_at = record_held(conn, batch)
-            if batch.limits and batch.recipient:
-                count_messages(conn, [(Owner(batch.recipient.id, self._name), batch.limits)])
+            if batch.limits:
+                count_messages(conn, [(batch.to_send[0].owner_on(self._name), batch.limits)])
             if then_send:
                 outcome: Outcome = Wait(now(conn))
             elif batch.window:
@@ -180,7 +178,8 @@ class ChannelHandler(Handler[DeliveryBatch]):
             self._planner.topics.in_effect(name)
             for name in sorted({group.topic for group in batch.to_send})
         ]
-        problems = [self._planner.why_not_set_up(self._name, topic) for topic in topics]
+        tenant = batch.to_send[0].tenant
+        problems = [self._planner.why_not_set_up(self._name, topic, tenant) for topic in topics]
         if all(problems):
             # The channel was set up when this was routed, so wait for it to come back.
             return Retry(f"the {self._name} channel is not set up: {problems[0]}")
@@ -202,6 +201,7 @@ class ChannelHandler(Handler[DeliveryBatch]):
             template=template,
             priority=rows[0].priority if total == 1 else None,
             tags=_shared_tags(rows) if total == len(rows) else (),
+            tenant=tenant or None,
         )
         try:
             return await worded_for(self._name, self._planner.channels[self._name].context, message)

@@ -7,6 +7,7 @@ from sqlalchemy import Connection, bindparam, case, func, select, update
 
 from mailsvc.model.clock import MINUTE
 from mailsvc.model.ids import instant_of
+from mailsvc.router.decision import Owner, Subject
 from mailsvc.router.recipients.store import load_recipients, lock_recipients
 from mailsvc.router.status import DeliveryStatus, change_status
 from mailsvc.store.tables.base import AnyRow
@@ -27,6 +28,8 @@ class DeliveryGroup(NamedTuple):
     severity: Any
     #: `digest` if they were collected in a digest window.
     decision: str
+    #: The same for a whole batch.
+    tenant: str
     #: The number of notifications. Two steps of one notification count once.
     size: int
     last_id: int
@@ -37,8 +40,15 @@ class DeliveryGroup(NamedTuple):
     #: Whether a limit has counted them, or they are its overflow.
     is_past_limit: bool
 
+    @property
+    def subject(self) -> Subject:
+        return Subject(self.topic, self.severity, self.tenant)
 
-_GROUP_KEY = [deliveries.c[name] for name in DeliveryGroup._fields[:5]]
+    def owner_on(self, channel: str) -> Owner:
+        return Owner(self.recipient_id, channel, self.tenant)
+
+
+_GROUP_KEY = [deliveries.c[name] for name in DeliveryGroup._fields[:6]]
 _GROUPS = (
     select(
         *_GROUP_KEY,

@@ -7,9 +7,11 @@ from typing import Annotated, Never
 from msgspec import Meta, Struct, field
 from sqlalchemy import Connection
 
+from mailsvc.config.core import Core
 from mailsvc.model.errors import InvalidRequestError, quoted
 from mailsvc.model.paging import Page, Paging
 from mailsvc.model.parsing import Shape, from_keywords
+from mailsvc.model.requests import Label
 from mailsvc.router.inbox.items import (
     InboxItem,
     Mark,
@@ -22,21 +24,23 @@ from mailsvc.router.inbox.streams import InboxStream, InboxStreams
 from mailsvc.router.recipients.store import RecipientStore, lock_recipients
 from mailsvc.router.recipients.tokens import TokenHolder
 from mailsvc.router.replanning import Replanner
-from mailsvc.store.database import Database
+from mailsvc.store.tables.notifications import notifications
 
 
 class InboxFilter(Paging, frozen=True):
     status: Status | None = None
     topic: str | None = None
+    tenant: str | None = None
 
 
 class MarkReadRequest(Shape, frozen=True):
     ids: Annotated[list[str], Meta(max_length=1000)] | None = None
     all_: bool = field(default=False, name="all")
+    tenant: Label | None = None
 
 
 class InboxPage(Page[InboxItem], frozen=True, kw_only=True):
-    #: In the whole inbox.
+    #: In the whole inbox, or in all of the tenant's part of it.
     unread: int
 
 
@@ -49,12 +53,13 @@ class MarkedRead(Struct, frozen=True):
 class Inbox:
     def __init__(
         self,
-        database: Database,
+        core: Core,
         recipient_store: RecipientStore,
         replanner: Replanner,
         streams: InboxStreams,
     ) -> None:
-        self._database = database
+        self._database = core.database
+        self._tenants = core.tenants
         self._recipient_store = recipient_store
         self._replanner = replanner
         self._streams = streams
@@ -66,6 +71,7 @@ class Inbox:
         *,
         status: Status | None = None,
         topic: str | None = None,
+        tenant: str | None = None,
         limit: int = 20,
         after: str | None = None,
         before: str | None = None,
@@ -80,6 +86,7 @@ class Inbox:
             unknown,
             status=status,
             topic=topic,
+            tenant=tenant,
             limit=limit,
             after=after,
             before=before,
@@ -87,8 +94,10 @@ class Inbox:
 
         def read(conn: Connection) -> InboxPage:
             id = self._recipient_store.find(conn, recipient_id).id
-            page = page_of_items(conn, id, wanted.status, wanted.topic, wanted)
-            return InboxPage(has_more=page.has_more, data=page.data, unread=count_unread(conn, id))
+            self._tenants.check_filter(conn, wanted.tenant, notifications)
+            page = page_of_items(conn, id, wanted.tenant, wanted.status, wanted.topic, wanted)
+            unread = count_unread(conn, id, wanted.tenant)
+            return InboxPage(has_more=page.has_more, data=page.data, unread=unread)
 
         return await self._database.read(read)
 
@@ -99,10 +108,11 @@ class Inbox:
         *,
         ids: Sequence[str] | None = None,
         all: bool = False,
+        tenant: str | None = None,
         **unknown: Never,
     ) -> MarkedRead:
         """Choose by `ids` or `all=True`. An id that is not in this inbox is ignored."""
-        chosen = from_keywords(MarkReadRequest, unknown, ids=ids, all=all)
+        chosen = from_keywords(MarkReadRequest, unknown, ids=ids, all=all, tenant=tenant)
         return await self._mark(recipient_id, chosen, "read")
 
     async def mark_unread(
@@ -112,10 +122,11 @@ class Inbox:
         *,
         ids: Sequence[str] | None = None,
         all: bool = False,
+        tenant: str | None = None,
         **unknown: Never,
     ) -> MarkedRead:
         """Like `mark_read`. An archived item that `ids` names comes back to the inbox."""
-        chosen = from_keywords(MarkReadRequest, unknown, ids=ids, all=all)
+        chosen = from_keywords(MarkReadRequest, unknown, ids=ids, all=all, tenant=tenant)
         return await self._mark(recipient_id, chosen, "unread")
 
     async def archive(
@@ -125,10 +136,11 @@ class Inbox:
         *,
         ids: Sequence[str] | None = None,
         all: bool = False,
+        tenant: str | None = None,
         **unknown: Never,
     ) -> MarkedRead:
         """Moves items out of the list and the unread count. Choose them as for `mark_read`."""
-        chosen = from_keywords(MarkReadRequest, unknown, ids=ids, all=all)
+        chosen = from_keywords(MarkReadRequest, unknown, ids=ids, all=all, tenant=tenant)
         return await self._mark(recipient_id, chosen, "archived")
 
     def stream(
@@ -153,9 +165,10 @@ class Inbox:
 
         def write(conn: Connection) -> MarkedRead:
             id = self._recipient_store.find(conn, recipient_id).id
+            self._tenants.check_filter(conn, chosen.tenant, notifications)
             lock_recipients(conn, [id])
-            if marked := mark_items(conn, id, chosen.ids, mark):
+            if marked := mark_items(conn, id, chosen.tenant, chosen.ids, mark):
                 self._replanner.follow_inbox(conn, id, chosen.ids)
-            return MarkedRead(marked, count_unread(conn, id))
+            return MarkedRead(marked, count_unread(conn, id, chosen.tenant))
 
         return await (self._database.write_heavy if chosen.all_ else self._database.write)(write)

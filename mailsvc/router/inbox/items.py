@@ -14,6 +14,7 @@ from sqlalchemy import (
     BigInteger,
     ColumnElement,
     Connection,
+    Select,
     and_,
     bindparam,
     case,
@@ -22,6 +23,7 @@ from sqlalchemy import (
     literal,
     or_,
     select,
+    true,
     update,
 )
 
@@ -50,15 +52,34 @@ _CONTENT = notifications.c[
     "id", "topic", "severity", "title", "body", "url", "data", "created_at", "scheduled_at"
 ]
 _OWN = (
-    *inbox.c["recipient_id", "notification_id", "position", "late_key", "read_at", "archived_at"],
+    *inbox.c[
+        "recipient_id",
+        "notification_id",
+        "position",
+        "late_key",
+        "read_at",
+        "archived_at",
+        "tenant",
+    ],
     inbox.c.title.label("own_title"),
     inbox.c.body.label("own_body"),
 )
 _ITEMS = select(*_CONTENT, *_OWN).select_from(inbox.join(notifications))
 
 
-def _last_position(recipient_id: ColumnElement[str]) -> ColumnElement[int]:
-    theirs = (inbox.c.recipient_id == recipient_id, inbox.c.position.is_not(None))
+def _of_tenant(tenant: str | None) -> ColumnElement[bool]:
+    """Here, as in the rest of this file, None stands for the whole inbox."""
+    return inbox.c.tenant == tenant if tenant else true()
+
+
+def _last_position(
+    recipient_id: ColumnElement[str], tenant: str | None = None
+) -> ColumnElement[int]:
+    theirs = (
+        inbox.c.recipient_id == recipient_id,
+        inbox.c.position.is_not(None),
+        _of_tenant(tenant),
+    )
     last = select(inbox.c.position).where(*theirs).order_by(inbox.c.position.desc()).limit(1)
     return func.coalesce(last.scalar_subquery(), 0)
 
@@ -70,12 +91,6 @@ _INSERT_ITEM = (
     .values(recipient_id=bindparam("to"), position=case((_LAST < _NOW, _NOW), else_=_LAST + 1))
     .inline()
 )
-_SUMMARIES = select(
-    recipients.c.id,
-    *STAMP_COLUMNS,
-    select(func.count()).where(inbox.c.recipient_id == recipients.c.id, _UNREAD).label("unread"),
-    _last_position(recipients.c.id).label("last_position"),
-).where(recipients.c.id.in_(bindparam("ids", expanding=True)))
 
 
 class InboxItem(Item, frozen=True, kw_only=True):
@@ -84,6 +99,7 @@ class InboxItem(Item, frozen=True, kw_only=True):
     read_at: datetime | None
     archived: bool
     archived_at: datetime | None
+    tenant: str | None = None
 
 
 class Summary(NamedTuple):
@@ -98,6 +114,7 @@ class Summary(NamedTuple):
 class NewItem(NamedTuple):
     recipient_id: str
     notification_id: str
+    tenant: str
     #: When it counts as added, if that is later than its notification was accepted.
     late_at: int | None = None
     #: With a title, these stand in for the notification's.
@@ -112,18 +129,21 @@ def add_items(conn: Connection, items: Sequence[NewItem]) -> None:
             "to": to,
             "now": now(conn),
             "notification_id": id,
+            "tenant": tenant,
             "late_key": late_at and first_id(late_at) + id,
             "title": title,
             "body": body,
         }
-        for to, id, late_at, title, body in items
+        for to, id, tenant, late_at, title, body in items
     ]
     conn.execute(_INSERT_ITEM, rows)
     for item in items:
         signal(conn, inbox_signal(item.recipient_id))
 
 
-def mark_items(conn: Connection, recipient_id: str, ids: Collection[str] | None, mark: Mark) -> int:
+def mark_items(
+    conn: Connection, recipient_id: str, tenant: str | None, ids: Collection[str] | None, mark: Mark
+) -> int:
     """Marks those items, or with None all that are not archived. Returns how many it changed."""
     changes: dict[str, Any]
     differs: ColumnElement[bool]
@@ -134,16 +154,22 @@ def mark_items(conn: Connection, recipient_id: str, ids: Collection[str] | None,
     else:
         differs, changes = or_(_READ, _ARCHIVED), {"read_at": None, "archived_at": None}
     chosen = ~_ARCHIVED if ids is None else inbox.c.notification_id.in_(ids)
-    statement = update(inbox).where(inbox.c.recipient_id == recipient_id, chosen, differs)
+    theirs = (inbox.c.recipient_id == recipient_id, _of_tenant(tenant))
+    statement = update(inbox).where(*theirs, chosen, differs)
     if changed := conn.execute(statement.values(changes)).rowcount:
         signal(conn, inbox_signal(recipient_id))
     return changed
 
 
 def page_of_items(
-    conn: Connection, recipient_id: str, status: Status | None, topic: str | None, paging: Paging
+    conn: Connection,
+    recipient_id: str,
+    tenant: str | None,
+    status: Status | None,
+    topic: str | None,
+    paging: Paging,
 ) -> Page[InboxItem]:
-    query = _ITEMS.where(inbox.c.recipient_id == recipient_id, _LISTED[status])
+    query = _ITEMS.where(inbox.c.recipient_id == recipient_id, _of_tenant(tenant), _LISTED[status])
     if topic is not None:
         query = query.where(notifications.c.topic == topic)
     if cursor := paging.after or paging.before:
@@ -161,19 +187,31 @@ def page_of_items(
     )
 
 
-def count_unread(conn: Connection, recipient_id: str) -> int:
-    query = select(func.count()).where(inbox.c.recipient_id == recipient_id, _UNREAD)
-    return conn.execute(query).scalar_one()
+def count_unread(conn: Connection, recipient_id: str, tenant: str | None) -> int:
+    return conn.execute(_count_unread(recipient_id, tenant)).scalar_one()
 
 
-def summaries(conn: Connection, recipient_ids: Collection[str]) -> dict[str, Summary]:
+def _count_unread(recipient_id: str | ColumnElement[str], tenant: str | None) -> Select[int]:
+    theirs = (inbox.c.recipient_id == recipient_id, _of_tenant(tenant))
+    return select(func.count()).where(*theirs, _UNREAD)
+
+
+def summaries(
+    conn: Connection, recipient_ids: Collection[str], tenant: str | None
+) -> dict[str, Summary]:
     """Leaves out the recipients who do not exist."""
-    rows = conn.execute(_SUMMARIES, {"ids": list(recipient_ids)})
+    query = select(
+        recipients.c.id,
+        *STAMP_COLUMNS,
+        _count_unread(recipients.c.id, tenant).label("unread"),
+        _last_position(recipients.c.id, tenant).label("last_position"),
+    )
+    rows = conn.execute(query.where(recipients.c.id.in_(recipient_ids)))
     return {row.id: Summary(stamp_of(row), row.unread, row.last_position) for row in rows}
 
 
 def items_after(
-    conn: Connection, positions: Mapping[str, int], limit: int
+    conn: Connection, positions: Mapping[str, int], tenant: str | None, limit: int
 ) -> dict[str, list[tuple[int, InboxItem]]]:
     """By recipient, the next items after their position, with the position of each.
 
@@ -184,6 +222,7 @@ def items_after(
     bounds = {id: literal(position, BigInteger) for id, position in positions.items()}
     query = select(*_OWN).where(
         inbox.c.recipient_id.in_(list(positions)),
+        _of_tenant(tenant),
         inbox.c.position > case(bounds, value=inbox.c.recipient_id),
         # Implied by the last line, but this one can use the index.
         inbox.c.position > literal(min(positions.values()), BigInteger),
@@ -209,4 +248,5 @@ def _inbox_item(content: Item, row: AnyRow) -> InboxItem:
         read_at=optional_datetime(row.read_at),
         archived=row.archived_at is not None,
         archived_at=optional_datetime(row.archived_at),
+        tenant=row.tenant or None,
     )

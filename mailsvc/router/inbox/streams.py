@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from itertools import islice
+from operator import attrgetter
 from typing import Literal, NamedTuple, Self
 
 from msgspec import Struct
@@ -68,6 +69,7 @@ class InboxStream:
         else:
             self.recipient_id, self._stamp = recipient.recipient_id, recipient.stamp
             self._until = recipient.expires_at
+        self.tenant = None if isinstance(recipient, str) else recipient.tenant
         #: Of the last item given. None before the first read of a stream that does not resume.
         self.position = position
         #: Whether the last read left items for the next.
@@ -265,8 +267,9 @@ class InboxStreams:
 
     def _next_batch(self) -> list[InboxStream]:
         """Streams that are catching up are read apart, so that their backlog delays no other."""
-        is_behind = next(iter(self._asking)).is_behind
-        alike = (stream for stream in self._asking if stream.is_behind == is_behind)
+        kind = attrgetter("is_behind", "tenant")
+        first = kind(next(iter(self._asking)))
+        alike = (stream for stream in self._asking if kind(stream) == first)
         batch = list(islice(alike, _STREAMS_PER_READ))
         for stream in batch:
             del self._asking[stream]
@@ -287,14 +290,15 @@ class InboxStreams:
 
 
 def _read_changes(conn: Connection, streams: Sequence[InboxStream]) -> list[_Changes]:
-    """At most three statements, however many streams there are."""
-    found = summaries(conn, {stream.recipient_id for stream in streams})
+    """At most three statements, however many streams there are. They are all of one tenant."""
+    tenant = streams[0].tenant
+    found = summaries(conn, {stream.recipient_id for stream in streams}, tenant)
     positions: dict[str, int] = {}
     for stream in streams:
         id, position = stream.recipient_id, stream.position
         if id in found and position is not None and position < found[id].last_position:
             positions[id] = min(position, positions.get(id, position))
-    items = items_after(conn, positions, 2 * len(positions) + _SPARE_ITEMS)
+    items = items_after(conn, positions, tenant, 2 * len(positions) + _SPARE_ITEMS)
     return [_Changes(found.get(s.recipient_id), items.get(s.recipient_id, ())) for s in streams]
 
 

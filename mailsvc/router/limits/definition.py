@@ -8,8 +8,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mailsvc.model.errors import InvalidRequestError, quoted
+from mailsvc.model.rates import Rate
 from mailsvc.model.times import format_duration
-from mailsvc.providers.values import Rate
 from mailsvc.router.digests.schedule import DigestSchedule
 
 #: The place in line of a delivery that has no id yet.

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
+from mailsvc.router.decision import Owner, Subject
 from mailsvc.router.digests.windows import Window
 from mailsvc.router.limits import queries
 from mailsvc.router.limits.definition import Expected, Usage
-from mailsvc.router.limits.queries import Owner
 from mailsvc.router.recipients.recipient import Recipient
 from mailsvc.router.steps.queries import load_unfinished
 from mailsvc.store.transaction import now
@@ -50,12 +50,13 @@ def _batches(
 ) -> Iterator[tuple[Owner, Expected]]:
     by_id, seen = {window.bundle_id: window for window in windows}, set()
     for row in queries.uncounted_batches(conn, owners, _MOST_WAITING * len(owners)):
-        if (owner := Owner(row.recipient_id, row.channel)) not in owners:
+        if (owner := Owner(row.recipient_id, row.channel, row.tenant)) not in owners:
             continue
         window = by_id.get(row.bundle_id)
         instant = max(now(conn), window.closes_at if window else 0)
         recipient = recipients.get(owner.recipient_id)
-        plan = planner.decide_when_due(recipient, owner.channel, row.topic, row.severity, instant)
+        subject = Subject(row.topic, row.severity, row.tenant)
+        plan = planner.decide_when_due(recipient, owner.channel, subject, instant)
         if plan.limit and plan.deliver_at and (row.bundle_id, plan.limit.period) not in seen:
             seen.add((row.bundle_id, plan.limit.period))
             key = window.schedule_key if window else None
@@ -71,17 +72,17 @@ def _steps(
     until: int,
 ) -> Iterator[tuple[Owner, Expected]]:
     due = queries.uncounted_steps(conn, owners, until, _MOST_WAITING * len(owners))
-    closes: dict[tuple[str, str], dict[str, int]] = {}
+    closes: dict[Owner, dict[str, int]] = {}
     for each in windows:
-        closes.setdefault((each.recipient_id, each.channel), {})[each.schedule_key] = each.closes_at
+        closes.setdefault(each.owner, {})[each.schedule_key] = each.closes_at
     for step in sorted(load_unfinished(conn, due), key=lambda step: (due[step.id], step.id)):
-        owner, instant = Owner(step.recipient_id, step.channel), max(now(conn), due[step.id])
+        owner, instant = step.owner, max(now(conn), due[step.id])
         if owner not in owners or planner.why_needless(step, due=True):
             continue
         still_open = {key: at for key, at in closes.get(owner, {}).items() if at >= instant}
         recipient = recipients.get(owner.recipient_id)
         plan = planner.decide_while_waiting(
-            recipient, owner.channel, step.topic, step.severity, instant, still_open
+            recipient, owner.channel, step.subject, instant, still_open
         )
         key = plan.schedule.key if plan.schedule else None
         if key and plan.closes_at:

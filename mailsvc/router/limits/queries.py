@@ -1,25 +1,17 @@
 """Stores how many messages each period has had, and finds those that are still to be counted."""
 
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
 
 from sqlalchemy import BindParameter, Connection, bindparam, func, select, text, update
 
-from mailsvc.providers.values import Rate
+from mailsvc.model.rates import Rate
+from mailsvc.router.decision import Owner
 from mailsvc.router.limits.definition import Mark, Period, Usage
 from mailsvc.router.waiting import ReplanPayload, replan_later
 from mailsvc.store.dialect import insert_or
 from mailsvc.store.tables.base import AnyRow
 from mailsvc.store.tables.notifications import UNFINISHED, deliveries, limit_periods
 from mailsvc.store.transaction import now
-
-
-class Owner(NamedTuple):
-    """Whose count it is."""
-
-    recipient_id: str
-    channel: str
-
 
 _IDS: BindParameter[list[str]] = bindparam("ids", expanding=True)
 _PERIODS = select(limit_periods).where(limit_periods.c.recipient_id.in_(_IDS))
@@ -29,7 +21,7 @@ _UNCOUNTED = (
     deliveries.c.limit_mark.is_(None),
     deliveries.c.email_id.is_(None),
 )
-_GROUP_KEY = deliveries.c["recipient_id", "channel", "bundle_id", "topic", "severity"]
+_GROUP_KEY = deliveries.c["recipient_id", "channel", "tenant", "bundle_id", "topic", "severity"]
 _IN_BATCHES = (
     select(*_GROUP_KEY, func.min(deliveries.c.id).label("id"))
     .where(*_UNCOUNTED, deliveries.c.bundle_id.is_not(None))
@@ -54,7 +46,7 @@ def load_usages(conn: Connection, owners: Collection[Owner]) -> dict[Owner, Usag
     """What each has had. Nothing is expected in these: see `forecast`."""
     found: dict[Owner, dict[int, Period]] = {owner: {} for owner in owners}
     for row in conn.execute(_PERIODS, _ids(owners)):
-        if (owner := Owner(row.recipient_id, row.channel)) in found:
+        if (owner := Owner(row.recipient_id, row.channel, row.tenant)) in found:
             found[owner][row.length] = Period(row.length, row.ends_at, row.sent)
     return {owner: Usage(periods) for owner, periods in found.items()}
 

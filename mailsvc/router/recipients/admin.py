@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 from mailsvc.config.core import Core
 from mailsvc.mime.addresses import parse_address
 from mailsvc.model import limits
-from mailsvc.model.clock import optional_datetime, to_datetime
+from mailsvc.model.clock import to_datetime
 from mailsvc.model.errors import InvalidRequestError, NotFoundError, quoted
 from mailsvc.model.paging import Deleted, Page, Paging
 from mailsvc.model.parsing import Shape, as_json, from_keywords, parse
@@ -34,12 +34,12 @@ from mailsvc.router.recipients.store import (
     groups_of,
     load_data,
     load_recipients,
-    load_unsubscribes,
     lock_recipients,
     save_preferences,
     search_recipients,
     unknown_recipient,
 )
+from mailsvc.router.recipients.unsubscribes import UnsubscribeRecord, Unsubscribes
 from mailsvc.router.replanning import Replanner
 from mailsvc.router.status import skip_unsent
 from mailsvc.store.tables.base import AnyRow
@@ -111,14 +111,6 @@ class Preferences(Struct, frozen=True):
     rules: list[dict[str, Any]]
 
 
-class UnsubscribeRecord(Struct, frozen=True):
-    #: Either may be `*`.
-    topic: str
-    channel: str
-    #: None if it was made before times were recorded.
-    created_at: datetime | None = None
-
-
 class RecipientWebhookSecret(Struct, frozen=True):
     signing_secret: str
 
@@ -133,6 +125,7 @@ class Recipients:
     ) -> None:
         self._database = core.database
         self._vault = core.vault
+        self._tenants = core.tenants
         self._recipient_store = recipient_store
         self._channels = channels
         self._replanner = replanner
@@ -167,7 +160,7 @@ class Recipients:
             addresses=addresses,
             data=as_json(data),
         )
-        change = replace(await self._change_for(id, request), replaces=True)
+        change = replace(await self.change_for(id, request), replaces=True)
         return await self._database.write(self._save, change, False)
 
     async def update(
@@ -200,7 +193,7 @@ class Recipients:
             addresses=addresses,
             data=data if data is UNSET else as_json(data),
         )
-        return await self._database.write(self._save, await self._change_for(id, request), True)
+        return await self._database.write(self._save, await self.change_for(id, request), True)
 
     async def get(self, id: str) -> RecipientRecord:
         return await self._database.read(self._read, id)
@@ -225,10 +218,12 @@ class Recipients:
 
     async def set_preferences(self, id: str, rules: Sequence[Mapping[str, Any]]) -> Preferences:
         """Replaces the rules. The recipient's own choices and unsubscribes stay."""
-        # A rule may outlive its channel, and what is read must be accepted back.
+        # A rule may outlive its channel or tenant, and what is read must be accepted back.
         stored = await self._database.read(self._recipient_store.load, [clean(id)])
-        named = {rule.channel for each in stored.values() for rule in each.rules} - {ANY}
-        checked = parse_rules({"rules": rules}, named.union(self._channels))
+        old = [rule for each in stored.values() for rule in each.rules]
+        channels = {rule.channel for rule in old}.union(self._channels) - {ANY}
+        tenants = {rule.tenant for rule in old if rule.tenant}.union(self._tenants)
+        checked = parse_rules({"rules": rules}, channels, tenants)
 
         def save(conn: Connection) -> None:
             lock_recipients(conn, [clean(id)])
@@ -241,8 +236,8 @@ class Recipients:
 
     async def unsubscribes(self, id: str) -> Page[UnsubscribeRecord]:
         def read(conn: Connection) -> Page[UnsubscribeRecord]:
-            times = load_unsubscribes(conn, self._recipient_store.find(conn, id).id)
-            return Page(data=[UnsubscribeRecord(*u, optional_datetime(times[u])) for u in times])
+            recipient = self._recipient_store.find(conn, id)
+            return Page(data=Unsubscribes.load(conn, recipient.id).records())
 
         return await self._database.read(read)
 
@@ -266,7 +261,24 @@ class Recipients:
     ) -> RecipientChange:
         """The change that `fields` ask for, or a 422. `within` prefixes the names of fields."""
         given = parse(fields, RecipientRequest, within=within)
-        return await self._change_for(id, given, f"{within}." if within else "")
+        return await self.change_for(id, given, f"{within}." if within else "")
+
+    async def change_for(
+        self, id: object, given: RecipientRequest, prefix: str = ""
+    ) -> RecipientChange:
+        """Like `check`, for a request that has been parsed."""
+        checked_id = check_name(id, f"{prefix}id")
+        plain = {
+            name: read(value, prefix + name) if value else None
+            for name, read in _READERS.items()
+            if (value := getattr(given, name)) is not UNSET
+        }
+        groups = None
+        if given.groups is not UNSET:
+            named = enumerate(given.groups or ())
+            groups = sorted({check_name(group, f"{prefix}groups[{n}]") for n, group in named})
+        addresses = await self._addresses(given, prefix)
+        return RecipientChange(checked_id, plain, addresses, groups)
 
     async def list(
         self,
@@ -289,22 +301,6 @@ class Recipients:
             return page.map(lambda row: self._record(row, groups[row.id]))
 
         return await self._database.read(read)
-
-    async def _change_for(
-        self, id: object, given: RecipientRequest, prefix: str = ""
-    ) -> RecipientChange:
-        checked_id = check_name(id, f"{prefix}id")
-        plain = {
-            name: read(value, prefix + name) if value else None
-            for name, read in _READERS.items()
-            if (value := getattr(given, name)) is not UNSET
-        }
-        groups = None
-        if given.groups is not UNSET:
-            named = enumerate(given.groups or ())
-            groups = sorted({check_name(group, f"{prefix}groups[{n}]") for n, group in named})
-        addresses = await self._addresses(given, prefix)
-        return RecipientChange(checked_id, plain, addresses, groups)
 
     async def _addresses(self, given: RecipientRequest, prefix: str) -> dict[str, Sequence[str]]:
         written: dict[str, tuple[str, Sequence[str]]] = {}
@@ -341,7 +337,7 @@ class Recipients:
     def _save(self, conn: Connection, change: RecipientChange, must_exist: bool) -> RecipientRecord:
         if must_exist:
             self._recipient_store.find(conn, change.id)
-        self._replanner.replan(conn, self._recipient_store.save(conn, [change]))
+        self._replanner.replan(conn, self._recipient_store.save(conn, [change]).to_replan)
         return self._read(conn, change.id)
 
     def _read(self, conn: Connection, id: str) -> RecipientRecord:

@@ -28,11 +28,11 @@ from mailsvc.router.recipients.preferences import ANY, Unsubscribe
 from mailsvc.router.recipients.quiet_hours import parse_quiet_hours
 from mailsvc.router.recipients.recipient import EMAIL, Recipient
 from mailsvc.router.recipients.store import (
-    load_unsubscribes,
     lock_recipients,
     save_preferences,
-    save_unsubscribes,
 )
+from mailsvc.router.recipients.tokens import TokenHolder
+from mailsvc.router.recipients.unsubscribes import Unsubscribes
 from mailsvc.router.replanning import Replanner
 from mailsvc.store.transaction import now
 from mailsvc.webhooks.events import RouterEvent
@@ -55,6 +55,8 @@ class ChoicesRequest(Shape, frozen=True):
     subscriptions: Annotated[list[Subscription], Meta(max_length=1000)] | None = None
 
 
+#: A recipient's id, or a link or token of theirs, which may name a tenant.
+Who: TypeAlias = str | Link | TokenHolder
 _Known: TypeAlias = Mapping[str, Collection[str]]
 #: The new values of the settings that are named, and whether each switch is to be on.
 _Change: TypeAlias = tuple[Mapping[str, Any], Mapping[Unsubscribe, bool]]
@@ -75,13 +77,13 @@ class Choices:
         self._replanner = replanner
         self._publish = publish
 
-    async def get(self, recipient: str | Link, /) -> ChoicesRecord:
+    async def get(self, recipient: Who, /) -> ChoicesRecord:
         """What the recipient with this id has chosen, and what really applies to them."""
         return await self._core.database.read(self._read, recipient)
 
     async def update(
         self,
-        recipient: str | Link,
+        recipient: Who,
         /,
         *,
         digest: str | Mapping[str, str] | UnsetType | None = UNSET,
@@ -143,9 +145,10 @@ class Choices:
         return await self._core.database.write(self._change, link, offered)
 
     def _change(
-        self, conn: Connection, who: str | Link, ask: Callable[[Recipient, _Known], _Change]
+        self, conn: Connection, who: Who, ask: Callable[[Recipient, _Known], _Change]
     ) -> ChoicesRecord:
-        lock_recipients(conn, [who.recipient_id if isinstance(who, Link) else clean(who)])
+        lock_recipients(conn, [clean(who) if isinstance(who, str) else who.recipient_id])
+        tenant = _tenant_of(who)
         recipient, known = self._find(conn, who)
         settings, switches = ask(recipient, known)
         choices = replace(recipient.choices, **settings)
@@ -153,22 +156,23 @@ class Choices:
             save_preferences(conn, recipient.id, choices=dump_choices(choices))
         flipped = {s: on for s, on in switches.items() if on == (s in recipient.unsubscribes)}
         if flipped:
-            self._flip(conn, recipient.id, flipped)
+            self._flip(conn, recipient.id, tenant, flipped)
         if flipped or choices != recipient.choices:
             self._replanner.replan(conn, [recipient.id])
         # By `known` as it was, so that a topic does not vanish as it is switched back on.
-        return self._record(conn, self._planner.recipient_store.find(conn, recipient.id), known)
+        after = self._planner.recipient_store.find(conn, recipient.id).within(tenant)
+        return self._record(conn, after, known, tenant)
 
-    def _flip(self, conn: Connection, id: str, flipped: Mapping[Unsubscribe, bool]) -> None:
-        times, events = load_unsubscribes(conn, id), []
+    def _flip(
+        self, conn: Connection, id: str, tenant: str, flipped: Mapping[Unsubscribe, bool]
+    ) -> None:
+        stored, events = Unsubscribes.load(conn, id), []
         for switch, is_on in sorted(flipped.items()):
-            if is_on:
-                del times[switch]
-            else:
-                times[switch] = now(conn)
+            stored.switch(switch, tenant, now(conn), on=is_on)
             type = "recipient.resubscribed" if is_on else "recipient.unsubscribed"
-            events.append(RouterEvent(type, id, switch._asdict()))
-        save_unsubscribes(conn, id, times)
+            about = switch._asdict() | ({"tenant": tenant} if tenant else {})
+            events.append(RouterEvent(type, id, about))
+        save_preferences(conn, id, **stored.columns())
         self._publish(conn, events)
 
     def _check_optional(self, topic: str, known: _Known, field: str) -> None:
@@ -177,23 +181,32 @@ class Choices:
         if self._planner.topics.in_effect(topic).mandatory:
             raise InvalidRequestError(f"{field}: {quoted(topic)} is mandatory, so it stays on")
 
-    def _read(self, conn: Connection, who: str | Link) -> ChoicesRecord:
-        return self._record(conn, *self._find(conn, who))
+    def _read(self, conn: Connection, who: Who) -> ChoicesRecord:
+        return self._record(conn, *self._find(conn, who), _tenant_of(who))
 
-    def _record(self, conn: Connection, recipient: Recipient, known: _Known) -> ChoicesRecord:
+    def _record(
+        self, conn: Connection, recipient: Recipient, known: _Known, tenant: str
+    ) -> ChoicesRecord:
         zone = self._core.settings.current.timezone
-        return Overview(conn, self._planner, self._channels, recipient).record(known, zone)
+        return Overview(conn, self._planner, self._channels, recipient, tenant).record(known, zone)
 
-    def _find(self, conn: Connection, who: str | Link) -> tuple[Recipient, _Known]:
+    def _find(self, conn: Connection, who: Who) -> tuple[Recipient, _Known]:
         """A link finds the recipient that it was made for, never a later one with the same id."""
-        store = self._planner.recipient_store
+        store, tenant = self._planner.recipient_store, _tenant_of(who)
         if not isinstance(who, Link):
-            recipient = store.find(conn, who)
-            return recipient, known_topics(conn, self._planner, recipient, ())
+            found = store.find(conn, who if isinstance(who, str) else who.recipient_id).within(
+                tenant
+            )
+            return found, known_topics(conn, self._planner, found, (), tenant)
         owner = store.load(conn, [who.recipient_id]).get(who.recipient_id)
         if owner is None or owner.link_salt != who.salt:
             raise invalid_link()
-        return owner, known_topics(conn, self._planner, owner, who.topics)
+        found = owner.within(tenant)
+        return found, known_topics(conn, self._planner, found, who.topics, tenant)
+
+
+def _tenant_of(who: Who) -> str:
+    return "" if isinstance(who, str) else who.tenant or ""
 
 
 def _read_settings(request: ChoicesRequest, mistakes: Mistakes) -> dict[str, Any]:

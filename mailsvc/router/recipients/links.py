@@ -20,13 +20,19 @@ class Link(NamedTuple):
     topics: Sequence[str]
     #: The recipient's `link_salt` when the link was made.
     salt: str | None
+    #: Empty for none.
+    tenant: str = ""
 
 
-def make_token(vault: Vault, recipient_id: str, *topics: str, salt: str | None = None) -> str:
+def make_token(
+    vault: Vault, recipient_id: str, *topics: str, salt: str | None = None, tenant: str = ""
+) -> str:
     """One click unsubscribes from `topics`, or from `*` if they are too many for a link."""
-    names = "/".join((recipient_id, *topics)).encode()
+    # No name is empty or has a slash, so two slashes can mark the tenant.
+    ending = f"//{tenant}" if tenant else ""
+    names = ("/".join((recipient_id, *topics)) + ending).encode()
     if len(names) > _MAX_BYTES:
-        names = f"{recipient_id}/{ANY}".encode()
+        names = f"{recipient_id}/{ANY}{ending}".encode()
     named = base64.urlsafe_b64encode(names).rstrip(b"=").decode()
     signed = f"{named}.{salt}" if salt else named
     return f"{signed}.{vault.sign(_PURPOSE, signed.encode())}"
@@ -37,8 +43,9 @@ def read_token(vault: Vault, token: str) -> Link:
     if not hmac.compare_digest(signature, vault.sign(_PURPOSE, signed).encode()):
         raise invalid_link()
     named, _, salt = signed.partition(b".")
-    recipient_id, *topics = base64.urlsafe_b64decode(named + b"==").decode().split("/")
-    return Link(recipient_id, topics, salt.decode() or None)
+    names, _, tenant = base64.urlsafe_b64decode(named + b"==").decode().partition("//")
+    recipient_id, *topics = names.split("/")
+    return Link(recipient_id, topics, salt.decode() or None, tenant)
 
 
 def invalid_link() -> NotFoundError:

@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, select, true
 
 from mailsvc.router.channels.registry import ChannelRegistry
 from mailsvc.router.decision import INBOX
@@ -78,7 +78,7 @@ class ChoicesRecord(Struct, frozen=True, kw_only=True):
 
 
 def known_topics(
-    conn: Connection, planner: Planner, recipient: Recipient, linked: Sequence[str]
+    conn: Connection, planner: Planner, recipient: Recipient, linked: Sequence[str], tenant: str
 ) -> dict[str, set[str]]:
     """The topics that the recipient may be shown, each with its channels. No other is revealed.
 
@@ -87,6 +87,7 @@ def known_topics(
     recent = (
         select(deliveries.c.topic, deliveries.c.channel)
         .where(deliveries.c.recipient_id == recipient.id)
+        .where(deliveries.c.tenant == tenant if tenant else true())
         .order_by(deliveries.c.notification_id.desc())
         .limit(_RECENT_DELIVERIES)
     )
@@ -106,11 +107,17 @@ def known_topics(
 
 
 class Overview:
-    """Describes one recipient, within one transaction."""
+    """Describes one recipient for one tenant or none, within one transaction."""
 
     def __init__(
-        self, conn: Connection, planner: Planner, channels: ChannelRegistry, recipient: Recipient
+        self,
+        conn: Connection,
+        planner: Planner,
+        channels: ChannelRegistry,
+        recipient: Recipient,
+        tenant: str,
     ) -> None:
+        self._tenant = tenant
         self._channels = channels
         self._conn = conn
         self._planner = planner
@@ -176,7 +183,7 @@ class Overview:
     def _status(self, topic: Topic, channel: str, *, is_muted: bool) -> ChannelStatus:
         """What they can't change comes first, since their switch then makes no difference."""
         recipient = self._recipient
-        if self._planner.why_not_set_up(channel, topic):
+        if self._planner.why_not_set_up(channel, topic, self._tenant):
             return "unavailable"
         if channel != INBOX and not recipient.has_address_on(channel):
             return "no_address"

@@ -1,6 +1,6 @@
 """A recipient's preference rules and unsubscribes: reading, storing and resolving them."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Container, Iterable
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
@@ -10,7 +10,7 @@ from msgspec import Struct
 from mailsvc.model import limits
 from mailsvc.model.errors import InvalidRequestError, quoted
 from mailsvc.model.parsing import Shape, parse
-from mailsvc.providers.values import Rate
+from mailsvc.model.rates import Rate
 from mailsvc.router.digests.schedule import DigestSchedule, parse_schedule
 from mailsvc.router.limits.definition import parse_limit
 from mailsvc.router.recipients.quiet_hours import QuietHours, parse_quiet_hours
@@ -25,6 +25,7 @@ _SETTINGS = ("enabled", "digest", "quiet_hours", "limit")
 class _WrittenRule(Shape, frozen=True):
     topic: str = ANY
     channel: str = ANY
+    tenant: str | None = None
     enabled: bool | None = None
     digest: Any = None
     quiet_hours: Any = None
@@ -40,6 +41,8 @@ class Rule(Struct, frozen=True, kw_only=True):
 
     topic: str = ANY
     channel: str = ANY
+    #: None for every tenant's notifications, and for those of none.
+    tenant: str | None = None
     enabled: bool | None = None
     digest: DigestSchedule | Literal["off"] | None = None
     quiet_hours: QuietHours | Literal["off"] | None = None
@@ -65,16 +68,37 @@ class Unsubscribe(NamedTuple):
     channel: str
 
 
-def parse_rules(body: object, channels: Collection[str] | None) -> tuple[Rule, ...]:
+class TenantSwitch(NamedTuple):
+    """What a recipient chose for one tenant. There it overrides the `Unsubscribe` of that name."""
+
+    tenant: str
+    topic: str
+    channel: str
+    is_on: bool
+    at: int
+
+    @property
+    def name(self) -> Unsubscribe:
+        return Unsubscribe(self.topic, self.channel)
+
+
+def parse_rules(
+    body: object, channels: Collection[str] | None, tenants: Container[str] | None = None
+) -> tuple[Rule, ...]:
     """Reads `{"rules": [...]}`, or raises a 422 that names the field.
 
-    `channels` are all the names that exist, set up or not; None accepts any. Topics need not be
-    declared.
+    `channels` are all the names that exist, set up or not; None accepts any, as it does for
+    `tenants`. Topics need not be declared.
     """
     written = parse(body, _RulesFields).rules
     if len(written) > MAX_RULES:
         raise InvalidRequestError(f"rules: at most {MAX_RULES} rules are allowed")
     rules = tuple(_parse_rule(rule, f"rules[{n}]", channels) for n, rule in enumerate(written))
+    for number, rule in enumerate(rules):
+        if rule.tenant and tenants is not None and rule.tenant not in tenants:
+            raise InvalidRequestError(
+                f"rules[{number}].tenant: there is no tenant {quoted(rule.tenant)}"
+            )
     _refuse_conflicts(rules)
     return rules
 
@@ -104,7 +128,8 @@ def resolve(
 ) -> Preference:
     """Takes each field from the most specific rule that sets it.
 
-    The order is topic and channel, topic, channel, ANY, then the topic's default.
+    The order is topic and channel, topic, channel, ANY, then the topic's default. Rules that name a
+    tenant come before all others, so pass only those of the tenant in question.
     """
     enabled = True
     digest: DigestSchedule | str | None = topic_digest
@@ -128,8 +153,8 @@ def is_unsubscribed(unsubscribes: Iterable[Unsubscribe], topic: str, channel: st
     return any(u.topic in (topic, ANY) and u.channel in (channel, ANY) for u in unsubscribes)
 
 
-def _specificity(rule: Rule) -> tuple[bool, bool]:
-    return rule.topic != ANY, rule.channel != ANY
+def _specificity(rule: Rule) -> tuple[bool, bool, bool]:
+    return rule.tenant is not None, rule.topic != ANY, rule.channel != ANY
 
 
 def _parse_rule(rule: _WrittenRule, field: str, channels: Collection[str] | None) -> Rule:
@@ -150,6 +175,7 @@ def _parse_rule(rule: _WrittenRule, field: str, channels: Collection[str] | None
     return Rule(
         topic=rule.topic,
         channel=rule.channel,
+        tenant=None if rule.tenant == ANY else rule.tenant or None,
         enabled=rule.enabled,
         digest=None if digest is None else parse_schedule(digest, f"{field}.digest"),
         quiet_hours=None if quiet is None else parse_quiet_hours(quiet, f"{field}.quiet_hours"),
@@ -159,11 +185,11 @@ def _parse_rule(rule: _WrittenRule, field: str, channels: Collection[str] | None
 
 def _refuse_conflicts(rules: tuple[Rule, ...]) -> None:
     """The order of rules means nothing, so two that disagree have no right answer."""
-    first: dict[tuple[str, str, str], int] = {}
+    first: dict[tuple[str, str, str | None, str], int] = {}
     for number, rule in enumerate(rules):
         for name in _SETTINGS:
             if (value := getattr(rule, name)) is not None:
-                other = first.setdefault((rule.topic, rule.channel, name), number)
+                other = first.setdefault((rule.topic, rule.channel, rule.tenant, name), number)
                 if value != getattr(rules[other], name):
                     raise InvalidRequestError(
                         f"rules[{number}].{name}: rules[{other}] sets it differently "
@@ -173,6 +199,8 @@ def _refuse_conflicts(rules: tuple[Rule, ...]) -> None:
 
 def _rule_to_json(rule: Rule) -> dict[str, Any]:
     written: dict[str, Any] = {"topic": rule.topic, "channel": rule.channel}
+    if rule.tenant:
+        written["tenant"] = rule.tenant
     for name in _SETTINGS:
         if (value := getattr(rule, name)) is not None:
             written[name] = (

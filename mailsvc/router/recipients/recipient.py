@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mailsvc.router.recipients.choices import NO_CHOICES, OwnChoices
-from mailsvc.router.recipients.preferences import Rule, Unsubscribe
+from mailsvc.router.recipients.preferences import Rule, TenantSwitch, Unsubscribe
 
 EMAIL = "email"
 
@@ -26,6 +26,17 @@ class Recipient:
     choices: OwnChoices = NO_CHOICES
     #: JSON, left as text since only a template needs it.
     data: str | None = None
+    tenant_switches: Sequence[TenantSwitch] = ()
+
+    def within(self, tenant: str) -> "Recipient":
+        """With only the rules and unsubscribes that apply to that tenant, which may be empty."""
+        switches = {each.name: each.is_on for each in self.tenant_switches if each.tenant == tenant}
+        rules = [rule for rule in self.rules if rule.tenant in (None, tenant)]
+        if not switches and len(rules) == len(self.rules):
+            return self
+        switches = dict.fromkeys(self.unsubscribes, False) | switches
+        unsubscribes = [name for name, is_on in switches.items() if not is_on]
+        return replace(self, rules=rules, unsubscribes=unsubscribes)
 
     @property
     def timezone_in_effect(self) -> str | None:
@@ -53,7 +64,8 @@ class RecipientChange:
     replaces: bool = False
 
     def applied_to(self, recipient: Recipient | None) -> Recipient:
-        recipient = recipient or Recipient(self.id)
-        merged = {**({} if self.replaces else recipient.addresses), **self.addresses}
-        addresses = {channel: found for channel, found in merged.items() if found}
+        kept = recipient.addresses if recipient and not self.replaces else {}
+        addresses = {name: found for name, found in {**kept, **self.addresses}.items() if found}
+        if recipient is None:
+            return Recipient(self.id, addresses=addresses, **self.fields)
         return replace(recipient, addresses=addresses, **self.fields)

@@ -2,10 +2,11 @@
 
 import secrets
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, bindparam, delete, insert, or_, select, update
+from sqlalchemy import Connection, bindparam, delete, insert, or_, select, text, update
 
 from mailsvc.config.core import Core
 from mailsvc.mime.addresses import address_key
@@ -14,10 +15,11 @@ from mailsvc.model.paging import Page, Paging
 from mailsvc.model.text import clean
 from mailsvc.router.channel import Contact
 from mailsvc.router.recipients.choices import load_choices
-from mailsvc.router.recipients.preferences import Unsubscribe, load_rules
+from mailsvc.router.recipients.preferences import TenantSwitch, Unsubscribe, load_rules
 from mailsvc.router.recipients.recipient import Recipient, RecipientChange
-from mailsvc.store.dialect import contains, insert_or, is_postgres, upsert
+from mailsvc.store.dialect import AnyOf, contains, insert_or, is_postgres
 from mailsvc.store.paging import read_page
+from mailsvc.store.prepared import Prepared
 from mailsvc.store.signals import inbox_signal
 from mailsvc.store.tables.base import AnyRow
 from mailsvc.store.tables.recipients import memberships, preferences, recipients
@@ -25,7 +27,7 @@ from mailsvc.store.transaction import now, signal
 
 _IDS = recipients.c.id.in_(bindparam("ids", expanding=True))
 _WITH_PREFERENCES = (
-    select(recipients, preferences.c.rules, preferences.c.unsubscribes, preferences.c.choices)
+    select(recipients, *preferences.c["rules", "unsubscribes", "choices", "tenant_switches"])
     .outerjoin(preferences, preferences.c.recipient_id == recipients.c.id)
     .where(_IDS)
 )
@@ -41,7 +43,31 @@ _MEMBERS = (
     .order_by(memberships.c.recipient_id)
     .limit(bindparam("most"))
 )
-_UPDATE = update(recipients).where(recipients.c.id == bindparam("recipient"))
+_UPDATE = Prepared(update(recipients).where(recipients.c.id == bindparam("recipient")))
+_SALTS = Prepared(
+    select(*recipients.c["id", "link_salt"]).where(AnyOf(recipients.c.id, bindparam("ids")))
+)
+# Plain SQL, which both databases accept.
+_INSERT_MISSING = Prepared(
+    text(
+        f"INSERT INTO mailsvc_recipients ({', '.join(recipients.c.keys())}) "
+        f"VALUES (:{', :'.join(recipients.c.keys())}) ON CONFLICT DO NOTHING"
+    )
+)
+_INSERT_MEMBERSHIP = Prepared(insert(memberships))
+
+
+@dataclass(slots=True)
+class Differences:
+    """What saving some changes does, by the recipients' ids."""
+
+    added: set[str] = field(default_factory=set)
+    changed: set[str] = field(default_factory=set)
+    #: Those whose waiting deliveries need replanning.
+    to_replan: set[str] = field(default_factory=set)
+    recipients: dict[str, Recipient] = field(default_factory=dict)
+    #: The new groups of those whose groups change.
+    groups: dict[str, Sequence[str]] = field(default_factory=dict)
 
 
 class RecipientStore:
@@ -60,6 +86,7 @@ class RecipientStore:
                 rules=load_rules(row.rules),
                 unsubscribes=_unsubscribes(row),
                 choices=load_choices(row.choices),
+                tenant_switches=switches_in(row),
             )
             for row in load_preferences(conn, ids)
         }
@@ -69,22 +96,52 @@ class RecipientStore:
             return recipient
         raise unknown_recipient(id)
 
-    def save(self, conn: Connection, changes: Sequence[RecipientChange]) -> set[str]:
-        """Adds or updates recipients. Returns the ids whose waiting deliveries need replanning."""
+    def save(self, conn: Connection, changes: Sequence[RecipientChange]) -> Differences:
+        """Adds or updates recipients. One who would stay the same is not written."""
         if not changes:
-            return set()
-        ids = {change.id for change in changes}
-        add_if_missing(conn, ids)
-        lock_recipients(conn, ids)
-        loaded = self.load(conn, ids)
-        before = {id: routing_inputs(recipient) for id, recipient in loaded.items()}
-        for change in changes:
-            loaded[change.id] = change.applied_to(loaded.get(change.id))
-        update_recipients(conn, {id: self.columns(p) for id, p in loaded.items()})
-        set_groups(conn, {c.id: c.groups for c in changes if c.groups is not None})
-        return {
-            id for id, recipient in loaded.items() if routing_inputs(recipient) != before.get(id)
+            return Differences()
+        added = self._add_missing(conn, changes)
+        others = [change for change in changes if change.id not in added]
+        lock_recipients(conn, {change.id for change in others})
+        found = self.compare(conn, others)
+        update_recipients(conn, {id: self.columns(found.recipients[id]) for id in found.changed})
+        replace_groups(conn, found.groups)
+        found.added = added
+        return found
+
+    def compare(self, conn: Connection, changes: Sequence[RecipientChange]) -> Differences:
+        """What saving the changes would do."""
+        before = self.load(conn, {change.id for change in changes})
+        after, groups = _applied(changes, before)
+        stored_groups = groups_of(conn, groups) if groups else {}
+        groups = {id: each for id, each in groups.items() if list(each) != stored_groups[id]}
+        changed = {id for id in before if after[id] != before[id] or id in groups}
+        to_replan = {
+            id for id in changed if routing_inputs(after[id]) != routing_inputs(before[id])
         }
+        return Differences(after.keys() - before.keys(), changed, to_replan, after, groups)
+
+    def _add_missing(self, conn: Connection, changes: Sequence[RecipientChange]) -> set[str]:
+        """Returns the ids that it added. Another process may add one first, which is then left."""
+        ids = {change.id for change in changes}
+        ids -= {row.id for row in _SALTS.rows(conn, ids=list(ids))}
+        if not ids:
+            return ids
+        new, groups = _applied([change for change in changes if change.id in ids], {})
+        # One salt serves, since it only has to differ from an earlier one for the same id.
+        shared = {
+            "link_salt": secrets.token_urlsafe(6),
+            "created_at": now(conn),
+            "updated_at": now(conn),
+        }
+        rows = [{"id": id, **shared, **self.columns(new[id])} for id in sorted(ids)]
+        _INSERT_MISSING.run_each(conn, rows)
+        if is_postgres(conn):
+            ids = {
+                id for id, salt in _SALTS.rows(conn, ids=list(ids)) if salt == shared["link_salt"]
+            }
+        _add_to_groups(conn, {id: each for id, each in groups.items() if id in ids})
+        return ids
 
     def contact(self, recipient: Recipient) -> Contact:
         return Contact(
@@ -118,6 +175,7 @@ class RecipientStore:
             row.link_salt,
             load_choices(row.choices),
             row.data,
+            switches_in(row),
         )
 
     def columns(self, recipient: Recipient) -> dict[str, Any]:
@@ -143,12 +201,12 @@ def load_data(stored: str | None) -> dict[str, Any]:
 
 def lock_recipients(conn: Connection, ids: Collection[str]) -> None:
     """Locks them until the transaction ends. SQLite needs no lock, having one writer at a time."""
-    if is_postgres(conn):
+    if ids and is_postgres(conn):
         conn.execute(_LOCK, {"ids": list(ids)})
 
 
 def load_recipients(conn: Connection, ids: Collection[str]) -> Sequence[AnyRow]:
-    """Each row also has `rules`, `unsubscribes` and `choices`."""
+    """Each row also has `rules`, `unsubscribes`, `choices` and `tenant_switches`."""
     return conn.execute(_WITH_PREFERENCES, {"ids": list(ids)}).all() if ids else []
 
 
@@ -157,16 +215,10 @@ def load_preferences(conn: Connection, ids: Collection[str]) -> Sequence[AnyRow]
     return conn.execute(query).all() if ids else []
 
 
-def add_if_missing(conn: Connection, ids: Collection[str]) -> None:
-    times = {"created_at": now(conn), "updated_at": now(conn)}
-    rows = [{"id": id, "link_salt": secrets.token_urlsafe(6), **times} for id in sorted(ids)]
-    conn.execute(insert_or(conn, recipients).on_conflict_do_nothing(), rows)
-
-
 def update_recipients(conn: Connection, columns: Mapping[str, Mapping[str, Any]]) -> None:
     """Sets the same columns for each id."""
     rows = [{"recipient": id, "updated_at": now(conn), **new} for id, new in columns.items()]
-    conn.execute(_UPDATE, rows)
+    _UPDATE.run_each(conn, rows)
 
 
 def delete_recipient(conn: Connection, id: str) -> bool:
@@ -188,12 +240,15 @@ def search_recipients(
     return read_page(conn, query, memberships.c.recipient_id, paging)
 
 
-def set_groups(conn: Connection, groups: Mapping[str, Collection[str]]) -> None:
-    """Replaces the groups of each recipient named."""
+def replace_groups(conn: Connection, groups: Mapping[str, Collection[str]]) -> None:
     if groups:
         conn.execute(delete(memberships).where(memberships.c.recipient_id.in_(list(groups))))
-    if rows := [{"recipient_id": id, "group_name": g} for id in groups for g in groups[id]]:
-        conn.execute(insert(memberships), rows)
+        _add_to_groups(conn, groups)
+
+
+def _add_to_groups(conn: Connection, groups: Mapping[str, Collection[str]]) -> None:
+    rows = [{"recipient_id": id, "group_name": name} for id in groups for name in groups[id]]
+    _INSERT_MEMBERSHIP.run_each(conn, rows)
 
 
 def groups_of(conn: Connection, ids: Collection[str]) -> dict[str, list[str]]:
@@ -209,38 +264,36 @@ def members_after(conn: Connection, group: str, after: str, limit: int) -> Seque
 
 
 def save_preferences(conn: Connection, id: str, **columns: str | None) -> None:
-    upsert(conn, preferences, {"recipient_id": id, **columns})
+    save_all_preferences(conn, {id: columns})
 
 
-def load_unsubscribes(conn: Connection, id: str) -> dict[Unsubscribe, int | None]:
-    """A recipient's unsubscribes, each with its time if that was recorded."""
-    for row in load_preferences(conn, [id]):
-        return unsubscribes_in(row)
-    return {}
+def save_all_preferences(conn: Connection, columns: Mapping[str, Mapping[str, str | None]]) -> None:
+    """Sets the same columns for each id."""
+    if columns:
+        statement = insert_or(conn, preferences)
+        changes = {name: statement.excluded[name] for name in next(iter(columns.values()))}
+        statement = statement.on_conflict_do_update(index_elements=["recipient_id"], set_=changes)
+        conn.execute(statement, [{"recipient_id": id, **new} for id, new in columns.items()])
 
 
-def unsubscribes_in(row: AnyRow) -> dict[Unsubscribe, int | None]:
-    """`row` is from `load_preferences`."""
-    timed = msgspec.json.decode(row.unsubscribe_times or "[]")
-    times = {Unsubscribe(topic, channel): at for topic, channel, at in timed}
-    return {each: times.get(each) for each in _unsubscribes(row)}
-
-
-def save_unsubscribes(conn: Connection, id: str, times: Mapping[Unsubscribe, int | None]) -> None:
-    save_preferences(conn, id, **unsubscribe_columns(times))
-
-
-def unsubscribe_columns(times: Mapping[Unsubscribe, int | None]) -> dict[str, str | None]:
-    timed = [(*each, at) for each, at in times.items() if at is not None]
-    return {
-        "unsubscribes": msgspec.json.encode(sorted(times)).decode(),
-        "unsubscribe_times": msgspec.json.encode(timed).decode(),
-    }
+def switches_in(row: AnyRow) -> list[TenantSwitch]:
+    stored = row.tenant_switches
+    return msgspec.json.decode(stored, type=list[TenantSwitch]) if stored else []
 
 
 def routing_inputs(recipient: Recipient) -> tuple[object, ...]:
     """What waiting deliveries were planned by, apart from preferences."""
     return recipient.email, recipient.timezone_in_effect, set(recipient.addresses)
+
+
+def _applied(
+    changes: Sequence[RecipientChange], before: Mapping[str, Recipient]
+) -> tuple[dict[str, Recipient], dict[str, Sequence[str]]]:
+    """The recipients after the changes, and the groups of those who were given any."""
+    after = dict(before)
+    for change in changes:
+        after[change.id] = change.applied_to(after.get(change.id))
+    return after, {change.id: change.groups for change in changes if change.groups is not None}
 
 
 def _unsubscribes(row: AnyRow) -> list[Unsubscribe]:

@@ -17,8 +17,9 @@ from sqlalchemy import Connection, bindparam, select
 
 from mailsvc.config.core import Core
 from mailsvc.model.clock import HOUR, MINUTE, SECOND, to_datetime
-from mailsvc.model.errors import AccessError, InvalidRequestError, RateLimitError
+from mailsvc.model.errors import AccessError, InvalidRequestError, RateLimitError, quoted
 from mailsvc.model.parsing import Shape, from_keywords
+from mailsvc.model.requests import Label
 from mailsvc.model.text import clean
 from mailsvc.model.times import parse_duration
 from mailsvc.router.recipients.links import make_token
@@ -38,6 +39,7 @@ _STAMP = select(*STAMP_COLUMNS).where(recipients.c.id == bindparam("id"))
 
 class TokenRequest(Shape, frozen=True):
     expires_in: str = "1h"
+    tenant: Label | None = None
 
 
 class RecipientToken(Struct, frozen=True):
@@ -56,6 +58,14 @@ class TokenHolder(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields
     recipient_id: str
     stamp: str
     expires_at: int
+    #: The only tenant whose items it sees. None for all.
+    tenant: str | None = None
+
+    def tenant_for(self, asked: str | None) -> str | None:
+        """The tenant that a request is about. A token that has one may name no other."""
+        if self.tenant and asked not in (None, self.tenant):
+            raise InvalidRequestError(f"tenant: this token is for {quoted(self.tenant)} only")
+        return self.tenant or asked
 
 
 class RecipientTokens:
@@ -65,19 +75,27 @@ class RecipientTokens:
         self._minute_ends = 0
 
     async def create(
-        self, recipient_id: str, /, *, expires_in: str | timedelta = "1h", **unknown: Never
+        self,
+        recipient_id: str,
+        /,
+        *,
+        expires_in: str | timedelta = "1h",
+        tenant: str | None = None,
+        **unknown: Never,
     ) -> RecipientToken:
         """A token for the routes under `/me`, which lasts for up to 24 hours."""
-        request = from_keywords(TokenRequest, unknown, expires_in=expires_in)
+        request = from_keywords(TokenRequest, unknown, expires_in=expires_in, tenant=tenant)
         if (lifetime := parse_duration(request.expires_in, "expires_in")) > _LONGEST:
             raise InvalidRequestError("expires_in: a token may last at most 24h")
         core, id = self._core, clean(recipient_id)
+        tenant = request.tenant and core.tenants.named(request.tenant).id
         if (row := await core.database.read(_stamp_row, id)) is None:
             raise unknown_recipient(recipient_id)
-        holder = TokenHolder(id, stamp_of(row), core.clock.now() + lifetime)
+        holder = TokenHolder(id, stamp_of(row), core.clock.now() + lifetime, tenant)
         claims = base64.urlsafe_b64encode(msgspec.json.encode(holder)).rstrip(b"=")
         token = f"{_PREFIX}{claims.decode()}.{core.vault.sign(_PURPOSE, claims)}"
-        link, base = make_token(core.vault, id, ANY, salt=row.link_salt), core.config.public_url
+        link = make_token(core.vault, id, ANY, salt=row.link_salt, tenant=tenant or "")
+        base = core.config.public_url
         return RecipientToken(token, to_datetime(holder.expires_at), base and f"{base}/u/{link}")
 
     def read(self, token: str) -> TokenHolder:

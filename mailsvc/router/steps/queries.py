@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import BindParameter, Connection, bindparam, func, or_, select, text
 
-from mailsvc.router.decision import INBOX
+from mailsvc.router.decision import INBOX, Owner, Subject
 from mailsvc.router.digests.windows import Window
 from mailsvc.store.tables.base import Query
 from mailsvc.store.tables.notifications import DELAYED, UNFINISHED, deliveries, inbox, notifications
@@ -26,6 +26,7 @@ class StepDelivery(NamedTuple):
     email_id: str | None
     #: Whether it was canceled while it was being sent.
     cancel_asked: bool | None
+    tenant: str
     #: JSON: the steps that the notification was accepted with, if it has any.
     steps: str | None
     priority: str | None
@@ -35,6 +36,14 @@ class StepDelivery(NamedTuple):
     is_read: bool
     #: Whether a lower-numbered step, other than the inbox, is `sent`. A bounce makes it `failed`.
     earlier_sent: bool
+
+    @property
+    def subject(self) -> Subject:
+        return Subject(self.topic, self.severity, self.tenant)
+
+    @property
+    def owner(self) -> Owner:
+        return Owner(self.recipient_id, self.channel, self.tenant)
 
 
 _OWN, _OTHER = deliveries.c, deliveries.alias("other").c
@@ -53,7 +62,7 @@ _EARLIER_SENT = select(_OTHER.id).where(
     _OTHER.status == "sent",
 )
 _ROWS = select(
-    *_OWN[StepDelivery._fields[:11]],
+    *_OWN[StepDelivery._fields[:12]],
     *notifications.c["steps", "priority", "session_db_id"],
     func.coalesce(notifications.c.scheduled_at, notifications.c.created_at),
     _IS_READ.exists(),
@@ -78,6 +87,7 @@ _NEXT_DUE = select(func.min(_OWN.due_at)).where(*_OF_NOTIFICATION)
 _MISSED_BY_WINDOW = _ROWS.where(
     _OWN.recipient_id == bindparam("recipient"),
     _OWN.channel == bindparam("of_channel"),
+    _OWN.tenant == bindparam("of_tenant"),
     text(UNFINISHED.replace("status", "mailsvc_deliveries.status")),
     _OWN.email_id.is_(None),
     or_(
@@ -109,7 +119,11 @@ def missed_by_window(
     conn: Connection, window: Window, last_id: int, at: int, limit: int
 ) -> list[StepDelivery]:
     """Steps due by `at` that are still delayed, or that joined the window after `last_id`."""
-    owner = {"recipient": window.recipient_id, "of_channel": window.channel}
+    owner = {
+        "recipient": window.recipient_id,
+        "of_channel": window.channel,
+        "of_tenant": window.tenant,
+    }
     late = {"bundle": window.bundle_id, "after": last_id}
     return _load(conn, _MISSED_BY_WINDOW, **owner, **late, at=at, most=limit)
 

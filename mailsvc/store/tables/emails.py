@@ -19,6 +19,8 @@ class EmailRow(Model, table=True):
         index("emails_by_status", "status", "id"),
         index("emails_by_message_id", "message_id"),
         index("emails_by_owner", "owner", "id", where="owner IS NOT NULL"),
+        index("emails_by_tenant", "tenant", "id", where="tenant IS NOT NULL"),
+        index("emails_by_template", "template", "id", where="template IS NOT NULL"),
         index("emails_by_session", "session_db_id", "id", where="session_db_id IS NOT NULL"),
     )
 
@@ -58,6 +60,7 @@ class EmailRow(Model, table=True):
     addresses: str = column()
     #: Whether a person can unsubscribe from it. Null if an earlier release stored it.
     optional: bool | None = column(Boolean)
+    tenant: str | None = column(KEY)
 
 
 class ContentRow(Model, table=True):

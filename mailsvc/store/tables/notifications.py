@@ -8,6 +8,7 @@ from mailsvc.store.tables.base import CLUSTERED, KEY, SERIAL, Model, column, ind
 
 ROUTING = "status = 'routing'"
 UNFINISHED = "(status = 'waiting' OR status = 'queued')"
+OF_A_TENANT = "tenant <> ''"
 #: A step that has not come due, and so is in no batch or email yet.
 DELAYED = "status = 'waiting' AND bundle_id IS NULL AND email_id IS NULL"
 
@@ -16,6 +17,11 @@ def _notification_id(*, primary_key: bool = False) -> Any:
     return column(
         KEY, primary_key=primary_key, foreign_key="mailsvc_notifications.id", ondelete="CASCADE"
     )
+
+
+def _tenant(*, primary_key: bool = False) -> Any:
+    """Empty for none, and not null, since it is part of unique keys."""
+    return column(KEY, server_default="", primary_key=primary_key)
 
 
 def _recipient_id() -> Any:
@@ -29,6 +35,7 @@ class NotificationRow(Model, table=True):
         index("notifications_routing", "id", where=ROUTING),
         index("notifications_by_topic", "topic", "id"),
         index("notifications_by_owner", "owner", "id", where="owner IS NOT NULL"),
+        index("notifications_by_tenant", "tenant", "id", where=OF_A_TENANT),
         index("notifications_by_session", "session_db_id", "id", where="session_db_id IS NOT NULL"),
         index("notifications_by_cancel_key", "cancel_key", "id", where="cancel_key IS NOT NULL"),
     )
@@ -73,6 +80,7 @@ class NotificationRow(Model, table=True):
     canceled_for: str | None = column()
     #: JSON.
     tags: str | None = column()
+    tenant: str = _tenant()
 
 
 class DeliveryRow(Model, table=True):
@@ -120,6 +128,8 @@ class DeliveryRow(Model, table=True):
     cancel_asked: bool | None = column(Boolean)
     #: `counted` once a limit has let it through, and `overflow` in the digest of what was over.
     limit_mark: str | None = column()
+    #: Copied from the notification, as the topic is.
+    tenant: str = _tenant()
 
 
 class WindowRow(Model, table=True):
@@ -127,7 +137,9 @@ class WindowRow(Model, table=True):
 
     __tablename__ = "mailsvc_digest_windows"
     __table_args__ = (
-        index("digest_windows_one", "recipient_id", "channel", "schedule_key", unique=True),
+        index(
+            "digest_windows_one", "recipient_id", "channel", "tenant", "schedule_key", unique=True
+        ),
     )
 
     bundle_id: str = column(KEY, primary_key=True)
@@ -137,6 +149,7 @@ class WindowRow(Model, table=True):
     #: JSON, as the API has it.
     schedule: str = column()
     closes_at: int = column(BigInteger)
+    tenant: str = _tenant()
 
 
 class InboxRow(Model, table=True):
@@ -161,6 +174,7 @@ class InboxRow(Model, table=True):
     #: What its step's template made, in place of the notification's own.
     title: str | None = column()
     body: str | None = column()
+    tenant: str = _tenant()
 
 
 class DedupRow(Model, table=True):
@@ -185,6 +199,7 @@ class LimitPeriodRow(Model, table=True):
 
     recipient_id: str = _recipient_id()
     channel: str = column(KEY, primary_key=True)
+    tenant: str = _tenant(primary_key=True)
     #: In milliseconds.
     length: int = column(BigInteger, primary_key=True)
     ends_at: int = column(BigInteger)

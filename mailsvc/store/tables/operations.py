@@ -1,9 +1,9 @@
-"""API keys, and the hourly counts of email events that metrics are read from."""
+"""API keys, and the counters that metrics and statistics are read from."""
 
 from sqlalchemy import BigInteger, Integer
 
 from mailsvc.model.callers import Permission
-from mailsvc.store.tables.base import CLUSTERED, KEY, Model, column, one_of, table_of
+from mailsvc.store.tables.base import CLUSTERED, KEY, Model, column, index, one_of, table_of
 
 
 class ApiKeyRow(Model, table=True):
@@ -24,6 +24,8 @@ class ApiKeyRow(Model, table=True):
     grace_until: int | None = column(BigInteger)
     created_at: int = column(BigInteger)
     last_used_at: int | None = column(BigInteger)
+    #: The tenant that it is bound to.
+    tenant: str | None = column(KEY)
 
 
 class TallyRow(Model, table=True):
@@ -67,5 +69,50 @@ class TallyRow(Model, table=True):
     within_1d: int = column(BigInteger)
 
 
+class _Outcomes(Model):
+    """How many of some emails were accepted, and how many have each status and last event now."""
+
+    accepted: int = column(BigInteger)
+    sent: int = column(BigInteger)
+    failed: int = column(BigInteger)
+    suppressed: int = column(BigInteger)
+    delivered: int = column(BigInteger)
+    bounced: int = column(BigInteger)
+    complained: int = column(BigInteger)
+
+
+class RecentOutcomeRow(_Outcomes, table=True):
+    """Changes to the counts since the last roll-up, so they may be negative. Empty means none."""
+
+    __tablename__ = "mailsvc_recent_outcomes"
+    __table_args__ = (CLUSTERED,)
+
+    #: The start of the hour in which the emails were accepted.
+    hour: int = column(BigInteger, primary_key=True)
+    shard: int = column(Integer, primary_key=True)
+    tenant: str = column(KEY, primary_key=True)
+    template: str = column(KEY, primary_key=True)
+    topic: str = column(KEY, primary_key=True)
+    provider: str = column(KEY, primary_key=True)
+
+
+class OutcomeRow(_Outcomes, table=True):
+    """The counts rolled up: for each hour and each day, and for one way of dividing the emails."""
+
+    __tablename__ = "mailsvc_outcomes"
+    __table_args__ = (index("outcomes_by_age", "width", "start"), CLUSTERED)
+
+    #: `template`, `topic`, `provider` or `tenant`; or `total`, whose key is empty.
+    dimension: str = column(KEY, primary_key=True)
+    #: Empty for all of the service's mail.
+    tenant: str = column(KEY, primary_key=True)
+    #: An hour or a day, in milliseconds.
+    width: int = column(BigInteger, primary_key=True)
+    start: int = column(BigInteger, primary_key=True)
+    key: str = column(KEY, primary_key=True)
+
+
 api_keys = table_of(ApiKeyRow)
 tallies = table_of(TallyRow)
+recent_outcomes = table_of(RecentOutcomeRow)
+outcomes = table_of(OutcomeRow)

@@ -14,6 +14,8 @@ UNFINISHED = "completed_at IS NULL"
 # statistics from an empty queue, it may use these indexes for a claim and sort the whole backlog.
 EXPIRING = "status || '' = 'pending' AND expires_at IS NOT NULL"
 OPEN = "status || '' <> 'processed'"
+#: Starts the names of the lanes of parked jobs, which sort after all others.
+PARKED = "~"
 #: A query by `email_id` must include this condition, or it cannot use the partial index.
 NOT_PROCESSED = "mailsvc_jobs.status <> 'processed'"
 #: The router's unfinished jobs. Their short payloads are indexed, to find a job by bundle id.

@@ -52,6 +52,8 @@ class PreferenceRow(Model, table=True):
     unsubscribe_times: str | None = column()
     #: JSON: the digest, quiet hours and time zone that the recipient chose.
     choices: str | None = column()
+    #: JSON: what they switched on or off for one tenant, as tenant, topic, channel, on and time.
+    tenant_switches: str | None = column()
 
 
 class TopicRow(Model, table=True):

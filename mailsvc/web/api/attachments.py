@@ -40,7 +40,7 @@ class Download(Shape, frozen=True):
 class AttachmentController(ApiController):
     path = "/emails/{id:str}/attachments"
     tags = ("Email",)
-    opt = {"access": Access.SEND}
+    opt = {"access": Access.SEND_EMAIL}
 
     @get(dependencies={"paging": query(Paging)})
     async def list_attachments(

@@ -6,13 +6,15 @@ from typing import Annotated, Any, ClassVar, TypeAlias
 from litestar import Controller
 from litestar.connection import ASGIConnection
 from litestar.di import NamedDependency, Provide
+from litestar.exceptions import MethodNotAllowedException
 from litestar.handlers import BaseRouteHandler
 from litestar.params import HeaderParameter, SkipValidation
 
+from mailsvc.model import values
 from mailsvc.model.callers import Caller
 from mailsvc.model.errors import AccessError
 from mailsvc.service.mail_service import MailService
-from mailsvc.web.access import Access
+from mailsvc.web.access import BOUND, Access
 from mailsvc.web.api.bodies import JsonDTO
 from mailsvc.web.api.request import ApiRequest, release_body_budget
 
@@ -31,6 +33,23 @@ IdempotencyKey: TypeAlias = Annotated[
 ]
 
 
+_VALIDATION_HEADER = "x-batch-validation"
+_VALIDATION_MODES = ["strict", "permissive"]
+BatchValidation: TypeAlias = Annotated[
+    str,
+    HeaderParameter(
+        name=_VALIDATION_HEADER,
+        description="With `permissive`, the good entries are taken and the bad ones listed.",
+        enum=_VALIDATION_MODES,
+    ),
+]
+
+
+def is_permissive(validation: str) -> bool:
+    mode: str = values.one_of(*_VALIDATION_MODES)(validation or "strict", _VALIDATION_HEADER)
+    return mode == "permissive"
+
+
 def bearer_token(connection: ASGIConnection[Any, Any, Any, Any]) -> str:
     """Empty if the request has none."""
     scheme, _, token = connection.headers.get("authorization", "").strip().partition(" ")
@@ -45,6 +64,8 @@ async def require_api_key(
     Litestar runs guards before it reads the body, so a request without a key takes no memory.
     """
     access, method = handler.opt["access"], connection.scope.get("method")
+    if (only := handler.opt.get("only_id")) and connection.path_params["id"] != only:
+        raise MethodNotAllowedException
     if access is Access.PUBLIC or method == "OPTIONS":
         return
     if not (token := bearer_token(connection)):
@@ -56,9 +77,10 @@ async def require_api_key(
     mail: MailService = connection.app.state.mail
     # Headers are decoded as Latin-1, but a key that the operator chose may be UTF-8.
     caller = mail.keys.authenticate(token.encode("latin-1").decode(errors="replace").strip())
-    if caller.permission not in access.value:
+    if not access.allows(caller):
+        key = f"key {BOUND}" if caller.tenant else f"{caller.permission} key"
         raise AccessError(
-            f"a {caller.permission} key may not call {method} {connection.scope['path_template']}",
+            f"a {key} may not call {method} {connection.scope['path_template']}",
             name="restricted_api_key",
             status=401,
         )
@@ -83,9 +105,10 @@ async def provide_caller(request: ApiRequest, mail: Mail) -> Caller:
 class ApiController(Controller):
     """Base of the API's controllers.
 
-    A handler's docstring is its description in `/docs`. It takes two options of ours: `access`
-    says which keys may call it, and `example` is a request body for `/docs`. Success is always
-    200, so `@post` and `@delete` need `status_code=200`.
+    A handler's docstring is its description in `/docs`. It takes three options of ours: `access`
+    says which keys may call it, `example` is a request body for `/docs`, and `only_id` is the one
+    `{id}` that it answers for. Success is always 200, so `@post` and `@delete` need
+    `status_code=200`.
     """
 
     #: A route needs a full-access key unless its controller or its handler says otherwise.

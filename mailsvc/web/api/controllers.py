@@ -1,5 +1,6 @@
 """Every controller of the REST API, in the order in which `/docs` shows them."""
 
+from mailsvc.web.api.activity import ActivityController
 from mailsvc.web.api.attachments import AttachmentController
 from mailsvc.web.api.audit import AuditController
 from mailsvc.web.api.base import ApiController
@@ -22,6 +23,7 @@ from mailsvc.web.api.recipients import RecipientController
 from mailsvc.web.api.settings import SettingController
 from mailsvc.web.api.suppressions import SuppressionController
 from mailsvc.web.api.templates import TemplateController
+from mailsvc.web.api.tenants import TenantController
 from mailsvc.web.api.test_mail import TestMailController
 from mailsvc.web.api.topics import TopicController
 from mailsvc.web.api.webhooks import WebhookController
@@ -38,8 +40,10 @@ CONTROLLERS: list[type[ApiController]] = [
     ChannelController,
     RecipientController,
     InboxController,
+    ActivityController,
     MyInboxController,
     MyPreferencesController,
+    TenantController,
     WebhookController,
     QueueController,
     SettingController,

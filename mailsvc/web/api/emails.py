@@ -1,11 +1,8 @@
 """Sending email, and reading what happened to it."""
 
-from typing import Annotated
-
 from litestar import Response, get, patch, post
-from litestar.params import FromPath, HeaderParameter, JSONBody
+from litestar.params import FromPath, JSONBody
 
-from mailsvc.model import values
 from mailsvc.model.emails import BatchResult, EmailRecord, EmailSummary, SendResult
 from mailsvc.model.errors import (
     NotFoundError,
@@ -13,28 +10,24 @@ from mailsvc.model.errors import (
 from mailsvc.model.paging import Page, Reference
 from mailsvc.model.requests import AttachmentRequest, EmailFilter, Reschedule, SendRequest
 from mailsvc.web.access import Access
-from mailsvc.web.api.base import ApiController, CurrentCaller, IdempotencyKey, Mail
+from mailsvc.web.api.base import (
+    ApiController,
+    BatchValidation,
+    CurrentCaller,
+    IdempotencyKey,
+    Mail,
+    is_permissive,
+)
 from mailsvc.web.api.bodies import BatchDTO, EmailDTO, keywords
 from mailsvc.web.api.fast_path import fast_path
 from mailsvc.web.api.query import Query, query
 from mailsvc.web.api.resend_gaps import explain_gap
 
-_VALIDATION_HEADER = "x-batch-validation"
-_VALIDATION_MODES = ["strict", "permissive"]
-BatchValidation = Annotated[
-    str,
-    HeaderParameter(
-        name=_VALIDATION_HEADER,
-        description="With `permissive`, the good messages are queued and the bad ones listed.",
-        enum=_VALIDATION_MODES,
-    ),
-]
-
 
 class EmailController(ApiController):
     path = "/emails"
     tags = ("Email",)
-    opt = {"access": Access.SEND}
+    opt = {"access": Access.SEND_EMAIL}
 
     @post(
         status_code=200,
@@ -80,9 +73,11 @@ class EmailController(ApiController):
         validation: BatchValidation = "strict",
     ) -> BatchResult:
         """Queue up to 100 emails: all or none, or with `permissive` validation the good ones."""
-        mode = values.one_of(*_VALIDATION_MODES)(validation or "strict", _VALIDATION_HEADER)
         return await mail.acceptor.send_batch(
-            data, caller=caller, idempotency_key=idempotency_key, permissive=mode == "permissive"
+            data,
+            caller=caller,
+            idempotency_key=idempotency_key,
+            permissive=is_permissive(validation),
         )
 
     @get(access=Access.ANY_KEY, dependencies={"filters": query(EmailFilter)})
@@ -122,7 +117,7 @@ class EmailController(ApiController):
         """Cancel an email that is waiting."""
         return await mail.emails.cancel(id, caller=caller)
 
-    @post("/{id:str}/retry", status_code=200, access=Access.ADMIN)
+    @post("/{id:str}/retry", status_code=200, access=Access.SUPPORT)
     async def retry(self, mail: Mail, caller: CurrentCaller, id: FromPath[str]) -> Reference:
         """Send an email again to its failed and suppressed recipients, on the same record."""
         return await mail.emails.retry(id, caller=caller)
@@ -141,6 +136,7 @@ class EmailController(ApiController):
             "sensitive": "The content is encrypted, never shown, and erased once the email ends.",
             "session_id": "Your label for a group of sends, such as a campaign.",
             "providers": "The only providers that may carry it.",
+            "tenant": "The customer that it is for, whose brand, sender and providers it gets.",
         },
         AttachmentRequest: {
             "content": "Base64, a `data:` URL, or a list of byte values.",

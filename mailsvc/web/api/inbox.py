@@ -1,6 +1,6 @@
 """A recipient's in-app inbox: for the application by id, and for the browser under `/me`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from litestar import get, post
 from litestar.openapi import ResponseSpec
@@ -8,7 +8,7 @@ from litestar.params import FromPath, HeaderParameter, JSONBody
 from litestar.types import ASGIApp
 
 from mailsvc.router.inbox.admin import InboxFilter, InboxPage, MarkedRead, MarkReadRequest
-from mailsvc.router.recipients.tokens import RecipientToken, TokenRequest
+from mailsvc.router.recipients.tokens import RecipientToken, TokenHolder, TokenRequest
 from mailsvc.web.access import Access
 from mailsvc.web.api.base import ApiController, Mail
 from mailsvc.web.api.bodies import keywords
@@ -69,7 +69,10 @@ class InboxController(ApiController):
     field_descriptions = {
         InboxFilter: {"status": "Without it, all that are not archived."},
         MarkReadRequest: {"all": "Every item that is not archived."},
-        TokenRequest: {"expires_in": "At most `24h`."},
+        TokenRequest: {
+            "expires_in": "At most `24h`.",
+            "tenant": "It then sees and marks only that tenant's items.",
+        },
         RecipientToken: {"preferences_url": "Their preference page. Null without `public_url`."},
     }
 
@@ -82,28 +85,28 @@ class MyInboxController(MeController):
         self, mail: Mail, holder: Holder, filters: Query[InboxFilter]
     ) -> InboxPage:
         """List my inbox, newest first, with the number unread in all of it."""
-        return await mail.inbox.list(holder.recipient_id, **keywords(filters))
+        return await mail.inbox.list(holder.recipient_id, **_within(holder, filters))
 
     @post("/read", status_code=200, example=_ALL)
     async def mark_read(
         self, mail: Mail, holder: Holder, data: JSONBody[MarkReadRequest]
     ) -> MarkedRead:
         """Mark some of my items read, or all."""
-        return await mail.inbox.mark_read(holder.recipient_id, **keywords(data))
+        return await mail.inbox.mark_read(holder.recipient_id, **_within(holder, data))
 
     @post("/unread", status_code=200, example=_ALL)
     async def mark_unread(
         self, mail: Mail, holder: Holder, data: JSONBody[MarkReadRequest]
     ) -> MarkedRead:
         """Mark some of my items unread, or all. An archived item that `ids` names comes back."""
-        return await mail.inbox.mark_unread(holder.recipient_id, **keywords(data))
+        return await mail.inbox.mark_unread(holder.recipient_id, **_within(holder, data))
 
     @post("/archive", status_code=200, example=_ALL)
     async def archive(
         self, mail: Mail, holder: Holder, data: JSONBody[MarkReadRequest]
     ) -> MarkedRead:
         """Archive some of my items, or all. They leave the list and the unread count."""
-        return await mail.inbox.archive(holder.recipient_id, **keywords(data))
+        return await mail.inbox.archive(holder.recipient_id, **_within(holder, data))
 
     @get("/stream", responses={200: _EVENTS})
     async def stream(
@@ -118,3 +121,7 @@ class MyInboxController(MeController):
         stream ends with its token.
         """
         return event_stream(mail.inbox.stream(holder, last_event_id=last_event_id))
+
+
+def _within(holder: TokenHolder, asked: InboxFilter | MarkReadRequest) -> dict[str, Any]:
+    return keywords(asked) | {"tenant": holder.tenant_for(asked.tenant)}

@@ -3,8 +3,8 @@
 from litestar import delete, get, patch, post
 from litestar.params import FromPath, JSONBody
 
-from mailsvc.model.paging import Deleted, Page, Paging
-from mailsvc.operations.keys import ApiKey, IssuedKey, KeyChange, KeyRequest, Rotation
+from mailsvc.model.paging import Deleted, Page
+from mailsvc.operations.keys import ApiKey, IssuedKey, KeyChange, KeyFilter, KeyRequest, Rotation
 from mailsvc.web.api.base import ApiController, CurrentCaller, Mail
 from mailsvc.web.api.bodies import keywords
 from mailsvc.web.api.query import Query, query
@@ -14,10 +14,10 @@ class KeyController(ApiController):
     path = "/api-keys"
     tags = ("Operations",)
 
-    @get(dependencies={"paging": query(Paging)})
-    async def list_keys(self, mail: Mail, paging: Query[Paging]) -> Page[ApiKey]:
+    @get(dependencies={"filters": query(KeyFilter)})
+    async def list_keys(self, mail: Mail, filters: Query[KeyFilter]) -> Page[ApiKey]:
         """List API keys, newest first, without their tokens."""
-        return await mail.keys.list(**keywords(paging))
+        return await mail.keys.list(**keywords(filters))
 
     @post(status_code=200, example={"name": "shop", "permission": "sending_access"})
     async def create(
@@ -54,6 +54,7 @@ class KeyController(ApiController):
         KeyRequest: {
             "rate": "Requests that each process allows, such as `10/s` or `600/m`.",
             "domain_id": "Refused: it is Resend's way to tie a key to one domain.",
+            "tenant": "Binds it to that tenant: it sends email only, and reads only the tenant's.",
         },
         KeyChange: {"rate": "Null lifts the limit."},
     }

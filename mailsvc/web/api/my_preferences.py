@@ -16,14 +16,14 @@ class MyPreferencesController(MeController):
     @get()
     async def get_my_preferences(self, mail: Mail, holder: Holder) -> ChoicesRecord:
         """Read what the recipient has chosen, and what really applies to them."""
-        return await mail.choices.get(holder.recipient_id)
+        return await mail.choices.get(holder)
 
     @patch(example={"digest": "daily", "timezone": "Europe/London"})
     async def update_my_preferences(
         self, mail: Mail, holder: Holder, data: JSONBody[ChoicesRequest]
     ) -> ChoicesRecord:
         """Change only the choices given. `null` withdraws one."""
-        return await mail.choices.update(holder.recipient_id, **keywords(data))
+        return await mail.choices.update(holder, **keywords(data))
 
     field_descriptions = {
         ChoicesRequest: {

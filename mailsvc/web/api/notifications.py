@@ -24,7 +24,7 @@ _EXAMPLE = {"topic": "comment", "to": ["ada"], "title": "Bo replied"}
 class NotificationController(ApiController):
     path = "/notifications"
     tags = ("Notifications",)
-    opt = {"access": Access.ANY_KEY}
+    opt = {"access": Access.READ_NOTIFICATIONS}
 
     @post(status_code=200, access=Access.SEND, example=_EXAMPLE)
     async def notify(

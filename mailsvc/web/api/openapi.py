@@ -22,6 +22,7 @@ from litestar.typing import FieldDefinition
 
 from mailsvc.model.callers import Permission
 from mailsvc.model.paging import Paging
+from mailsvc.web.access import BOUND
 from mailsvc.web.api.bodies import DynamicObject
 from mailsvc.web.api.controllers import CONTROLLERS
 from mailsvc.web.api.me import require_token
@@ -65,7 +66,11 @@ def openapi_document() -> dict[str, Any]:
     document = app.openapi_schema.to_schema()
     generated, document["paths"] = document["paths"], {}
     for path, method, handler in _handlers_in_source_order(app):
-        operation = _completed(generated[path][method], path, method, handler)
+        operation = generated[path][method]
+        if fixed := handler.opt.get("only_id"):
+            path = path.replace("{id}", fixed)
+            operation["parameters"] = [p for p in operation["parameters"] if p["in"] != "path"]
+        operation = _completed(operation, path, method, handler)
         document["paths"].setdefault(path, {})[method] = operation
     _add_error_response(document["components"])
     document["paths"] = _tidied(document["paths"])
@@ -94,7 +99,8 @@ class _QueryPlugin(DIPlugin):
             )
             hints[field.encode_name] = Annotated[kind, marker]
             keyword = inspect.Parameter.KEYWORD_ONLY
-            parameters.append(inspect.Parameter(field.encode_name, keyword, default=field.default))
+            default = inspect.Parameter.empty if field.required else field.default
+            parameters.append(inspect.Parameter(field.encode_name, keyword, default=default))
         return inspect.Signature(parameters), hints
 
 
@@ -181,7 +187,8 @@ def _who_may_call(handler: HTTPRouteHandler) -> tuple[str | None, str]:
         return "recipientToken", "Needs a recipient's token."
     allowed = handler.opt["access"].value
     keys = " or ".join(f"`{permission}`" for permission in Permission if permission in allowed)
-    return ("apiKey", f"Needs a key with {keys}.") if keys else (None, "Needs no key.")
+    bound = " A key bound to a tenant may call it." if BOUND in allowed else ""
+    return ("apiKey", f"Needs a key with {keys}.{bound}") if keys else (None, "Needs no key.")
 
 
 def _add_error_response(components: dict[str, Any]) -> None:

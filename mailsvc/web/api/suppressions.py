@@ -12,6 +12,7 @@ from mailsvc.model.errors import (
 )
 from mailsvc.model.paging import Deleted, Page, Reference
 from mailsvc.model.parsing import Shape
+from mailsvc.web.access import Access
 from mailsvc.web.api.base import ApiController, CurrentCaller, Mail
 from mailsvc.web.api.bodies import keywords
 from mailsvc.web.api.query import Query, query
@@ -32,7 +33,7 @@ class SuppressionController(ApiController):
     path = "/suppressions"
     tags = ("Suppressions",)
 
-    @get(dependencies={"filters": query(SuppressionFilter)})
+    @get(access=Access.SUPPORT, dependencies={"filters": query(SuppressionFilter)})
     async def list_suppressions(
         self, mail: Mail, filters: Query[SuppressionFilter]
     ) -> Page[Suppression]:
@@ -46,12 +47,12 @@ class SuppressionController(ApiController):
         """Stop mailing an address. One that is already on the list takes the new reason."""
         return await mail.suppressions.add(caller=caller, **keywords(data))
 
-    @get("/{id:str}")
+    @get("/{id:str}", access=Access.SUPPORT)
     async def get_suppression(self, mail: Mail, id: FromPath[str]) -> Suppression:
         """Read a suppression, by its id or its address."""
         return await mail.suppressions.get(id)
 
-    @delete("/{id:str}", status_code=200)
+    @delete("/{id:str}", status_code=200, access=Access.SUPPORT)
     async def remove(self, mail: Mail, caller: CurrentCaller, id: FromPath[str]) -> Deleted:
         """Mail an address again. Name the suppression by its id or its address."""
         return await mail.suppressions.remove(id, caller=caller)
@@ -64,7 +65,12 @@ class SuppressionController(ApiController):
         added = await mail.suppressions.add_many(data.emails, caller=caller)
         return Page(data=[Reference(entry.object, entry.id) for entry in added])
 
-    @post("/batch/remove", status_code=200, example={"emails": ["bo@example.com"]})
+    @post(
+        "/batch/remove",
+        status_code=200,
+        access=Access.SUPPORT,
+        example={"emails": ["bo@example.com"]},
+    )
     async def remove_many(
         self, mail: Mail, caller: CurrentCaller, data: JSONBody[ReleaseMany]
     ) -> Page[Deleted]:

@@ -22,6 +22,7 @@ class RenderRequest(Shape, frozen=True):
     variables: dict[str, Any] | None = None
     locale: str | None = None
     timezone: str | None = None
+    tenant: str | None = None
 
 
 class RenderResult(Struct, frozen=True):
@@ -70,6 +71,10 @@ class TemplateController(ApiController):
     ) -> RenderResult:
         """Render a template without sending it."""
         rendered = await mail.templates.render(
-            name, variables=data.variables, locale=data.locale, timezone=data.timezone
+            name,
+            variables=data.variables,
+            locale=data.locale,
+            timezone=data.timezone,
+            tenant=data.tenant,
         )
         return RenderResult(rendered.subject, rendered.html, rendered.text)

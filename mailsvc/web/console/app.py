@@ -16,6 +16,7 @@ from litestar.template import TemplateConfig
 
 from mailsvc.service.mail_service import MailService
 from mailsvc.web.console import auth, errors, sessions
+from mailsvc.web.console.controllers.activity import ActivityController
 from mailsvc.web.console.controllers.bounces import BouncesController
 from mailsvc.web.console.controllers.channels import ChannelsController
 from mailsvc.web.console.controllers.dkim import DkimController
@@ -29,8 +30,10 @@ from mailsvc.web.console.controllers.queue import QueueController
 from mailsvc.web.console.controllers.recipients import RecipientsController
 from mailsvc.web.console.controllers.settings import SettingsController
 from mailsvc.web.console.controllers.sign_in import SignInController
+from mailsvc.web.console.controllers.stats import StatsController
 from mailsvc.web.console.controllers.suppressions import SuppressionsController
 from mailsvc.web.console.controllers.templates import TemplatesController
+from mailsvc.web.console.controllers.tenants import TenantsController
 from mailsvc.web.console.controllers.topics import TopicsController
 from mailsvc.web.console.controllers.webhooks import WebhooksController
 from mailsvc.web.console.headers import add_security_headers
@@ -57,6 +60,9 @@ def create_console(mail: MailService) -> Litestar:
         route_handlers=[
             SignInController,
             OverviewController,
+            StatsController,
+            ActivityController,
+            TenantsController,
             EmailsController,
             QueueController,
             TemplatesController,

@@ -1,6 +1,6 @@
 """Who is signed in, which pages they may open, and the checks against forged forms (CSRF).
 
-A page needs a full-access key, unless its handler or controller has `opt=READ` or `opt=PUBLIC`.
+A page needs a full-access key, unless its handler or controller has one of the `opt`s below.
 """
 
 from typing import Any
@@ -12,6 +12,7 @@ from litestar.handlers import BaseRouteHandler
 from litestar.middleware import AbstractAuthenticationMiddleware, AuthenticationResult
 from litestar.types import ASGIApp, Receive, Scope, Send
 
+from mailsvc.model.callers import Permission
 from mailsvc.model.errors import AccessError
 from mailsvc.service.mail_service import MailService
 from mailsvc.web.access import Access
@@ -21,6 +22,7 @@ from mailsvc.web.console.tokens import cookie_name
 
 PUBLIC = {"access": Access.PUBLIC}
 READ = {"access": Access.READ}
+SUPPORT = {"access": Access.SUPPORT}
 
 
 class Authentication(AbstractAuthenticationMiddleware):
@@ -42,8 +44,9 @@ async def authorize(
     connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler
 ) -> None:
     access = _access(handler)
-    if access is not Access.PUBLIC and connection.user.permission not in access.value:
-        raise AccessError("this needs a key with full access, and yours is read-only")
+    if access is not Access.PUBLIC and not access.allows(connection.user):
+        yours = "read-only" if connection.user.permission is Permission.READ_ONLY else "for support"
+        raise AccessError(f"this needs a key with full access, and yours is {yours}")
 
 
 def csrf_config(mail: MailService) -> CSRFConfig:

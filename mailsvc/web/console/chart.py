@@ -1,10 +1,11 @@
 """Lays out the chart of sent and failed mail. Lengths are percentages, to fit any width."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from itertools import chain, count
 
-from mailsvc.operations.stats.metrics import Bucket, Overview
+from mailsvc.operations.stats.metrics import Bucket
 from mailsvc.web.formatting import absolute
 
 _LINES = 4
@@ -32,11 +33,10 @@ class Chart:
     lines: list[tuple[float, str]]
 
 
-def lay_out(overview: Overview, zone: str) -> Chart:
-    buckets = overview.buckets
+def lay_out(buckets: Sequence[Bucket], zone: str) -> Chart:
     step = _step(max(bucket.sent + bucket.failed for bucket in buckets))
     pitch, every = 100 / len(buckets), len(buckets) // _LABELS
-    form = "%H:%M" if overview.span == "24h" else "%d %b"
+    form = "%H:%M" if buckets[-1].start - buckets[0].start < timedelta(days=1) else "%d %b"
 
     def height(emails: int) -> float:
         return emails and round(max(100 * emails / (step * _LINES), _MIN_HEIGHT), 2)

@@ -4,8 +4,10 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 from mailsvc.model.errors import InvalidRequestError, MailError, SeveralMistakesError, messages_of
+from mailsvc.model.parsing import decode_json
 
 #: An error names its fields first: `to[0]: …`, or `host, port: …`.
 _FIELDS_AND_CAUSE = re.compile(r"([\w.\[\]]+(?:, [\w.]+)*): (.+)", re.DOTALL)
@@ -105,6 +107,18 @@ def words(text: str) -> list[str]:
 def optional_bool(choice: str) -> bool | None:
     """The value of a menu that offers `true`, `false` and "Not set"."""
     return {"true": True, "false": False}.get(choice)
+
+
+def read_json(typed: str, field: str) -> dict[str, Any] | None:
+    """A text area that holds a JSON object. None if it is empty."""
+    try:
+        found = decode_json(typed) if typed else None
+    except InvalidRequestError as error:
+        cause = error.message.replace("the body is ", "").replace("the body's ", "")
+        raise InvalidRequestError(f"{field}: {cause}") from None
+    if typed and not isinstance(found, dict):
+        raise InvalidRequestError(f'{field}: must be a JSON object, such as {{"name": "Ada"}}')
+    return found
 
 
 def read_digest(typed: str) -> str | dict[str, str] | None:

@@ -12,6 +12,7 @@ from mailsvc.model.callers import Permission
 from mailsvc.model.errors import MailError, RateLimitError
 from mailsvc.model.shipped import shipped
 from mailsvc.service.mail_service import MailService
+from mailsvc.web.access import Access
 from mailsvc.web.console.headers import SANDBOX
 from mailsvc.web.console.requests import ConsoleRequest
 from mailsvc.web.console.tokens import cookie_name, notice_cookie, read_notice
@@ -53,6 +54,8 @@ def page(request: ConsoleRequest, name: str, path: str, /, **context: Any) -> Te
         posted=request.posted,
         user=user,
         is_admin=user is not None and user.permission is Permission.FULL,
+        is_support=user is not None and Access.SUPPORT.allows(user),
+        tenant_ids=mail.tenants.ids(),
         notice=notice and read_notice(mail, notice),
         now=mail.clock.now(),
         zone=mail.settings.current.timezone,

@@ -10,17 +10,18 @@ from mailsvc.web.console.forms import PostedForm, optional_bool, read_digest
 from mailsvc.web.forms import Checkboxes, Form, ticked
 
 _Rule: TypeAlias = dict[str, Any]
-#: A topic and a channel.
-Scope: TypeAlias = tuple[str, str]
+#: A topic, a channel, and a tenant, which may be empty.
+Scope: TypeAlias = tuple[str, str, str]
 
 LABELS = {
     "topic": "Topic",
     "channel": "Channel",
+    "tenant": "Tenant",
     "digest": "Digest",
     "quiet_hours": "Quiet hours",
     "limit": "Limit",
 }
-_SCOPE = ("topic", "channel")
+_SCOPE = ("topic", "channel", "tenant")
 #: Matched against the whole field: ignoring a trailing "pm" would be twelve hours wrong.
 _PERIOD = re.compile(r"([0-9:]+)\s*(?:to|[-\u2013])\s*([0-9:]+)", re.IGNORECASE)
 
@@ -28,9 +29,11 @@ _PERIOD = re.compile(r"([0-9:]+)\s*(?:to|[-\u2013])\s*([0-9:]+)", re.IGNORECASE)
 class RuleForm(Form):
     verbatim = ("of_topic",)
 
-    #: The rule that is being edited. Both are empty when one is added.
+    #: The rule that is being edited. All are empty when one is added.
     of_topic: str = ""
     of_channel: str = ""
+    of_tenant: str = ""
+    tenant: str = ""
     topic: str = ""
     channel: str = ""
     enabled: str = ""
@@ -42,11 +45,12 @@ class RuleForm(Form):
     def applied_to(self, rules: Sequence[_Rule], posted: PostedForm) -> list[_Rule]:
         """The rules to save. Only what was typed changes: the rest of each rule stays."""
         by_scope = rules_by_scope(rules)
-        old, new = (self.of_topic, self.of_channel), (self.topic or ANY, self.channel or ANY)
+        old = (self.of_topic, self.of_channel, self.of_tenant)
+        new = (self.topic or ANY, self.channel or ANY, self.tenant)
         settings = self._settings()
         if old in by_scope:
             if self.topic == self.of_topic.strip():
-                new = (self.of_topic, new[1])
+                new = (self.of_topic, *new[1:])
             changed = {name for name in settings if posted.changed(name)}
             if " ".join(ticked(self.days)) != posted["was.days"]:
                 changed.add("quiet_hours")
@@ -71,8 +75,8 @@ class RuleForm(Form):
 
 
 def rules_by_scope(rules: Sequence[Mapping[str, Any]]) -> dict[Scope, _Rule]:
-    """One rule for each topic and channel. The API lets several share them, if they agree."""
+    """One rule for each scope. The API lets several share one, if they agree."""
     merged: dict[Scope, _Rule] = {}
     for rule in rules:
-        merged.setdefault((rule["topic"], rule["channel"]), {}).update(rule)
+        merged.setdefault((rule["topic"], rule["channel"], rule.get("tenant", "")), {}).update(rule)
     return merged

@@ -158,7 +158,7 @@ def _page(
     request: PageRequest, name: str, locale: str | None, status: int, **context: Any
 ) -> Template:
     mail: MailService = request.app.state.mail
-    brand = mail.settings.current.brand
+    brand = mail.tenants.brand(_tenant_in(mail, request.path_params.get("token", "")))
     words = words_for(locale, request.headers.get("accept-language", ""))
     context.update(words=words, brand=brand, colors=palette(brand.color))
     return Template(
@@ -168,3 +168,10 @@ def _page(
         media_type="text/html",
         headers=_HEADERS,
     )
+
+
+def _tenant_in(mail: MailService, token: str) -> str | None:
+    try:
+        return mail.choices.open_link(token).tenant
+    except NotFoundError:
+        return None

@@ -11,9 +11,9 @@ from babel.dates import get_timezone_location
 from babel.units import format_unit
 
 from mailsvc.model.clock import DAY, HOUR, MINUTE, SECOND
+from mailsvc.model.rates import Rate
 from mailsvc.model.shipped import shipped
 from mailsvc.model.times import parse_duration
-from mailsvc.providers.values import Rate
 from mailsvc.router.recipients.quiet_hours import DAYS
 from mailsvc.web.formatting import digest_schedule
 

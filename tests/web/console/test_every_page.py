@@ -21,10 +21,11 @@ READ_ONLY = {
     "GET /emails/{id}",
     "GET /queue",
     "GET /queue/failed",
+    "GET /stats",
     "POST /sign-out",
 }
 MARKUP = "\"'><img src=x onerror=alert(1)><script>alert(1)</script></textarea>"
-NOT_PAGES = ("/preview", "/raw", "/{index}", "/static/{file_path}", "/enter")
+NOT_PAGES = ("/preview", "/raw", "/{index}", "/static/{file_path}", "/enter", "/export")
 
 
 def line(page):
@@ -45,8 +46,10 @@ def pages(mail):
 async def url(mail, smtp):
     """`url(page)` is that page for something that exists, and has markup in all its text."""
     smtp.on("dot", f"554 5.6.0 {MARKUP}")
+    await mail.tenants.put("<img src=x>", brand={"name": MARKUP}, data={"a": MARKUP})
     file = {"filename": "<img src=x>.html", "content": base64.b64encode(b"<p>").decode()}
     message = {"to": '"<img src=x>" <ada@example.com>', "subject": MARKUP, "session_id": MARKUP}
+    message["tenant"] = "<img src=x>"
     sent = await mail.send(
         **message, html=MARKUP, attachments=[file], tags=[{"name": "tag", "value": MARKUP}]
     )
@@ -73,6 +76,7 @@ async def url(mail, smtp):
             "providers": "spare",
             "recipients": "a b?%<img>",
             "static": "base.css",
+            "tenants": "<img src=x>",
             "suppressions": (await mail.suppressions.add("bo@example.com", MARKUP)).id,
             "webhooks": hook.id,
         }

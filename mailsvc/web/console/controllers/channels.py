@@ -6,10 +6,10 @@ from litestar.response import Redirect, Template
 
 from mailsvc.model.callers import Caller
 from mailsvc.model.errors import ConflictError, NotFoundError, quoted
+from mailsvc.model.text import counted
 from mailsvc.service.mail_service import MailService
 from mailsvc.web.console.requests import ConsoleRequest, Mail, Paging, filled
 from mailsvc.web.console.responses import done, on_error, page, url
-from mailsvc.web.formatting import counted
 from mailsvc.web.forms import Form
 
 

@@ -16,7 +16,7 @@ from mailsvc.model.emails import MISSED, EmailRecipient, EmailRecord, Status
 from mailsvc.model.errors import NotFoundError
 from mailsvc.service.mail_service import MailService
 from mailsvc.web.console import preview
-from mailsvc.web.console.auth import READ
+from mailsvc.web.console.auth import READ, SUPPORT
 from mailsvc.web.console.headers import download_headers, preview_headers
 from mailsvc.web.console.requests import ConsoleRequest, Mail, Paging, filled
 from mailsvc.web.console.responses import done, on_error, page, url
@@ -60,10 +60,18 @@ class EmailsController(Controller):
         tag: FromQuery[str | None] = None,
         session_id: FromQuery[str | None] = None,
         provider: FromQuery[str | None] = None,
+        template: FromQuery[str | None] = None,
+        tenant: FromQuery[str | None] = None,
+        last_event: FromQuery[str | None] = None,
+        since: FromQuery[str | None] = None,
+        until: FromQuery[str | None] = None,
         anywhere: FromQuery[str | None] = None,
     ) -> Template:
         """A whole address is looked up as a recipient, by index, unless `anywhere` is set."""
         filters = filled(q=q, status=status, tag=tag, session_id=session_id, provider=provider)
+        filters |= filled(
+            template=template, tenant=tenant, last_event=last_event, since=since, until=until
+        )
         if q and not anywhere and _WHOLE_ADDRESS.fullmatch(q):
             filters["to"] = filters.pop("q")
         found = await mail.emails.list(caller=request.user, **filters, **paging)
@@ -114,7 +122,7 @@ class EmailsController(Controller):
         file = await mail.emails.attachment(id, index, caller=request.user)
         return _download(file.filename, file.content)
 
-    @post("/{id:str}/retry")
+    @post("/{id:str}/retry", opt=SUPPORT)
     @on_error(_email_page)
     async def retry(self, request: ConsoleRequest, mail: Mail, id: FromPath[str]) -> Redirect:
         await mail.emails.retry(id, caller=request.user)

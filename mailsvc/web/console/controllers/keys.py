@@ -17,6 +17,7 @@ from mailsvc.web.forms import Form
 class NewKeyForm(Form):
     name: str = ""
     permission: str = ""
+    tenant: str = ""
     rate: str = ""
 
 
@@ -35,7 +36,8 @@ async def _keys_page(
     paging: dict[str, Any] = FIRST_PAGE,
     issued: IssuedKey | None = None,
 ) -> Template:
-    return page(request, "keys", url("keys"), keys=await mail.keys.list(**paging), issued=issued)
+    keys = await mail.keys.list(tenant=request.query_params.get("tenant"), **paging)
+    return page(request, "keys", url("keys"), keys=keys, issued=issued)
 
 
 async def _key_page(
@@ -58,7 +60,8 @@ class KeysController(Controller):
     async def create(
         self, request: ConsoleRequest, mail: Mail, data: URLEncodedBody[NewKeyForm]
     ) -> Template:
-        issued = await mail.keys.create(caller=request.user, **asdict(data))
+        fields: dict[str, Any] = asdict(data) | {"tenant": data.tenant or None}
+        issued = await mail.keys.create(caller=request.user, **fields)
         request.posted.clear()
         return await _keys_page(request, mail, issued=issued)
 

@@ -9,18 +9,20 @@ from litestar.params import FromPath, FromQuery, URLEncodedBody
 from litestar.response import Redirect, Template
 
 from mailsvc.model.paging import Page
+from mailsvc.model.text import counted
 from mailsvc.router.cancel import Canceled
 from mailsvc.router.records import DeliveryRecord
 from mailsvc.service.mail_service import MailService
+from mailsvc.web.console.auth import SUPPORT
 from mailsvc.web.console.requests import FIRST_PAGE, ConsoleRequest, Mail, Paging, filled
 from mailsvc.web.console.responses import done, on_error, page, url
-from mailsvc.web.formatting import counted
 from mailsvc.web.forms import Form
 
 
 class CancelByKeyForm(Form):
     cancel_key: str = ""
     to: str = ""
+    tenant: str = ""
 
 
 async def _notifications_page(
@@ -58,7 +60,7 @@ async def _notification_page(
 class NotificationsController(Controller):
     path = "/notifications"
 
-    @get()
+    @get(opt=SUPPORT)
     async def index(
         self,
         request: ConsoleRequest,
@@ -70,6 +72,7 @@ class NotificationsController(Controller):
         status: FromQuery[str | None] = None,
         cancel_key: FromQuery[str | None] = None,
         tag: FromQuery[str | None] = None,
+        tenant: FromQuery[str | None] = None,
     ) -> Template:
         filters = filled(
             q=q,
@@ -78,6 +81,7 @@ class NotificationsController(Controller):
             status=status,
             cancel_key=cancel_key,
             tag=tag,
+            tenant=tenant,
         )
         return await _notifications_page(request, mail, paging, **filters)
 
@@ -86,11 +90,13 @@ class NotificationsController(Controller):
     async def cancel_by_key(
         self, request: ConsoleRequest, mail: Mail, data: URLEncodedBody[CancelByKeyForm]
     ) -> Redirect:
-        result = await mail.notifications.cancel_by_key(data.cancel_key, to=data.to or None)
+        result = await mail.notifications.cancel_by_key(
+            data.cancel_key, **filled(to=data.to, tenant=data.tenant)
+        )
         listed = f"{url('notifications')}?{urlencode({'cancel_key': data.cancel_key})}"
         return done(mail, _cancel_notice(result), listed)
 
-    @get("/{id:str}")
+    @get("/{id:str}", opt=SUPPORT)
     async def show(
         self,
         request: ConsoleRequest,

@@ -7,11 +7,11 @@ from litestar.params import URLEncodedBody
 from litestar.response import Redirect, Template
 
 from mailsvc.model.errors import InvalidRequestError
+from mailsvc.model.text import counted
 from mailsvc.service.mail_service import MailService
 from mailsvc.web.console.auth import READ
 from mailsvc.web.console.requests import FIRST_PAGE, ConsoleRequest, Mail, Paging
 from mailsvc.web.console.responses import done, on_error, page, url
-from mailsvc.web.formatting import counted
 from mailsvc.web.forms import Checkboxes, Form, ticked
 
 _SESSIONS_SHOWN = 50

@@ -8,18 +8,18 @@ from litestar.params import FromPath, FromQuery, URLEncodedBody
 from litestar.response import Redirect, Template
 from msgspec.structs import asdict
 
-from mailsvc.model.errors import ConflictError, InvalidRequestError, NotFoundError, quoted
-from mailsvc.model.parsing import decode_json
+from mailsvc.model.errors import ConflictError, NotFoundError, quoted
+from mailsvc.model.text import counted
 from mailsvc.operations.erasure.erase import Erasure
 from mailsvc.router.decision import INBOX
 from mailsvc.router.recipients.admin import ADDRESS_FIELDS
 from mailsvc.router.recipients.quiet_hours import DAYS
 from mailsvc.service.mail_service import MailService
-from mailsvc.web.console.forms import HELP, in_the_forms_words
+from mailsvc.web.console.auth import SUPPORT
+from mailsvc.web.console.forms import HELP, in_the_forms_words, read_json
 from mailsvc.web.console.requests import FIRST_PAGE, ConsoleRequest, Mail, Paging, filled
 from mailsvc.web.console.responses import done, on_error, page, url
 from mailsvc.web.console.rule_form import LABELS, RuleForm, rules_by_scope
-from mailsvc.web.formatting import counted
 from mailsvc.web.forms import Form
 
 _LABELS = LABELS | {"email": "Email address", "locale": "Language", "timezone": "Time zone"}
@@ -50,6 +50,7 @@ class RemoveRuleForm(Form):
 
     of_topic: str = ""
     of_channel: str = ""
+    of_tenant: str = ""
 
 
 class EraseForm(Form):
@@ -86,7 +87,7 @@ async def _recipient_page(request: ConsoleRequest, mail: MailService, id: str) -
 
 
 class RecipientsController(Controller):
-    @get("/recipients")
+    @get("/recipients", opt=SUPPORT)
     async def index(
         self,
         request: ConsoleRequest,
@@ -109,7 +110,7 @@ class RecipientsController(Controller):
             return done(mail, "Added the recipient.", url("recipients", data.id))
         raise ConflictError(f"id: there is already a recipient {quoted(data.id)}")
 
-    @get("/recipients/{id:str}")
+    @get("/recipients/{id:str}", opt=SUPPORT)
     async def show(self, request: ConsoleRequest, mail: Mail, id: FromPath[str]) -> Template:
         return await _recipient_page(request, mail, id)
 
@@ -130,7 +131,7 @@ class RecipientsController(Controller):
         if "groups" in changes:
             changes["groups"] = [name.strip() for name in data.groups.split(",") if name.strip()]
         if changes.get("data"):
-            changes["data"] = _read_data(data.data)
+            changes["data"] = read_json(data.data, "data")
         await mail.recipients.update(id, **changes)
         notice = "Saved the recipient." if changes else "Nothing had changed."
         return done(mail, notice, url("recipients", id))
@@ -170,7 +171,7 @@ class RecipientsController(Controller):
         data: URLEncodedBody[RemoveRuleForm],
     ) -> Redirect:
         rules = rules_by_scope((await mail.recipients.preferences(id)).rules)
-        rules.pop((data.of_topic, data.of_channel), None)
+        rules.pop((data.of_topic, data.of_channel, data.of_tenant), None)
         await mail.recipients.set_preferences(id, [*rules.values()])
         return done(mail, "Removed the rule.", url("recipients", id))
 
@@ -193,13 +194,6 @@ class RecipientsController(Controller):
     ) -> Redirect:
         erased = await mail.erasures.erase(caller=request.user, address=data.address)
         return done(mail, _erasure_notice(erased), url("recipients"))
-
-
-def _read_data(typed: str) -> Any:
-    try:
-        return decode_json(typed)
-    except InvalidRequestError as error:
-        raise InvalidRequestError(f"data: {error.message.replace('the body', 'it')}") from None
 
 
 def _erasure_notice(erased: Erasure) -> str:

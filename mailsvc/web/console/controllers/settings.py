@@ -7,11 +7,11 @@ from litestar.response import Redirect, Template
 from mailsvc.config.settings import LIVE, Group, LiveSetting
 from mailsvc.model.emails import TestMailResult
 from mailsvc.model.errors import UnavailableError
+from mailsvc.model.text import counted
 from mailsvc.providers.kinds import all_kinds
 from mailsvc.service.mail_service import MailService
 from mailsvc.web.console.requests import ConsoleRequest, Mail, filled
 from mailsvc.web.console.responses import done, on_error, page, url
-from mailsvc.web.formatting import counted
 from mailsvc.web.forms import Form
 
 #: What a setting goes back to when it is reset, by its source.

@@ -59,9 +59,9 @@ class SignInController(Controller):
             throttle.count_failure(address)
             log(logging.WARNING, "console sign-in failed", address=address)
             raise AccessError("key: this key is not valid, or has been revoked") from None
-        if caller.permission not in Access.READ.value:
+        if not Access.READ.allows(caller):
             raise AccessError(
-                "key: a sending key can't sign in; use a full-access or read-only one"
+                "key: a sending key can't sign in; use a full-access, support or read-only one"
             )
         log(logging.INFO, "console sign-in", key=caller.name, address=address)
         request.set_session(new_session(mail, caller, request.headers.get("origin")))

@@ -8,6 +8,7 @@ from litestar.response import Redirect, Template
 
 from mailsvc.delivery.suppressions import Scope
 from mailsvc.service.mail_service import MailService
+from mailsvc.web.console.auth import SUPPORT
 from mailsvc.web.console.requests import FIRST_PAGE, ConsoleRequest, Mail, Paging, filled
 from mailsvc.web.console.responses import done, on_error, page, url
 from mailsvc.web.forms import Form
@@ -29,7 +30,7 @@ async def _suppressions_page(
 class SuppressionsController(Controller):
     path = "/suppressions"
 
-    @get()
+    @get(opt=SUPPORT)
     async def index(
         self,
         request: ConsoleRequest,
@@ -56,7 +57,7 @@ class SuppressionsController(Controller):
             notice = "gets no more mail."
         return done(mail, f"{added.email} {notice}", url("suppressions"))
 
-    @post("/{id:str}/delete")
+    @post("/{id:str}/delete", opt=SUPPORT)
     @on_error(lambda request, mail, **_: _suppressions_page(request, mail))
     async def remove(self, request: ConsoleRequest, mail: Mail, id: FromPath[str]) -> Redirect:
         await mail.suppressions.remove(id, caller=request.user)

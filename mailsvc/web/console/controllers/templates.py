@@ -10,13 +10,13 @@ from litestar.response import Redirect, Template
 from msgspec import field
 
 from mailsvc.model.emails import SendResult
-from mailsvc.model.errors import ConflictError, InvalidRequestError, MailError, quoted
-from mailsvc.model.parsing import convert, decode_json
+from mailsvc.model.errors import ConflictError, MailError, quoted
+from mailsvc.model.parsing import convert
 from mailsvc.model.requests import SendRequest
 from mailsvc.service.mail_service import MailService
 from mailsvc.templating.source import PARTS, Rendered
 from mailsvc.web.console import preview
-from mailsvc.web.console.forms import optional_bool, words
+from mailsvc.web.console.forms import optional_bool, read_json, words
 from mailsvc.web.console.headers import SANDBOX, preview_headers
 from mailsvc.web.console.requests import ConsoleRequest, Mail, filled
 from mailsvc.web.console.responses import done, on_error, page, url
@@ -49,6 +49,7 @@ class EditorForm(Form):
     # The rest are for the preview and the test send, and are not saved.
     variables: str = ""
     show: str = ""
+    tenant: str = ""
     images: str = ""
     to: str = ""
     from_: str = field(default="", name="from")
@@ -82,6 +83,7 @@ async def _editor_page(
         saved=mail.templates.get(name, request.query_params.get("locale")) if name else None,
         used_by=mail.topics.using_template(name) if name else (),
         starter=_STARTER,
+        hiding=mail.templates.hiding_files(name) if name else (),
         variables=mail.templates.example_variables(name) if name else _STARTER_VARIABLES,
         default_sender=mail.settings.current.sender,
         sent=sent,
@@ -157,7 +159,10 @@ class TemplatesController(Controller):
     ) -> Template:
         rendered = await _render_draft(mail, name, data)
         parts = {part: getattr(rendered, part) for part in (*PARTS, "sensitive")}
-        email = convert({"to": data.to, **filled(**{"from": data.from_}), **parts}, SendRequest)
+        email = convert(
+            {"to": data.to, **filled(tenant=data.tenant, **{"from": data.from_}), **parts},
+            SendRequest,
+        )
         sent = await mail.acceptor.send(email, caller=request.user, inline=True)
         return await _editor_page(request, mail, name, sent)
 
@@ -178,21 +183,11 @@ class TemplatesController(Controller):
 async def _render_draft(mail: MailService, name: str | None, form: EditorForm) -> Rendered:
     return await mail.templates.render(
         name or form.name or "new",
-        _parse_variables(form.variables),
+        read_json(form.variables, "variables"),
         locale=form.locale or None,
+        tenant=form.tenant or None,
         draft=form.draft(),
     )
-
-
-def _parse_variables(text: str) -> dict[str, Any]:
-    try:
-        variables = decode_json(text or "{}")
-    except InvalidRequestError as error:
-        cause = error.message.replace("the body is ", "").replace("the body's ", "")
-        raise InvalidRequestError(f"variables: {cause}") from None
-    if not isinstance(variables, dict):
-        raise InvalidRequestError('variables: must be a JSON object, such as {"name": "Ada"}')
-    return variables
 
 
 def _preview(

@@ -65,7 +65,8 @@ async def _topic_page(
 class TopicsController(Controller):
     @get("/topics")
     async def index(self, request: ConsoleRequest, mail: Mail, paging: Paging) -> Template:
-        return page(request, "topics", url("topics"), topics=await mail.topics.list(**paging))
+        found = await mail.topics.list(**paging)
+        return page(request, "topics", url("topics"), topics=found, problems=mail.topics.problems())
 
     @get("/new-topic")
     async def new(self, request: ConsoleRequest, mail: Mail) -> Template:
