@@ -14,8 +14,9 @@ from sqlalchemy import NullPool, create_engine
 
 from benchmarks.harness import messages
 from mailsvc.delivery.contents import Content
-from mailsvc.model.clock import DAY, Clock
+from mailsvc.model.clock import DAY, HOUR, Clock
 from mailsvc.model.emails import Priority
+from mailsvc.operations.stats.outcomes import roll_up
 from mailsvc.providers.selector import Route
 from mailsvc.store import schema
 from mailsvc.store.database import Database
@@ -28,6 +29,7 @@ _JOBS_SPAN = 6 * DAY
 _CUSTOMERS = 200_000
 _FAILED_ONE_IN = 200
 _EXPIRES_IN = 5 * DAY
+_NO_LABELS = "CAST(NULL AS TEXT) AS tenant, CAST(NULL AS TEXT) AS template"
 _REFUSAL = "554 5.7.1 Message refused by policy"
 _TEXT = "Your parcel left our warehouse today, and will arrive before the weekend."
 _CONTENT = msgspec.msgpack.encode(Content("Your order", _TEXT, f"<p>{_TEXT}</p>"))
@@ -36,13 +38,23 @@ _CONTENT = msgspec.msgpack.encode(Content("Your order", _TEXT, f"<p>{_TEXT}</p>"
 _EMAILS = f"""
 INSERT INTO mailsvc_emails (
     id, status, last_event, attempt_count, unconfirmed, provider, error, finished_at, created_at,
-    expires_in, priority, sensitive, is_test, size, message_id, sender, subject, addresses)
+    expires_in, priority, sensitive, is_test, size, message_id, sender, subject, addresses, tenant,
+    template)
 SELECT id, status, status, tries, 0, CASE WHEN tries > 0 THEN 'smtp' END, error, finished, created,
     {_EXPIRES_IN}, priority, FALSE, FALSE, {len(_CONTENT)}, '<' || id || '@example.com>',
     '{messages.SENDER}', 'Your order ' || n,
     '{{"sender":{{"mailbox":"{messages.SENDER}","name":""}},"to":[{{"mailbox":"'
-        || address || '","name":""}}]}}'
+        || address || '","name":""}}]}}',
+    tenant, template
 FROM seed"""
+_OUTCOMES = f"""
+INSERT INTO mailsvc_recent_outcomes (
+    hour, tenant, template, provider, shard, topic, accepted, sent, failed, suppressed, delivered,
+    bounced, complained)
+SELECT created / {HOUR} * {HOUR}, coalesce(tenant, ''), coalesce(template, ''),
+    CASE WHEN tries > 0 THEN 'smtp' ELSE '' END, 0, '', count(*),
+    count(*) FILTER (WHERE status = 'sent'), count(*) FILTER (WHERE status = 'failed'), 0, 0, 0, 0
+FROM seed GROUP BY 1, 2, 3, 4"""
 _RECIPIENTS = """
 INSERT INTO mailsvc_email_recipients (email_id, position, address, address_key, status, reply)
 SELECT id, 0, address, address, CASE WHEN tries > 0 THEN status ELSE 'pending' END,
@@ -64,14 +76,17 @@ SELECT '{LANE}',
 FROM seed WHERE has_job"""
 
 
-def fill_history(database_file: Path | str, count: int) -> None:
+def fill_history(database_file: Path | str, count: int, *, tenants: int = 0) -> None:
     """Add `count` finished emails of the last four weeks to a SQLite file, which may be new.
 
     One in 200 failed and is a dead letter. Processed jobs go back as far as retention keeps them.
+    With `tenants`, the emails are spread over that many, and over five templates.
     """
     now = Clock().now()
     failed = f"n % {_FAILED_ONE_IN} = {_FAILED_ONE_IN - 1}"
+    labels = f"'t' || (n * 31 % {tenants}) AS tenant, 'mail' || (n / 7 % 5) AS template"
     columns = f"""
+        {labels if tenants else _NO_LABELS},
         'customer' || (n * 7919 % {_CUSTOMERS}) || '@example.org' AS address,
         CASE WHEN {failed} THEN 'failed' ELSE 'sent' END AS status,
         CASE WHEN {failed} THEN '{_REFUSAL}' END AS error,
@@ -79,6 +94,10 @@ def fill_history(database_file: Path | str, count: int) -> None:
         {failed} OR created > {now - _JOBS_SPAN} AS has_job"""
     created = f"{now - _HISTORY_SPAN - 1000} + n * {_HISTORY_SPAN} / {count}"
     _fill_sqlite(Path(database_file), _script(count, created, columns, postgres=False))
+    with create_engine(f"sqlite:///{database_file}", poolclass=NullPool).begin() as conn:
+        # What maintenance does each hour.
+        while roll_up(conn, 20_000):
+            pass
 
 
 async def add_waiting(database: Path | str, count: int) -> None:
@@ -87,7 +106,7 @@ async def add_waiting(database: Path | str, count: int) -> None:
     They go to reader0@example.org, reader1@example.org and so on.
     """
     columns = f"""
-        'reader' || n || '@example.org' AS address, 'queued' AS status,
+        {_NO_LABELS}, 'reader' || n || '@example.org' AS address, 'queued' AS status,
         CAST(NULL AS TEXT) AS error, 0 AS tries, CAST(NULL AS BIGINT) AS finished,
         {Priority.BULK:d} AS priority, TRUE AS has_job"""
     postgres = str(database).startswith("postgresql://")
@@ -121,7 +140,7 @@ def _script(count: int, created: str, columns: str, *, postgres: bool) -> str:
         SELECT n, created, {id} AS id, {columns}
         FROM (SELECT n, {created} AS created FROM numbers) AS timed"""
     contents = _CONTENTS.format(content=content)
-    return ";".join((seed, _EMAILS, _RECIPIENTS, _ATTEMPTS, contents, _JOBS))
+    return ";".join((seed, _EMAILS, _RECIPIENTS, _ATTEMPTS, contents, _JOBS, _OUTCOMES))
 
 
 def _fill_sqlite(file: Path, script: str) -> None:

@@ -115,11 +115,13 @@ class Usage:
     # Pages that processes share are counted once, which is fair to programs that fork a lot.
     proportional_peak_mb: float
     open_files: int
+    cpu_seconds: float
 
 
 def usage(pids: Iterable[int]) -> Usage:
     """What these processes and all their descendants use. Linux only."""
     resident = peak = shared_twice = open_files = 0
+    cpu = 0.0
     for root in map(psutil.Process, pids):
         for process in (root, *root.children(recursive=True)):
             with suppress(psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
@@ -128,7 +130,9 @@ def usage(pids: Iterable[int]) -> Usage:
                 resident += memory.rss
                 shared_twice += memory.rss - memory.pss
                 open_files += files
-    return Usage(resident / MB, peak / MB, (peak - shared_twice) / MB, open_files)
+                # Children that have ended count in their parent.
+                cpu += sum(process.cpu_times()[:4])
+    return Usage(resident / MB, peak / MB, (peak - shared_twice) / MB, open_files, cpu)
 
 
 def _high_water_mark(pid: int) -> int:
