@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
+from click.core import ParameterSource
 
 from mailsvc.cli.output import echo_json, echo_table, json_option
 from mailsvc.cli.running import call_service, config_option
@@ -46,7 +47,8 @@ def list_keys(as_json: bool, config: Path | None) -> None:
 @click.option(
     "--permission",
     type=click.Choice([permission.value for permission in Permission]),
-    help="[default: full_access; with --tenant, sending_access]",
+    default=Permission.FULL.value,
+    show_default="full_access; with --tenant, sending_access",
 )
 @click.option("--rate", metavar="N/UNIT", help="The most requests allowed, such as 10/s or 600/m.")
 @click.option("--tenant", metavar="ID", help="Bind the key to this tenant.")
@@ -54,13 +56,16 @@ def list_keys(as_json: bool, config: Path | None) -> None:
 @config_option
 def create(
     name: str,
-    permission: str | None,
+    permission: str,
     rate: str | None,
     tenant: str | None,
     as_json: bool,
     config: Path | None,
 ) -> None:
     """Make a key, and print its token this once."""
+    source = click.get_current_context().get_parameter_source("permission")
+    if tenant and source is ParameterSource.DEFAULT:
+        permission = Permission.SENDING.value
     key = call_service(
         config,
         lambda mail: mail.keys.create(name=name, permission=permission, rate=rate, tenant=tenant),

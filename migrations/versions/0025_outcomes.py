@@ -21,20 +21,20 @@ _TOPIC = {
 def upgrade() -> None:
     op.create_table(
         "mailsvc_recent_outcomes",
-        *_count_columns(),
         sa.Column("hour", sa.BigInteger(), primary_key=True),
         sa.Column("shard", sa.Integer(), primary_key=True),
         *(sa.Column(n, KEY, primary_key=True) for n in ("tenant", "template", "topic", "provider")),
+        *_count_columns(),
         sqlite_with_rowid=False,
     )
     op.create_table(
         "mailsvc_outcomes",
-        *_count_columns(),
         sa.Column("dimension", KEY, primary_key=True),
         sa.Column("tenant", KEY, primary_key=True),
         sa.Column("width", sa.BigInteger(), primary_key=True),
         sa.Column("start", sa.BigInteger(), primary_key=True),
         sa.Column("key", KEY, primary_key=True),
+        *_count_columns(),
         sqlite_with_rowid=False,
     )
     op.create_index("mailsvc_outcomes_by_age", "mailsvc_outcomes", ["width", "start"])
@@ -51,4 +51,5 @@ def upgrade() -> None:
 
 
 def _count_columns() -> list[sa.Column[int]]:
+    """They go after the key, or the integrity check of SQLite 3.40 reports them as null."""
     return [sa.Column(name, sa.BigInteger(), nullable=False) for name in _COUNTS]

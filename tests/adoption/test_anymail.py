@@ -35,7 +35,12 @@ def test_a_mail_arrives_with_its_files_tags_and_metadata(served, told):
     assert files["notes.txt"].get_content() == "naïve"
     assert f"<{told['cid']}>" in [part["Content-ID"] for part in message.walk()]
     tags = record(served, told["whole"]["zoe@example.com"])["tags"]
-    assert tags == [{"name": "kind", "value": "receipt"}]
+    assert {(tag["name"], tag["value"]) for tag in tags} == {
+        ("kind", "receipt"),
+        ("order", "7"),
+        ("receipt", ""),
+        ("größe", ""),
+    }
 
 
 def test_a_merged_send_is_one_mail_for_each_recipient(served, told):

@@ -53,6 +53,7 @@ def test_every_command_is_accounted_for():
         return [p for name in names for p in paths(command.get_command(None, name), *path, name)]
 
     tested_apart = ["serve", "worker", "doctor", "restore", "copy-db", "dkim import"]
+    tested_apart += ["import recipients", "import suppressions"]
     lines = [*REFUSING, *CREATING, *tested_apart]
     assert [p for p in paths(main) if not any(line.startswith(p) for line in lines)] == []
 

@@ -44,7 +44,7 @@ async def test_a_process_with_no_worker_reports_what_the_workers_did(start, smtp
 
 
 @pytest.mark.both_databases
-async def test_mail_falls_in_the_bucket_of_when_it_ended(mail, clock):
+async def test_mail_falls_in_the_bucket_of_when_it_was_accepted(mail, clock):
     for wait, count in ((0, 1), (10 * DAY, 2), (3 * DAY, 3), (2 * HOUR, 4)):
         clock.advance(wait)
         await send_many(mail, count)
@@ -57,7 +57,7 @@ async def test_mail_falls_in_the_bucket_of_when_it_ended(mail, clock):
     assert (len(week.buckets), week.sent, week.buckets[-13].sent) == (28, 9, 2)
     assert (len(month.buckets), month.sent, month.buckets[-1].sent) == (30, 10, 7)
     with pytest.raises(InvalidRequestError, match="span"):
-        await mail.metrics.overview("1y")
+        await mail.metrics.overview("2y")
 
 
 async def test_time_to_delivery_counts_from_when_mail_was_due(mail, clock):
