@@ -25,6 +25,12 @@ _PATHS = {
     "emails": "/admin/emails",
     "emails, failed": "/admin/emails?status=failed",
     "search by recipient": "/admin/emails?q={address}",
+    "search, no match": "/admin/emails?q=zeppelin",
+    "search, no match, two letters": "/admin/emails?q=zq",
+    "search, no match, a common word too": "/admin/emails?q=order+zeppelin",
+    "search, no match, a number": "/admin/emails?q=31415926",
+    "search, a common word": "/admin/emails?q=order",
+    "figures": "/admin/stats",
     "one email": "/admin/emails/{email}",
     "queue": "/admin/queue",
     "dead letters": "/admin/queue/failed",
@@ -40,8 +46,6 @@ _PATHS = {
     "/queue/state": "/queue/state",
     "/metrics": "/metrics",
 }
-#: No index serves it, so it is shown with no target.
-_UNINDEXED = {"search for a word that no email has": "/admin/emails?q=zeppelin"}
 
 
 class Console:
@@ -85,12 +89,12 @@ async def compare(small: int, large: int, runs: int) -> None:
     async with AsyncExitStack() as stack:
         consoles = [await stack.enter_async_context(console_over(n)) for n in (small, large)]
         rows = []
-        for name, path in (_PATHS | _UNINDEXED).items():
+        for name, path in _PATHS.items():
             rounds = [[await c.milliseconds(path) for c in consoles] for _ in range(runs + 1)]
             # The first round compiles the page's template.
             few, many = zip(*rounds[1:], strict=True)
             ratio = statistics.median(many) / statistics.median(few)
-            verdict = report.at_most(ratio, _TARGET) if name in _PATHS else "none"
+            verdict = report.at_most(ratio, _TARGET)
             times = (report.spread(few, 1), report.spread(many, 1))
             rows.append((name, *times, f"{ratio:.2f}", verdict))
     report.print_table(("page", f"ms at {small:,}", f"ms at {large:,}", "ratio", "target"), rows)

@@ -36,7 +36,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Mail has been due for {{ $value | humanizeDuration }}"
-          description: No worker is running, or the providers cannot keep up.
+          description: No worker is running, the providers cannot keep up, or a server defers it.
+
+      - alert: MailsvcMailDeferred
+        expr: max by (job) (mailsvc_queue_deferred) >= 5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} emails keep being deferred"
+          description: The console's queue shows what the servers answer.
 
       - alert: MailsvcSlowDelivery
         expr: >

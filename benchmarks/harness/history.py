@@ -14,6 +14,7 @@ from sqlalchemy import NullPool, create_engine
 
 from benchmarks.harness import messages
 from mailsvc.delivery.contents import Content
+from mailsvc.delivery.search_index import index_some
 from mailsvc.model.clock import DAY, HOUR, Clock
 from mailsvc.model.emails import Priority
 from mailsvc.operations.stats.outcomes import roll_up
@@ -97,6 +98,9 @@ def fill_history(database_file: Path | str, count: int, *, tenants: int = 0) -> 
     with create_engine(f"sqlite:///{database_file}", poolclass=NullPool).begin() as conn:
         # What maintenance does each hour.
         while roll_up(conn, 20_000):
+            pass
+        # And what the service does as mail comes.
+        while index_some(conn, 20_000):
             pass
 
 

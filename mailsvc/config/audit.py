@@ -6,7 +6,7 @@ from typing import Any, Literal, Never
 from msgspec import Struct
 from sqlalchemy import Connection, insert, select
 
-from mailsvc.model.callers import Caller
+from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.clock import to_datetime
 from mailsvc.model.ids import new_id
 from mailsvc.model.paging import Page, Paging
@@ -58,6 +58,12 @@ class Audit:
                 (audit.c.action + ".").startswith(f"{wanted.action}.", autoescape=True)
             )
         return (await self._database.read(read_page, query, audit.c.id, wanted)).map(_entry)
+
+    async def record(
+        self, action: str, subject: str, detail: str | None = None, *, caller: Caller = LOCAL
+    ) -> None:
+        """For what is routine when an application does it, but worth a record from a person."""
+        await self._database.write(record_change, caller, action, subject, detail)
 
 
 def record_change(

@@ -14,7 +14,7 @@ from mailsvc.config.audit import record_change
 from mailsvc.config.cache import ConfigCache, Section
 from mailsvc.config.settings import LIVE, Declared, Source, current_settings
 from mailsvc.model.callers import LOCAL, Caller
-from mailsvc.model.errors import ConfigError, InvalidRequestError, NotFoundError, quoted
+from mailsvc.model.errors import ConfigError, InvalidRequestError, Mistakes, NotFoundError, quoted
 from mailsvc.model.logs import log
 from mailsvc.model.parsing import as_written
 
@@ -107,11 +107,13 @@ class Settings:
             "keep_emails": keep_emails,
         }
         named = {name: value for name, value in keywords.items() if value is not UNSET} | unknown
-        checked = {}
+        checked, mistakes = {}, Mistakes()
         for name, value in {**(changes or {}), **as_written(named)}.items():
             if name not in LIVE:
                 raise InvalidRequestError(_not_a_setting(name))
-            checked[name] = LIVE[name].read(value, name)
+            with mistakes:
+                checked[name] = LIVE[name].read(value, name)
+        mistakes.raise_if_any()
 
         def save(conn: Connection) -> None:
             for name, value in checked.items():

@@ -2,6 +2,7 @@
 
 import asyncio
 from datetime import datetime
+from functools import partial
 from typing import Annotated, Any, Literal, Never
 
 from msgspec import Meta, Struct
@@ -11,10 +12,10 @@ from mailsvc.config.audit import record_change
 from mailsvc.config.cache import ConfigCache, Section
 from mailsvc.config.secrets import Vault
 from mailsvc.mime.addresses import ascii_domain
-from mailsvc.mime.dkim import Signer, generate_key, load_signer
+from mailsvc.mime.dkim import Signer, check_selector, generate_key, load_signer
 from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.clock import to_datetime
-from mailsvc.model.errors import ConflictError, NotFoundError
+from mailsvc.model.errors import ConflictError, NotFoundError, check_all
 from mailsvc.model.paging import Deleted, Page, Paging
 from mailsvc.model.parsing import Shape, from_keywords
 from mailsvc.store.dialect import upsert
@@ -105,7 +106,9 @@ class DkimKeys:
         from_keywords(
             DkimRequest, unknown, selector=selector, private_key=private_key, replace=replace
         )
-        domain = _domain(domain)
+        domain, _ = check_all(
+            partial(_domain, domain), partial(check_selector, selector or DEFAULT_SELECTOR)
+        )
         await self._cache.refresh()
         if domain not in self._rows:
             try:

@@ -8,6 +8,7 @@ from typing import Any, Never
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
+from mailsvc.config.audit import record_change
 from mailsvc.config.core import Core
 from mailsvc.delivery import contents, queries, records, search
 from mailsvc.delivery.accept import job_for, route_of
@@ -134,6 +135,8 @@ class Emails:
                 revive(conn, {dead[0].id: expires_at})
             else:
                 jobs.publish(conn, [job_for(email, route_of(email), now(conn))])
+            if not (caller.limited_to or caller.tenant):
+                record_change(conn, caller, "email.retried", email.id)
             return email.id
 
         return Reference("email", await self._database.write(replay))
@@ -158,7 +161,10 @@ class Emails:
         caller: Caller = LOCAL,
         **unknown: Never,
     ) -> Page[EmailSummary]:
-        """Newest first. `tag` is `name` or `name:value`; `q` is text in a subject or an address."""
+        """Newest first. `tag` is `name` or `name:value`.
+
+        `q` is words in any order, case or accent, in the subject, the addresses or tags' values.
+        """
         wanted = from_keywords(
             EmailFilter,
             unknown,
@@ -185,6 +191,15 @@ class Emails:
         return (await self._database.read(read)).map(
             lambda found: records.summary(found, stranded(self._selector, found.email), caller)
         )
+
+    async def summaries(
+        self, ids: Collection[str], *, caller: Caller = LOCAL
+    ) -> dict[str, EmailSummary]:
+        """By id, those of the emails that exist."""
+        return {
+            each.email.id: records.summary(each, stranded(self._selector, each.email), caller)
+            for each in await self._database.read(search.find_emails, ids, caller)
+        }
 
     async def statuses_of(
         self, address: str, ids: Collection[str], *, caller: Caller = LOCAL

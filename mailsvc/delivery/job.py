@@ -154,6 +154,12 @@ class EmailHandler(Handler[Attempt | None]):
                 (email, over if over.status == Status.SENT else replace(over, error=None))
             )
         self._lifecycle.change(conn, changes)
+        # These stay `sent`, so no change of status puts the cancel on their timelines.
+        event = {"type": "canceled", "created_at": now(conn), "address": None}
+        partly_sent = (after for _, after in changes if after.status == Status.SENT)
+        queries.insert_events(
+            conn, [event | {"email_id": e.id, "detail": e.error} for e in partly_sent]
+        )
 
     def replay(self, conn: Connection, jobs: Sequence[Job]) -> Mapping[int, int | None]:
         expiries = replay_failed(conn, self._lifecycle, [j.email_id for j in jobs if j.email_id])

@@ -8,6 +8,7 @@ import msgspec
 from sqlalchemy import (
     ColumnElement,
     Connection,
+    and_,
     bindparam,
     desc,
     false,
@@ -17,7 +18,9 @@ from sqlalchemy import (
     union_all,
 )
 
+from mailsvc.delivery import search_index
 from mailsvc.delivery.queries import EMAIL_COLUMNS, Email, StoredAddresses, email_of
+from mailsvc.delivery.search_words import read_words
 from mailsvc.mime.addresses import address_key, parse_address
 from mailsvc.model.callers import Caller
 from mailsvc.model.errors import InvalidRequestError, NotFoundError, quoted
@@ -25,11 +28,10 @@ from mailsvc.model.ids import first_id
 from mailsvc.model.message import Address
 from mailsvc.model.paging import Page
 from mailsvc.model.requests import EmailFilter, Tag
-from mailsvc.model.text import clean
+from mailsvc.model.text import clean, fold
 from mailsvc.model.times import parse_bound
 from mailsvc.providers.calling import stored_id
 from mailsvc.queue.queries.lookup import next_attempts
-from mailsvc.store.dialect import contains
 from mailsvc.store.paging import read_page
 from mailsvc.store.prepared import Prepared
 from mailsvc.store.tables.base import AnyRow, Query
@@ -42,6 +44,7 @@ from mailsvc.store.tables.emails import (
     tags,
 )
 from mailsvc.store.tables.queue import sessions
+from mailsvc.store.text_search import Word, contains_folded
 
 _WITH_SESSION = select(*EMAIL_COLUMNS, sessions.c.label).outerjoin(
     sessions, sessions.c.id == emails.c.session_db_id
@@ -130,6 +133,11 @@ def statuses_of(
     return {row.email_id: row.status for row in conn.execute(query)}
 
 
+def find_emails(conn: Connection, ids: Collection[str], caller: Caller) -> list[Found]:
+    query = _visible(_WITH_SESSION, caller).where(emails.c.id.in_(ids))
+    return _with_tags(conn, conn.execute(query).all())
+
+
 def filter_emails(conn: Connection, query: Query, wanted: EmailFilter, in_subject: bool) -> Query:
     return _narrowed(conn, query, wanted, in_subject=in_subject)[0]
 
@@ -201,9 +209,7 @@ def _mentions(conn: Connection, words: str, *, in_subject: bool) -> ColumnElemen
     exact = or_(emails.c.id == words.lower(), emails.c.message_id == f"<{words.strip('<>')}>")
     if conn.scalar(select(emails.c.id).where(exact).limit(1)):
         return exact
-    in_text = _in_addresses(conn, words)
-    if in_subject:
-        in_text = or_(in_text, contains(conn, emails.c.subject, words))
+    in_text = _has_words(conn, read_words(words), in_subject=in_subject)
     if not (matches := find_by_provider_id(conn, words)):
         return in_text
     has_id = emails.c.id.in_({match.email_id for match in matches})
@@ -211,15 +217,31 @@ def _mentions(conn: Connection, words: str, *, in_subject: bool) -> ColumnElemen
     return has_id if len(words) >= _UNMISTAKABLE_ID else or_(has_id, in_text)
 
 
-def _in_addresses(conn: Connection, words: str) -> ColumnElement[bool]:
+def _has_words(conn: Connection, words: list[Word], *, in_subject: bool) -> ColumnElement[bool]:
+    def has(spelling: str) -> ColumnElement[bool]:
+        tag = tags.alias()
+        tagged = select(tag.c.email_id).where(
+            tag.c.email_id == emails.c.id, contains_folded(conn, tag.c.value, spelling)
+        )
+        subject = contains_folded(conn, emails.c.subject, spelling) if in_subject else false()
+        return or_(subject, _in_addresses(conn, spelling), tagged.correlate(emails).exists())
+
+    if not words:
+        return false()
+    has_all = and_(*(or_(*map(has, word)) for word in words))
+    found = search_index.candidates(conn, words)
+    return has_all if found is None else and_(emails.c.id.in_(found), has_all)
+
+
+def _in_addresses(conn: Connection, word: str) -> ColumnElement[bool]:
     """The addresses are stored as JSON, whose own keys and punctuation must not match."""
-    if not words.strip("{}[]:,"):
+    if not word.strip("{}[]:,"):
         return false()
     addresses: ColumnElement[str] = emails.c.addresses
     for key in _ADDRESS_KEYS:
-        if words.lower() in key:
+        if fold(word) in key:
             addresses = func.replace(addresses, f'"{key}":', "")
-    return contains(conn, addresses, msgspec.json.encode(words).decode()[1:-1])
+    return contains_folded(conn, addresses, msgspec.json.encode(word).decode()[1:-1])
 
 
 def read_timeline(conn: Connection, id: str) -> Timeline:

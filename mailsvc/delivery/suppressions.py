@@ -14,6 +14,7 @@ from sqlalchemy import Connection, bindparam, delete, or_, select, update
 from mailsvc.config.audit import record_change
 from mailsvc.delivery import contents
 from mailsvc.delivery.queries import Email, EnvelopeRecipient, load_emails
+from mailsvc.delivery.search_words import mentions
 from mailsvc.mime.addresses import address_key, ascii_domain, parse_address
 from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.clock import to_datetime
@@ -24,7 +25,7 @@ from mailsvc.model.paging import Deleted, Effect, Page, Paging
 from mailsvc.model.parsing import Shape, from_keywords
 from mailsvc.model.text import one_line
 from mailsvc.store.database import Database
-from mailsvc.store.dialect import AnyOf, contains, insert_or
+from mailsvc.store.dialect import AnyOf, insert_or
 from mailsvc.store.paging import read_page
 from mailsvc.store.prepared import Prepared
 from mailsvc.store.tables.base import AnyRow
@@ -205,7 +206,7 @@ class Suppressions:
             if wanted.origin:
                 query = query.where(suppressions.c.origin == wanted.origin)
             if wanted.q:
-                query = query.where(contains(conn, suppressions.c.address_key, _key(wanted.q)))
+                query = query.where(mentions(conn, [suppressions.c.address_key], wanted.q))
             return read_page(conn, query, suppressions.c.id, wanted)
 
         return (await self._database.read(read)).map(suppression_of)

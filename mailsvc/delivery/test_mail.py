@@ -95,7 +95,7 @@ class TestMail:
         finally:
             provider.retire()
         worst = max(report.results.values(), key=lambda result: result.fault is not None)
-        await database.write(self._end, report, is_saved and worst.fault is None)
+        await database.write(self._end, report, worst if is_saved else None)
         return _answer(worst.fault is None, report.email, spec, worst)
 
     def _begin(self, conn: Connection, draft: Draft, provider: ActiveProvider) -> Attempt | Email:
@@ -109,13 +109,19 @@ class TestMail:
         begin_attempts(conn, self.lifecycle, [attempt])
         return attempt
 
-    def _end(self, conn: Connection, report: AttemptReport, proves_provider: bool) -> None:
+    def _end(self, conn: Connection, report: AttemptReport, result: Result | None) -> None:
+        """`result` is None if the settings were not the saved ones, of which it says nothing."""
         outcome = report.outcome(0)
         if not isinstance(outcome, Done):
             outcome = Dead(describe_recipients(report.recipients_after()) or "", report)
         record_attempts(conn, self.lifecycle, [(report.email.id, outcome)])
         active = self.registry.selector.active_providers.get(report.tries[0][0])
-        if proves_provider and active:
+        if not (active and result):
+            return
+        if result.fault:
+            active.breaker.note_failure(result)
+            active.publish_health(conn)
+        else:
             holding.release(conn, active.name, active.suspicion.hold)
             active.breaker.close()
             active.suspicion.forget()

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import padding, rsa
 from mailsvc.mime.addresses import ascii_domain
 from mailsvc.mime.read.parts import split_header
 from mailsvc.mime.transfer_encodings import line_chunks
-from mailsvc.model.errors import InvalidRequestError, quoted
+from mailsvc.model.errors import InvalidRequestError, check_all, quoted
 
 #: RFC 8301 §3.2: verifiers must refuse shorter keys.
 _LEAST_BITS = 1024
@@ -82,13 +82,21 @@ def generate_key() -> str:
 
 def load_signer(domain: str, selector: str, pem: str | bytes) -> Signer:
     """Checking the key takes tens of milliseconds, so keep the signer."""
-    domain = ascii_domain(domain, "domain")
+    checks = (
+        lambda: ascii_domain(domain, "domain"),
+        lambda: check_selector(selector),
+        lambda: _load_key(pem),
+    )
+    return Signer(*check_all(*checks))
+
+
+def check_selector(selector: str) -> str:
     if not _SELECTOR.fullmatch(selector):
         raise InvalidRequestError(
             f"selector: {quoted(selector)} is not a DKIM selector; "
             "use letters, digits and hyphens, like mail2027"
         )
-    return Signer(domain, selector, _load_key(pem))
+    return selector
 
 
 def _load_key(pem: str | bytes) -> rsa.RSAPrivateKey:

@@ -1,5 +1,8 @@
 """The errors that callers see. Each carries the status and name that the REST API answers with."""
 
+from collections.abc import Callable
+from typing import Any
+
 
 class MailError(Exception):
     """Base of every error that mailsvc raises on purpose. Its message is safe to show."""
@@ -50,6 +53,16 @@ class Mistakes:
             raise SeveralMistakesError([m for error in self._errors for m in messages_of(error)])
         if self._errors:
             raise self._errors[0]
+
+
+def check_all(*checks: Callable[[], object]) -> list[Any]:
+    """Runs every check and returns their results, or raises all of their mistakes together."""
+    mistakes, results = Mistakes(), []
+    for check in checks:
+        with mistakes:
+            results.append(check())
+    mistakes.raise_if_any()
+    return results
 
 
 class NotFoundError(MailError, LookupError):

@@ -1,9 +1,12 @@
-"""Makes any Python string safe to store in both databases, and words a count."""
+"""Makes any Python string safe to store in both databases, folds it for search, words a count."""
 
 import re
+import unicodedata
 from typing import Any
 
 _BREAKS = re.compile(r"[\r\n\x0b\x0c\x1c-\x1e\x85\u2028\u2029]+")
+#: Drops accents. A stroke is not one to Unicode, but people leave it out just the same.
+_UNACCENTED = dict.fromkeys(range(0x300, 0x370)) | str.maketrans("øłđħ\u0131", "oldhi")
 
 
 def clean(text: str) -> str:
@@ -30,6 +33,13 @@ def clean_all(data: Any) -> Any:
     if isinstance(data, list | tuple):
         return [clean_all(item) for item in data]
     return data
+
+
+def fold(text: str) -> str:
+    """Without case or accents, so that `März` and `marz` are equal."""
+    if text.isascii():
+        return text.lower()
+    return unicodedata.normalize("NFKD", text).casefold().translate(_UNACCENTED)
 
 
 def counted(count: int, noun: str) -> str:

@@ -120,7 +120,7 @@ class Keys(Keyring):
         )
         if request.domain_id:
             raise InvalidRequestError("domain_id: a key cannot be limited to one domain")
-        name, rate = _name(request.name), _rate(request.rate)
+        name, rate = _name(request.name), read_rate(request.rate)
         tenant = request.tenant
         permission = request.permission or (Permission.SENDING if tenant else Permission.FULL).value
         if tenant and permission != Permission.SENDING:
@@ -163,7 +163,7 @@ class Keys(Keyring):
         if change.name is not UNSET:
             columns["name"] = _name(change.name)
         if change.rate is not UNSET:
-            columns["rate"] = _rate(change.rate)
+            columns["rate"] = read_rate(change.rate)
 
         def save(conn: Connection) -> AnyRow:
             key = _find(conn, id)
@@ -264,7 +264,7 @@ def _name(written: str) -> str:
     raise InvalidRequestError("name: must not be blank")
 
 
-def _rate(written: str | None) -> str | None:
+def read_rate(written: str | None) -> str | None:
     return None if written in (None, "", "none") else str(Rate.parse(written))
 
 

@@ -93,7 +93,7 @@ class GuardedClient:
     async def post(self, url: str, body: bytes, headers: Mapping[str, str]) -> Reply:
         """Posts `body`, as JSON unless `headers` say otherwise. A failure is returned as a Reply.
 
-        The status alone decides, so the reply's body is not read.
+        The status alone decides. Of the reply's body, only the start of a failure's is read.
         """
         return await self._run("POST", url, body, headers, wants_body=False)
 

@@ -1,7 +1,9 @@
 """One HTTP request on one new connection to one address. Imports httpx, so it is loaded late."""
 
+import asyncio
 import ssl
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +17,8 @@ from mailsvc.outbound.reply import Outcome, Reply, reply_for_status
 
 CONNECT_SECONDS = 5
 REPLY_BYTES = 1024 * 1024
+_EXCERPT_BYTES = 2048
+_EXCERPT_SECONDS = 0.5
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -51,7 +55,10 @@ async def exchange(request: Request, address: Address, tls: ssl.SSLContext, cloc
             retry_after = response.headers.get("retry-after")
             reply = reply_for_status(response.status_code, retry_after, clock.now())
             try:
-                return await _with_body(reply, response) if request.wants_body else reply
+                if request.wants_body:
+                    return await _with_body(reply, response)
+                is_taken = reply.outcome is Outcome.DELIVERED
+                return reply if is_taken else await _with_excerpt(reply, response)
             finally:
                 await response.aclose()
         except (httpx.ConnectError, httpx.ConnectTimeout, ssl.SSLError) as error:
@@ -103,6 +110,18 @@ async def _with_body(reply: Reply, response: httpx.Response) -> Reply:
         if len(body) >= REPLY_BYTES:
             break
     return replace(reply, headers=dict(response.headers), body=bytes(body[:REPLY_BYTES]))
+
+
+async def _with_excerpt(reply: Reply, response: httpx.Response) -> Reply:
+    """The status has decided already, so a body that is slow or broken changes nothing."""
+    body = bytearray()
+    with suppress(TimeoutError, httpx.TransportError, OSError):
+        async with asyncio.timeout(_EXCERPT_SECONDS):
+            async for chunk in response.aiter_raw():
+                body += chunk
+                if len(body) >= _EXCERPT_BYTES:
+                    break
+    return replace(reply, body=bytes(body[:_EXCERPT_BYTES]))
 
 
 def _why_unreachable(error: BaseException) -> str:

@@ -32,6 +32,7 @@ class Reply:
     retry_after: int | None = None
     #: Only from `GuardedClient.fetch`, and not safe to show. Names are in lower case.
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    #: Not safe to show as it is: it may repeat the URL.
     body: bytes = field(default=b"", repr=False)
 
 

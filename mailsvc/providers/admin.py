@@ -173,7 +173,10 @@ class Providers:
                 sealed = self._registry.seal(parse_spec(name, merged).written)
                 columns = {"sealed_fields": sealed, "sealed_rotations": None, "enabled": None}
             queries.save_provider(conn, name, by_operator=True, **columns)
-            record_change(conn, caller, "provider.saved", name, ", ".join(sorted(fields)))
+            detail = ", ".join(sorted(fields))
+            if detail == "enabled":
+                detail = "switched off" if fields["enabled"] is False else "switched on"
+            record_change(conn, caller, "provider.saved", name, detail)
 
         await self._cache.change(Section.PROVIDERS, save)
         # The change may have fixed what made mail fail, so retry that mail now.

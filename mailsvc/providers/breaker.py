@@ -83,6 +83,11 @@ class Breaker:
             self._probe_at = max(self._probe_at or 0, now + self._wait_after(worst))
             self._deferred.clear()
 
+    def note_failure(self, result: Result) -> None:
+        """A test failed. That shows in the provider's health, and holds no mail back."""
+        if result.fault in _COUNTED_FAULTS:
+            self.has_news, self.last_failure = True, result
+
     def close(self) -> None:
         self.has_news = True
         self.last_failure = self._probe_at = None

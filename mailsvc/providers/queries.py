@@ -12,6 +12,7 @@ from mailsvc.store.tables.sending import paces, provider_health, provider_holds
 from mailsvc.store.tables.settings import providers
 from mailsvc.store.transaction import lease_now, now
 
+_SAVED_SINCE = "It has been saved since, and not tried. Send a test mail to see whether it works."
 _OF_PROVIDER = paces.c.provider == bindparam("name")
 _LOCK_PACE = (
     select(paces.c.holder, (paces.c.lease_until - LEASE_NOW).label("lease_left"), paces.c.spent)
@@ -38,7 +39,14 @@ def save_provider(conn: Connection, name: str, *, by_operator: bool, **columns: 
     )
     if by_operator:
         delete_hold(conn, name)
-        conn.execute(delete(provider_health).where(provider_health.c.provider == name))
+        # Saving proves nothing, so a fault stays on show until mail gets through.
+        health = provider_health.c
+        conn.execute(delete(provider_health).where(health.provider == name, health.error.is_(None)))
+        conn.execute(
+            update(provider_health)
+            .where(health.provider == name)
+            .values(state="failing", hint=_SAVED_SINCE)
+        )
 
 
 def delete_provider(conn: Connection, name: str) -> None:

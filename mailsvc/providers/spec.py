@@ -4,11 +4,12 @@ import dataclasses
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from mailsvc.mime.addresses import ascii_domain
 from mailsvc.model.clock import SECOND, Clock
-from mailsvc.model.errors import InvalidRequestError
+from mailsvc.model.errors import InvalidRequestError, check_all
 from mailsvc.model.rates import Rate
 from mailsvc.model.times import format_duration
 from mailsvc.providers.contract import Provider, ProviderKind, Setting, Setup
@@ -62,31 +63,20 @@ class ProviderSpec:
 
 def parse_spec(name: str, fields: Mapping[str, Any]) -> ProviderSpec:
     """Checks the fields of `PUT /providers/{name}`."""
-    check_name(name)
     kind_name = _kind_name(fields, "smtp")
     kind = find_kind(kind_name)
     flat = _known_fields(kind_name, fields)
-    settings = _read_settings(kind, flat)
-    for setting in kind.settings:
-        if setting.required and settings[setting.name] is None:
-            raise InvalidRequestError(
-                f"{setting.name}: this field is required", name="missing_required_field"
-            )
-    rate = kind.rate if flat.get("rate") in (None, "") else flat["rate"]
-    ours = {s.name: read_value(s, flat.get(s.name)) for s in message_settings(kind)}
+    _, settings, routing = check_all(
+        partial(check_name, name),
+        partial(_read_settings, kind, flat),
+        partial(_read_routing, kind, flat),
+    )
     spec = ProviderSpec(
         name=name,
         kind=kind_name,
         settings=settings,
-        connections=_read_integer(flat, "connections", kind.connections, 1, _MOST_CONNECTIONS),
-        rate=None if rate in (None, _NO_RATE) else Rate.parse(rate),
-        order=_read_integer(flat, "order", 0, -1_000_000, 1_000_000),
-        from_domains=_read_domains(flat.get("from_domains")),
-        enabled=read_value(Setting("enabled", "", "boolean", default=True), flat.get("enabled")),
-        max_recipients=_read_limit(ours, "max_recipients", kind.max_recipients),
-        max_bytes=_read_limit(ours, "max_bytes", kind.max_bytes),
-        dkim=ours.get("dkim", kind.dkim),
         written=nest({key: value for key, value in flat.items() if value is not None}),
+        **routing,
     )
     with _as_invalid_request(kind, settings):
         kind.create(Setup(name=name, settings=settings, connections=spec.connections))
@@ -247,9 +237,44 @@ def _has_its_object(name: str, flat: Mapping[str, Any]) -> bool:
 
 
 def _read_settings(kind: ProviderKind, flat: Mapping[str, Any]) -> dict[str, Any]:
-    settings = {s.name: read_value(s, flat.get(s.name)) for s in kind.settings}
+    values = check_all(*(partial(read_value, s, flat.get(s.name)) for s in kind.settings))
+    settings = {s.name: value for s, value in zip(kind.settings, values, strict=True)}
     with _as_invalid_request(kind, settings):
-        return settings | dict(kind.derive(settings))
+        settings |= kind.derive(settings)
+    check_all(*(partial(_require, s.name, settings[s.name]) for s in kind.settings if s.required))
+    return settings
+
+
+def _require(name: str, value: object) -> None:
+    if value is None:
+        raise InvalidRequestError(f"{name}: this field is required", name="missing_required_field")
+
+
+def _read_routing(kind: ProviderKind, flat: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of `ProviderSpec` that every kind has."""
+    rate = kind.rate if flat.get("rate") in (None, "") else flat["rate"]
+    own = {s.name: s for s in message_settings(kind)}
+
+    def given(name: str) -> dict[str, Any]:
+        return {name: read_value(own[name], flat.get(name))} if name in own else {}
+
+    readers: dict[str, Callable[[], object]] = {
+        "connections": partial(
+            _read_integer, flat, "connections", kind.connections, 1, _MOST_CONNECTIONS
+        ),
+        "rate": lambda: None if rate in (None, _NO_RATE) else Rate.parse(rate),
+        "order": partial(_read_integer, flat, "order", 0, -1_000_000, 1_000_000),
+        "from_domains": partial(_read_domains, flat.get("from_domains")),
+        "enabled": partial(
+            read_value, Setting("enabled", "", "boolean", default=True), flat.get("enabled")
+        ),
+        "max_recipients": lambda: _read_limit(
+            given("max_recipients"), "max_recipients", kind.max_recipients
+        ),
+        "max_bytes": lambda: _read_limit(given("max_bytes"), "max_bytes", kind.max_bytes),
+        "dkim": lambda: given("dkim").get("dkim", kind.dkim),
+    }
+    return dict(zip(readers, check_all(*readers.values()), strict=True))
 
 
 def _read_integer(flat: Mapping[str, Any], name: str, default: int, least: int, most: int) -> int:

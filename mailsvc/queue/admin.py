@@ -6,22 +6,26 @@ from datetime import datetime
 from typing import Any, Never, TypeAlias
 
 from msgspec.structs import replace
-from sqlalchemy import Connection
+from sqlalchemy import ColumnElement, Connection
 
 from mailsvc.config.audit import record_change
 from mailsvc.config.cache import ConfigCache, Section
 from mailsvc.config.queries import read_paused, save_paused
 from mailsvc.model.callers import LOCAL, Caller
-from mailsvc.model.clock import optional_datetime
+from mailsvc.model.clock import optional_datetime, to_datetime
 from mailsvc.model.emails import Priority, read_priority
 from mailsvc.model.errors import InvalidRequestError, quoted
 from mailsvc.model.paging import Page, Paging
 from mailsvc.model.parsing import from_keywords
 from mailsvc.model.requests import EmailFilter, LastEvent, StatusName
-from mailsvc.model.text import clean
+from mailsvc.model.text import clean, counted
+from mailsvc.model.times import parse_instant
 from mailsvc.queue.queries import job_control, queue_state
 from mailsvc.queue.queries.dead_letters import (
     EmailNarrower,
+    count_dead,
+    failed_by,
+    in_lane,
     lock_dead,
     page_of_dead,
     revive,
@@ -30,6 +34,8 @@ from mailsvc.queue.queries.jobs import Job
 from mailsvc.queue.records import (
     DeadLetter,
     DeadLetterChoice,
+    DeadLetterTotal,
+    Deferred,
     JobState,
     Paused,
     Processed,
@@ -76,6 +82,20 @@ class Queue:
             sessions_with_pending_work=list(found.busy_sessions),
             paused=_labels(paused),
         )
+
+    async def unfinished(self, limit: int = 100) -> list[JobState]:
+        """The oldest jobs that are waiting or running."""
+        rows = await self._database.read(queue_state.oldest_unfinished, limit)
+        return [self._open_state(row) for row in rows]
+
+    async def deferred(self) -> Deferred | None:
+        """The emails that are still waiting for a retry, ten minutes after they were due."""
+        count, since = await self._database.read(queue_state.count_deferred)
+        return None if since is None else Deferred(count, to_datetime(since))
+
+    async def count_failed(self) -> DeadLetterTotal:
+        count, latest = await self._database.read(count_dead)
+        return DeadLetterTotal(count, optional_datetime(latest))
 
     async def stranded(self) -> list[Stranded]:
         """The waiting jobs that cannot go until an operator acts, by reason."""
@@ -149,6 +169,8 @@ class Queue:
         since: datetime | str | None = None,
         until: datetime | str | None = None,
         q: str | None = None,
+        failed_until: datetime | str | None = None,
+        caller: Caller = LOCAL,
         **unknown: Never,
     ) -> Replayed:
         """Gives dead letters a new budget. Choose by `ids`, `all=True` or the email filters."""
@@ -167,19 +189,16 @@ class Queue:
             since=since,
             until=until,
             q=q,
+            failed_until=failed_until,
         )
+        return await self._replay(choice, caller, "queue.replayed", _in_words(choice))
 
-        def replay_some(conn: Connection, dead: list[Job]) -> int:
-            expiries: dict[int, int | None] = {}
-            for kind in {job.kind for job in dead} & self._runner.handlers.keys():
-                expiries |= self._runner.handlers[kind].replay(
-                    conn, [j for j in dead if j.kind == kind]
-                )
-            revive(conn, expiries)
-            return len(expiries)
-
-        chosen, replayed = await self._each_dead(choice, replay_some)
-        return Replayed(replayed, chosen - replayed)
+    async def replay_lane(
+        self, kind: str, lane: str, caller: Caller, failed_until: datetime | str | None = None
+    ) -> Replayed:
+        """For `mail.webhooks.replay`."""
+        choice = _choice({}, all=True, failed_until=failed_until)
+        return await self._replay(choice, caller, "webhook.replayed", lane, in_lane(kind, lane))
 
     async def purge(
         self,
@@ -197,6 +216,8 @@ class Queue:
         since: datetime | str | None = None,
         until: datetime | str | None = None,
         q: str | None = None,
+        failed_until: datetime | str | None = None,
+        caller: Caller = LOCAL,
         **unknown: Never,
     ) -> Purged:
         """Deletes dead letters, chosen as for `replay`. Their emails stay, as `failed`."""
@@ -215,13 +236,16 @@ class Queue:
             since=since,
             until=until,
             q=q,
+            failed_until=failed_until,
         )
 
         def remove(conn: Connection, dead: list[Job]) -> int:
             job_control.delete_jobs(conn, [job.id for job in dead])
             return len(dead)
 
-        return Purged((await self._each_dead(choice, remove))[1])
+        purged = (await self._each_dead(choice, remove))[1]
+        await self._audit(caller, "queue.purged", _in_words(choice), purged, "dead letter")
+        return Purged(purged)
 
     async def pause(self, priority: str | None = None, *, caller: Caller = LOCAL) -> Paused:
         """Holds every job and inline send, or those of one priority, in all processes."""
@@ -239,14 +263,17 @@ class Queue:
             reaped, expired, await self._database.write_heavy(job_control.hasten_retries)
         )
 
-    async def cancel(self, session_id: str) -> SessionCanceled:
-        """Cancels all of a session's work that is still waiting."""
+    async def cancel(self, session_id: str, *, caller: Caller = LOCAL) -> SessionCanceled:
+        """Cancels a session's waiting work. What is being sent now is not tried again."""
         number = await self._database.read(queue_state.session_number, clean(session_id))
 
         def cancel_some(conn: Connection) -> int:
             handlers = self._runner.handlers.values()
             others = sum(each.cancel_session(conn, number or 0, _BATCH) for each in handlers)
+            # Before and after, since on PostgreSQL a job may start or stop running in between.
+            job_control.cancel_running_in_session(conn, number or 0)
             waiting = job_control.waiting_in_session(conn, number or 0, _BATCH)
+            job_control.cancel_running_in_session(conn, number or 0)
             job_control.delete_jobs(conn, [job.id for job in waiting])
             for handler in handlers:
                 handler.canceled(conn, [job for job in waiting if job.kind == handler.kind])
@@ -256,7 +283,36 @@ class Queue:
         while count := await self._database.write(cancel_some):
             canceled += count
         in_flight = await self._database.read(queue_state.count_processing, number or 0)
+        await self._audit(caller, "queue.canceled", clean(session_id), canceled + in_flight, "job")
         return SessionCanceled(session_id, canceled, in_flight)
+
+    async def _replay(
+        self,
+        choice: DeadLetterChoice,
+        caller: Caller,
+        action: str,
+        subject: str,
+        *conditions: ColumnElement[bool],
+    ) -> Replayed:
+        def replay_some(conn: Connection, dead: list[Job]) -> int:
+            expiries: dict[int, int | None] = {}
+            for kind in {job.kind for job in dead} & self._runner.handlers.keys():
+                expiries |= self._runner.handlers[kind].replay(
+                    conn, [j for j in dead if j.kind == kind]
+                )
+            revive(conn, expiries)
+            return len(expiries)
+
+        chosen, replayed = await self._each_dead(choice, replay_some, *conditions)
+        await self._audit(caller, action, subject, replayed, "dead letter")
+        return Replayed(replayed, chosen - replayed)
+
+    async def _audit(
+        self, caller: Caller, action: str, subject: str, count: int, noun: str
+    ) -> None:
+        """After the change, which takes many transactions, so that one entry has its total."""
+        if count:
+            await self._database.write(record_change, caller, action, subject, counted(count, noun))
 
     def _narrower(
         self, conn: Connection, wanted: EmailFilter, in_subject: bool
@@ -292,13 +348,18 @@ class Queue:
         return Paused(_labels(await self._cache.change(Section.SETTINGS, save)))
 
     async def _each_dead(
-        self, choice: DeadLetterChoice, act: Callable[[Connection, list[Job]], int]
+        self,
+        choice: DeadLetterChoice,
+        act: Callable[[Connection, list[Job]], int],
+        *conditions: ColumnElement[bool],
     ) -> tuple[int, int]:
         """Counts the dead letters that were chosen, and those that `act` acted on."""
+        if choice.failed_until:
+            conditions += (failed_by(parse_instant(choice.failed_until, "failed_until")),)
 
         def act_on_some(conn: Connection, after: int) -> tuple[list[Job], int]:
             narrow = self._narrower(conn, choice, in_subject=True)
-            dead = lock_dead(conn, choice.ids, narrow, after=after, most=_BATCH)
+            dead = lock_dead(conn, choice.ids, narrow, conditions, after=after, most=_BATCH)
             return dead, act(conn, dead)
 
         chosen = acted = after = 0
@@ -319,6 +380,12 @@ def _choice(unknown: Mapping[str, Any], **keywords: Any) -> DeadLetterChoice:
             name="missing_required_field",
         )
     return choice
+
+
+def _in_words(choice: DeadLetterChoice) -> str:
+    """For the audit log. It names the filters without their values, which may be personal."""
+    names = [name for name in ("ids", *_FILTERS) if getattr(choice, name)]
+    return f"chosen by {', '.join(names)}" if names else "all"
 
 
 def _has_filter(wanted: EmailFilter) -> bool:

@@ -55,6 +55,8 @@ class DeadLetterChoice(EmailFilter, frozen=True):
     #: Of dead letters, or of their emails.
     ids: Annotated[list[int | str], Meta(max_length=1000)] | None = None
     all_: bool = field(default=False, name="all")
+    #: Spares those that failed later, such as after a list of them was read.
+    failed_until: str | None = None
 
 
 class Replayed(Struct, frozen=True):
@@ -80,7 +82,7 @@ class Processed(Struct, frozen=True):
 class SessionCanceled(Struct, frozen=True):
     session_id: str
     canceled: int
-    #: Too late for these; if one is deferred, another cancel catches it.
+    #: Too late for these: each may still arrive, but is not tried again.
     in_flight: int
 
 
@@ -89,3 +91,17 @@ class Stranded(Struct, frozen=True):
 
     count: int
     reason: str
+
+
+class DeadLetterTotal(Struct, frozen=True):
+    count: int
+    #: When the latest of them failed. As `failed_until`, it chooses just those that were counted.
+    latest_at: datetime | None
+
+
+class Deferred(Struct, frozen=True):
+    """Emails that servers have been putting off for a while."""
+
+    count: int
+    #: When the oldest of them was first due.
+    since: datetime

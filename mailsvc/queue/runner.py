@@ -30,7 +30,7 @@ from mailsvc.queue.handler import (
     UndecodableError,
     Wait,
 )
-from mailsvc.queue.queries import jobs
+from mailsvc.queue.queries import job_control, jobs
 from mailsvc.queue.queries.jobs import Job
 from mailsvc.store.database import Database
 from mailsvc.store.transaction import (
@@ -85,9 +85,16 @@ def settle(
         ended = [(result.job, _within_budget(conn, result, retries)) for result in group]
         handler = handlers.get(kind)
         outcomes = handler.finish(conn, ended) if handler else [outcome for _, outcome in ended]
-        for result, outcome in zip(group, outcomes, strict=True):
+        pairs = list(zip(group, outcomes, strict=True))
+        again = [result.job for result, outcome in pairs if isinstance(outcome, Retry | Wait)]
+        canceled = job_control.delete_if_canceled(conn, [job.id for job in again])
+        if handler and canceled:
+            handler.canceled(conn, [job for job in again if job.id in canceled])
+        for result, outcome in pairs:
             settled[result.job.id, result.job.token] = outcome
-            if not (result.keep_lease and isinstance(outcome, Retry)):
+            if result.job.id in canceled:
+                settled[result.job.id, result.job.token] = Done()
+            elif not (result.keep_lease and isinstance(outcome, Retry)):
                 released.append((result.job, _row(result.job, outcome, now(conn))))
     jobs.update_if_leased(conn, released)
     if any(row["status"] == "pending" for _, row in released):

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 from sqlalchemy import Connection, and_, case, func, or_, select, text
 
+from mailsvc.delivery.search_words import mentions
 from mailsvc.model.callers import Caller
 from mailsvc.model.clock import optional_datetime, to_datetime
 from mailsvc.model.errors import InvalidRequestError, NotFoundError, quoted
@@ -20,7 +21,6 @@ from mailsvc.router.notify import (
 )
 from mailsvc.router.queries import Notification, load_notification
 from mailsvc.router.steps.definition import Step
-from mailsvc.store.dialect import contains
 from mailsvc.store.paging import read_page
 from mailsvc.store.tables.base import AnyRow
 from mailsvc.store.tables.emails import emails
@@ -254,5 +254,5 @@ def search_notifications(
         query = query.where(func.replace(columns.tags, start, "") != columns.tags)
     if words := wanted.q:
         searched = (columns.topic, columns.title) if caller.reads_subjects else (columns.topic,)
-        query = query.where(or_(columns.id == words, *(contains(conn, c, words) for c in searched)))
+        query = query.where(or_(columns.id == words, mentions(conn, searched, words)))
     return read_page(conn, query, columns.id, wanted)

@@ -26,6 +26,7 @@ from mailsvc.delivery.mailboxes.admin import BounceMailboxes
 from mailsvc.delivery.message_builder import MessageBuilder
 from mailsvc.delivery.prepare import Preparer
 from mailsvc.delivery.search import filter_emails
+from mailsvc.delivery.search_index import SearchIndexer
 from mailsvc.delivery.status import Lifecycle
 from mailsvc.delivery.suppressions import RecipientScreen, Suppressions
 from mailsvc.delivery.tenant_rates import TenantRates
@@ -120,11 +121,13 @@ class Parts:
         self.dkim = DkimKeys(cache, vault)
         self.suppressions = Suppressions(database)
         self.screen = RecipientScreen(config.allow_recipients)
+        self.search_indexer = SearchIndexer(database)
         self.lifecycle = Lifecycle(
             observers=[
                 partial(follow_emails, self._failures),
                 EventCounter(),
                 partial(publish_events, self.endpoints),
+                self.search_indexer.observe,
             ],
             count=OutcomeCounter(),
         )
@@ -165,7 +168,6 @@ class Parts:
 
     def _build_operations(self) -> None:
         core = self.core
-        self.webhooks = Webhooks(core, self.client)
         self.keys = Keys(core)
         self.tenants = Tenants(core, self.selector, self.tenant_rates)
         self.audit = Audit(core.database)
@@ -262,6 +264,7 @@ class Parts:
             self.lifecycle,
         )
         self.queue = Queue(runner, core.cache, filter_emails)
+        self.webhooks = Webhooks(core, self.client, self.queue)
         self.activity = Activity(core, self.emails, self.recipients, self.inbox)
 
     async def start(self, *, paused: bool) -> AsyncExitStack:
@@ -284,6 +287,7 @@ class Parts:
             if paused:
                 await self.queue.pause()
             running.push_async_callback(self._release_rate_leases)
+            running.push_async_callback(self.search_indexer.stop)
             running.push_async_callback(self.runner.stop, config.shutdown_seconds)
             running.push_async_callback(self.bounce_mailboxes.stop)
             if self._has_worker:
@@ -293,6 +297,7 @@ class Parts:
                 running.push_async_callback(self.retention_schedule.stop)
                 await self.retention_schedule.start()
                 self.bounce_mailboxes.start()
+                await self.search_indexer.start()
             return running.pop_all()
 
     # The writer, the cache and the runner are built before the worker that they call.

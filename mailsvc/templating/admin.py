@@ -3,27 +3,30 @@
 import asyncio
 import builtins
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Any, Literal, Never
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import Connection, delete, select
+from sqlalchemy import Connection
 
 from mailsvc.config.audit import record_change
 from mailsvc.config.cache import Section
 from mailsvc.config.core import Core
 from mailsvc.config.tenants import with_tenant
 from mailsvc.mime.plain_text import text_from_html
+from mailsvc.model import limits
 from mailsvc.model.callers import LOCAL, Caller
-from mailsvc.model.errors import ConflictError, NotFoundError, quoted
+from mailsvc.model.clock import to_datetime
+from mailsvc.model.errors import ConflictError, InvalidRequestError, NotFoundError, quoted
 from mailsvc.model.paging import Deleted, Page
 from mailsvc.model.parsing import Shape, from_keywords, parse
 from mailsvc.model.requests import PriorityName
 from mailsvc.model.text import clean
-from mailsvc.store.dialect import upsert
-from mailsvc.store.tables.settings import templates
+from mailsvc.templating import queries
 from mailsvc.templating.library import Library
-from mailsvc.templating.locales import normalize_locale
+from mailsvc.templating.locales import fallbacks, normalize_locale
+from mailsvc.templating.queries import SavedTemplate
 from mailsvc.templating.source import Rendered, TemplateSource, label
 
 
@@ -38,6 +41,8 @@ class TemplateRequest(Shape, frozen=True):
     sensitive: bool | None = None
     priority: PriorityName | None = None
     expires_in: str | None = None
+    #: Variables for the console's preview. If left out, the saved ones are kept.
+    example: dict[str, Any] | None = None
 
 
 class TemplateSummary(Struct, frozen=True, kw_only=True):
@@ -62,21 +67,27 @@ class Template(TemplateSummary, frozen=True, kw_only=True):
     expires_in: str | None
 
 
+class TemplateVersion(Struct, frozen=True):
+    id: int
+    replaced_at: datetime
+    #: The name of the key that saved the next version.
+    replaced_by: str
+
+
 class Templates:
     def __init__(self, core: Core, library: Library) -> None:
         self.library = library
         self._core = core
         self._cache = core.cache
-        core.cache.keep(Section.TEMPLATES, _read_all, library.load)
+        self._examples: dict[tuple[str, str], dict[str, Any]] = {}
+        core.cache.keep(Section.TEMPLATES, queries.read_all, self._load)
 
     def get(self, name: str, locale: str | None = None) -> Template:
         """The variant for `locale`, or the default one if no locale is given."""
         wanted = normalize_locale(locale, "locale") if locale else None
         for origin, source in self.library.variants(name):
             if wanted in (None, source.locale):
-                parts = msgspec.structs.asdict(source)
-                parts |= {"locale": source.locale or None, "required": [*source.required]}
-                return Template(id=name, origin=origin, locales=self._locales(name), **parts)
+                return self._record(origin, source)
         raise NotFoundError(
             f"there is no template {quoted(name)}" + (f" in {wanted}" if wanted else "")
         )
@@ -84,9 +95,36 @@ class Templates:
     def exists(self, name: str) -> bool:
         return bool(self.library.variants(name))
 
-    def example_variables(self, name: str) -> dict[str, Any]:
-        """Variables to preview a template with. Unless it is built in, they are guessed."""
+    def example_variables(self, name: str, locale: str | None = None) -> dict[str, Any]:
+        """Variables to preview a template with: those saved with it, or else a guess."""
+        for each in (locale or "", "", *self._locales(name)):
+            if saved := self._examples.get((name, each)):
+                return saved
         return self.library.example_variables(name)
+
+    async def versions(
+        self, name: str, locale: str | None = None
+    ) -> builtins.list[TemplateVersion]:
+        """The earlier versions of one saved variant, newest first."""
+        wanted = normalize_locale(locale, "locale") if locale else ""
+        rows = await self._core.database.read(queries.list_versions, clean(name), wanted)
+        return [TemplateVersion(r.id, to_datetime(r.replaced_at), r.replaced_by) for r in rows]
+
+    async def version(self, name: str, id: int) -> Template:
+        """A variant as it once was."""
+        return self._record("api", (await self._version(name, id)).source)
+
+    async def restore(self, name: str, id: int, *, caller: Caller = LOCAL) -> Template:
+        """Saves an earlier version again. What it replaces becomes a version in turn."""
+        return await self._save(await self._version(name, id), caller, "template.restored")
+
+    def overridden_locales(self, name: str, locale: str | None = None) -> builtins.list[str]:
+        """The translations from files or built in that saving this variant would override."""
+        return [
+            source.locale
+            for origin, source in self.library.variants(name)
+            if origin != "api" and (locale or "") in fallbacks(source.locale)[1:]
+        ]
 
     async def problems(self) -> builtins.list[str]:
         """One sentence for each template that is broken, or that renders but looks wrong."""
@@ -116,6 +154,7 @@ class Templates:
         sensitive: bool | None = None,
         priority: PriorityName | None = None,
         expires_in: str | None = None,
+        example: Mapping[str, Any] | None = None,
         caller: Caller = LOCAL,
         **unknown: Never,
     ) -> Template:
@@ -132,29 +171,27 @@ class Templates:
             sensitive=sensitive,
             priority=priority,
             expires_in=expires_in,
+            example=example,
         )
         source = _source_of(name, request)
         await self.library.check(source)
+        if len(msgspec.json.encode(request.example)) > limits.LARGE_BYTES:
+            raise InvalidRequestError(f"example: must be at most {limits.LARGE_BYTES >> 10} kB")
+        return await self._save(SavedTemplate(source, request.example), caller, "template.saved")
 
-        def save(conn: Connection) -> None:
-            stored = msgspec.json.encode(source).decode()
-            upsert(conn, templates, {"name": name, "locale": source.locale, "source": stored})
-            record_change(conn, caller, "template.saved", name, source.locale or None)
-
-        await self._cache.change(Section.TEMPLATES, save)
-        return self.get(name, source.locale)
+    async def check(self, name: str, draft: Mapping[str, Any]) -> None:
+        """Raises what `put` would for these keywords, and saves nothing."""
+        await self.library.check(_source_of(name, parse(dict(draft), TemplateRequest)))
 
     async def delete(
         self, name: str, locale: str | None = None, *, caller: Caller = LOCAL
     ) -> Deleted:
         """Deletes one saved variant, or all. A file or built-in of that name applies again."""
         origin = self.get(name, locale).origin
-        statement = delete(templates).where(templates.c.name == name)
-        if locale:
-            statement = statement.where(templates.c.locale == normalize_locale(locale, "locale"))
+        wanted = normalize_locale(locale, "locale") if locale else None
 
         def remove(conn: Connection) -> None:
-            if not conn.execute(statement).rowcount:
+            if not queries.delete_template(conn, name, wanted):
                 raise ConflictError(f"{quoted(name)} is a {origin} template, not a saved one")
             record_change(conn, caller, "template.deleted", name, locale)
 
@@ -197,6 +234,31 @@ class Templates:
             ]
         )
 
+    def _load(self, saved: Sequence[SavedTemplate]) -> None:
+        self._examples = {(s.name, s.locale): example for s, example in saved if example}
+        self.library.load([each.source for each in saved])
+
+    async def _save(self, saved: SavedTemplate, caller: Caller, action: str) -> Template:
+        source = saved.source
+
+        def save(conn: Connection) -> None:
+            queries.save(conn, saved, caller.name)
+            record_change(conn, caller, action, source.name, source.locale or None)
+
+        await self._cache.change(Section.TEMPLATES, save)
+        return self.get(source.name, source.locale)
+
+    async def _version(self, name: str, id: int) -> SavedTemplate:
+        read = self._core.database.read
+        if 0 < id < 2**63 and (found := await read(queries.read_version, clean(name), id)):
+            return found
+        raise NotFoundError(f"the template {quoted(name)} has no version {id}")
+
+    def _record(self, origin: str, source: TemplateSource) -> Template:
+        parts = msgspec.structs.asdict(source)
+        parts |= {"locale": source.locale or None, "required": [*source.required]}
+        return Template(id=source.name, origin=origin, locales=self._locales(source.name), **parts)
+
     def _locales(self, name: str) -> builtins.list[str]:
         return [source.locale for _, source in self.library.variants(name) if source.locale]
 
@@ -207,9 +269,5 @@ def _source_of(name: str, given: TemplateRequest) -> TemplateSource:
         "locale": locale,
         "required": (*(given.required or ()),),
     }
+    del parts["example"]
     return TemplateSource(name=name, **parts)
-
-
-def _read_all(conn: Connection) -> list[TemplateSource]:
-    stored = conn.scalars(select(templates.c.source).order_by(templates.c.name, templates.c.locale))
-    return [msgspec.json.decode(source, type=TemplateSource) for source in stored]

@@ -6,7 +6,7 @@ from typing import Any
 
 from mailsvc.model import limits
 from mailsvc.model.brand import Brand
-from mailsvc.model.errors import InvalidRequestError
+from mailsvc.model.errors import InvalidRequestError, Mistakes, check_all
 from mailsvc.templating.catalog import (
     Catalog,
     CatalogEntry,
@@ -66,12 +66,18 @@ class Library:
 
     async def check(self, source: TemplateSource, *, leftovers: bool = True) -> None:
         """Refuses a template with errors or leftovers. Its includes need not exist yet."""
-        _check_fields(source)
         if all(getattr(source, part) is None for part in PARTS):
+            _check_fields(source)
             raise InvalidRequestError(
                 f"{label(source)}: give it html, text or a subject", name="missing_required_field"
             )
-        await self._pool.run(Check(source.name, source, leftovers), self._current())
+        _check_sizes(source)
+        mistakes = Mistakes()
+        with mistakes:
+            _check_fields(source)
+        with mistakes:
+            await self._pool.run(Check(source.name, source, leftovers), self._current())
+        mistakes.raise_if_any()
 
     def refuse_empty_file(self, name: str, locale: str | None) -> None:
         """For a mail that came out blank. A template that has any code may mean it to be."""
@@ -156,8 +162,11 @@ def _empty_file(source: TemplateSource) -> str:
 
 
 def _check_fields(source: TemplateSource) -> None:
-    check_name(source.name, "name")
-    check_options(source)
+    check_all(lambda: check_name(source.name, "name"), lambda: check_options(source))
+    _check_sizes(source)
+
+
+def _check_sizes(source: TemplateSource) -> None:
     for part in PARTS:
         if len(getattr(source, part) or "") > limits.RENDER_BYTES:
             raise InvalidRequestError(

@@ -2,12 +2,13 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import cast
+from typing import Any, cast
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
-from litestar import Litestar, route
+from litestar import Litestar, Request, route
 from litestar.datastructures import State
 from litestar.handlers import HTTPRouteHandler
+from litestar.response import Redirect
 from litestar.types import ASGIApp, Receive, Scope, Send
 
 from mailsvc.model.limits import ByteBudget
@@ -18,6 +19,7 @@ from mailsvc.web.api.request import BODY_BUDGET_BYTES
 from mailsvc.web.cors import add_cors_headers
 from mailsvc.web.docs import DocsController
 from mailsvc.web.errors import error_reply
+from mailsvc.web.sub_path import SUB_PATH, prefix_of
 from mailsvc.web.widget import widget_script
 
 
@@ -28,6 +30,7 @@ def create_app(mail: MailService) -> Litestar:
             *CONTROLLERS,
             DocsController,
             widget_script,
+            _to_console,
             *page_mounts(mail),
         ],
         exception_handlers={Exception: error_reply},
@@ -37,6 +40,12 @@ def create_app(mail: MailService) -> Litestar:
         openapi_config=None,
         logging_config=None,
     )
+
+
+@route("/", http_method=["GET", "HEAD"], include_in_schema=False)
+async def _to_console(request: Request[Any, Any, Any]) -> Redirect:
+    prefix = prefix_of(request.scope, request.app.state.mail.config.public_url)
+    return Redirect(f"{prefix}/admin", status_code=302)
 
 
 def page_mounts(mail: MailService) -> list[HTTPRouteHandler]:
@@ -52,12 +61,12 @@ def page_mounts(mail: MailService) -> list[HTTPRouteHandler]:
 
     # Not `asgi(is_mount=True)`, which matches by prefix and would also take `/users`.
     return [
-        _mount(["/admin", "/admin/{page:path}"], console),
-        _mount(["/u/{token:str}", "/u/{token:str}/unsubscribe"], public_pages),
+        _mount(["/admin", "/admin/{page:path}"], console, mail),
+        _mount(["/u/{token:str}", "/u/{token:str}/unsubscribe"], public_pages, mail),
     ]
 
 
-def _mount(paths: list[str], build: Callable[[], Litestar]) -> HTTPRouteHandler:
+def _mount(paths: list[str], build: Callable[[], Litestar], mail: MailService) -> HTTPRouteHandler:
     app: Litestar | None = None
     building = asyncio.Lock()
 
@@ -66,7 +75,11 @@ def _mount(paths: list[str], build: Callable[[], Litestar]) -> HTTPRouteHandler:
         async with building:
             # In a thread, so that sends are answered meanwhile.
             app = app or await asyncio.to_thread(build)
-        await app(_page_scope(scope), receive, send)
+        earlier = SUB_PATH.set(prefix_of(scope, mail.config.public_url))
+        try:
+            await app(_page_scope(scope), receive, send)
+        finally:
+            SUB_PATH.reset(earlier)
 
     @route(paths, http_method=["GET", "HEAD", "POST"], include_in_schema=False)
     async def mount() -> ASGIApp:

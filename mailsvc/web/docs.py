@@ -1,12 +1,14 @@
 """`/docs` and the OpenAPI document. They need no key, and are built when first asked for."""
 
 import asyncio
-from functools import cache
+from functools import cache, lru_cache
+from typing import Any
 
 import msgspec
-from litestar import Controller, MediaType, get
+from litestar import Controller, MediaType, Request, get
 
 from mailsvc.model.shipped import shipped
+from mailsvc.web.sub_path import prefix_of
 
 
 class DocsController(Controller):
@@ -16,8 +18,9 @@ class DocsController(Controller):
     }
 
     @get("/docs", media_type=MediaType.HTML)
-    async def get_page(self) -> bytes:
-        return await asyncio.to_thread(_page)
+    async def get_page(self, request: Request[Any, Any, Any]) -> bytes:
+        prefix = prefix_of(request.scope, request.app.state.mail.config.public_url)
+        return await asyncio.to_thread(_page, prefix)
 
     @get("/docs/reference.css", media_type=MediaType.CSS)
     async def get_stylesheet(self) -> bytes:
@@ -35,11 +38,11 @@ def _document() -> bytes:
     return msgspec.json.encode(openapi_document())
 
 
-@cache
-def _page() -> bytes:
+@lru_cache(maxsize=4)
+def _page(prefix: str) -> bytes:
     from mailsvc.web.reference import render_reference
 
-    return render_reference(msgspec.json.decode(_document())).encode()
+    return render_reference(msgspec.json.decode(_document()), prefix).encode()
 
 
 @cache

@@ -13,7 +13,7 @@ from mailsvc.model.clock import DAY, HOUR, MINUTE, SECOND, to_datetime, to_insta
 
 
 def span(milliseconds: float) -> str:
-    """Rounded to what matters at a glance: `340 ms`, `1.2 s`, `5 min`, `3 days`."""
+    """Rounded to what matters at a glance: `340 ms`, `1.2 s`, `5 min`, `1 h 58 min`, `3 days`."""
     if milliseconds < SECOND:
         return f"{milliseconds:.0f} ms"
     if milliseconds < 10 * SECOND:
@@ -23,8 +23,9 @@ def span(milliseconds: float) -> str:
     if milliseconds < HOUR:
         return f"{milliseconds // MINUTE:.0f} min"
     if milliseconds < 2 * DAY:
-        return f"{milliseconds // HOUR:.0f} h"
-    return f"{milliseconds // DAY:.0f} days"
+        hours, minutes = divmod(int(milliseconds // MINUTE), 60)
+        return f"{hours} h {minutes} min" if minutes else f"{hours} h"
+    return f"{round(milliseconds / DAY)} days"
 
 
 def relative(moment: datetime | int, now: int) -> str:
@@ -36,6 +37,14 @@ def relative(moment: datetime | int, now: int) -> str:
 
 def absolute(moment: datetime | int, zone: str, form: str = "%d %b %Y, %H:%M:%S %Z") -> str:
     return to_datetime(instant(moment)).astimezone(ZoneInfo(zone)).strftime(form)
+
+
+def when(moment: datetime | int, now: int, zone: str) -> str:
+    """How long ago, within the last hour. Otherwise the time itself."""
+    if -HOUR < instant(moment) - now < MINUTE:
+        return relative(moment, now)
+    is_this_year = absolute(moment, zone, "%Y") == absolute(now, zone, "%Y")
+    return absolute(moment, zone, "%d %b, %H:%M %Z" if is_this_year else "%d %b %Y, %H:%M %Z")
 
 
 def instant(moment: datetime | int) -> int:

@@ -40,5 +40,6 @@ environment.filters.update(
     sentence=formatting.sentence,
     size=formatting.size,
     span=formatting.span,
+    when=formatting.when,
     with_code=formatting.with_code,
 )

@@ -31,7 +31,7 @@ class Field:
     members: list["Field"]
 
 
-def render_reference(document: dict[str, Any]) -> str:
+def render_reference(document: dict[str, Any], prefix: str = "") -> str:
     reader = _Reader(document["components"]["schemas"])
     topics: dict[str, list[dict[str, Any]]] = {tag["name"]: [] for tag in document["tags"]}
     for path, methods in document["paths"].items():
@@ -39,7 +39,7 @@ def render_reference(document: dict[str, Any]) -> str:
             topics[operation["tags"][0]].append(reader.operation(method.upper(), path, operation))
     error = reader.members(document["components"]["schemas"]["Error"])
     template = environment.get_template("docs/reference.html")
-    return template.render(info=document["info"], topics=topics, error=error)
+    return template.render(info=document["info"], topics=topics, error=error, prefix=prefix)
 
 
 class _Reader:

@@ -13,6 +13,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from mailsvc.model.errors import ConfigError
 from mailsvc.service.mail_service import MailService
 from mailsvc.web.app import create_app
+from mailsvc.web.sub_path import also_under_prefix
 
 
 class _Server(uvicorn.Server):
@@ -57,7 +58,7 @@ async def serving(mail: MailService, listener: socket.socket) -> AsyncIterator[N
     _allow_open_files(2 * mail.config.max_streams)
     proxies = [str(network) for network in mail.config.trusted_proxies]
     config = uvicorn.Config(
-        create_app(mail),
+        also_under_prefix(create_app(mail), mail.config.public_url),
         http=_Protocol,
         lifespan="off",
         ws="none",

@@ -20,7 +20,10 @@ from mailsvc.model.parsing import Shape, from_keywords
 from mailsvc.model.text import clean
 from mailsvc.outbound import GuardedClient, check_url, new_secret
 from mailsvc.outbound.guard import parse_url
+from mailsvc.queue.admin import Queue
 from mailsvc.queue.queries import pruning, queue_state
+from mailsvc.queue.queries.dead_letters import count_dead, in_lane
+from mailsvc.queue.records import Replayed
 from mailsvc.store.tables.base import AnyRow
 from mailsvc.store.transaction import now
 from mailsvc.webhooks import queries
@@ -100,6 +103,8 @@ class WebhookFailure(Struct, frozen=True, kw_only=True):
     #: None if the event is not about an email.
     email_id: str | None
     error: str
+    #: The start of what the endpoint answered, if it sent any text.
+    reply: str | None = None
     attempts: int
     tried_at: datetime
     #: None for a dead letter.
@@ -114,12 +119,15 @@ class WebhookHealth(Struct, frozen=True, kw_only=True):
     oldest_at: datetime | None
     #: The events that were given up on.
     dead_letters: int
+    #: When the latest of those was given up on.
+    last_dead_at: datetime | None = None
     #: The latest of the events that failed and have not been delivered since.
     failures: list[WebhookFailure]
 
 
 class Webhooks:
-    def __init__(self, core: Core, client: GuardedClient) -> None:
+    def __init__(self, core: Core, client: GuardedClient, queue: Queue) -> None:
+        self._queue = queue
         self._database = core.database
         self._cache = core.cache
         self._vault = core.vault
@@ -252,6 +260,23 @@ class Webhooks:
         """The endpoint's backlog and its latest failures."""
         return await self._database.read(_health, id)
 
+    async def failing(self) -> Sequence[Webhook]:
+        """The enabled endpoints that have not taken some event."""
+
+        def read(conn: Connection) -> Sequence[AnyRow | None]:
+            lanes = sorted(queue_state.failing_lanes(conn, queries.KIND))
+            return [queries.read_webhook(conn, id) for id in lanes]
+
+        rows = await self._database.read(read)
+        return [self._record(row) for row in rows if row and row.status == "enabled"]
+
+    async def replay(
+        self, id: str, /, *, failed_until: datetime | str | None = None, caller: Caller = LOCAL
+    ) -> Replayed:
+        """Tries this endpoint's dead letters again, and no others."""
+        found = await self._database.read(_find, id)
+        return await self._queue.replay_lane(queries.KIND, found.id, caller, failed_until)
+
     def _checked(self, url: str) -> str:
         check_url(url, "endpoint", self._allow)
         if "***@" in url and without_password(url) == url:
@@ -277,13 +302,15 @@ def _find(conn: Connection, id: str) -> AnyRow:
 
 def _health(conn: Connection, id: str) -> WebhookHealth:
     id = _find(conn, id).id
-    backlog, dead, oldest = queue_state.lane_totals(conn, queries.KIND, id)
+    backlog, oldest = queue_state.lane_backlog(conn, queries.KIND, id)
+    dead, last_dead = count_dead(conn, in_lane(queries.KIND, id))
     failures = map(_failure, queue_state.lane_failures(conn, queries.KIND, id, _RECENT_FAILURES))
     return WebhookHealth(
         id=id,
         backlog=backlog,
         oldest_at=optional_datetime(oldest),
         dead_letters=dead,
+        last_dead_at=optional_datetime(last_dead),
         failures=list(failures),
     )
 
@@ -299,6 +326,7 @@ def _failure(job: AnyRow) -> WebhookFailure:
         type=event.type,
         email_id=event.email_id or None,
         error=job.error,
+        reply=event.reply,
         attempts=job.attempts,
         tried_at=to_datetime(job.started_at),
         next_attempt_at=None if job.status == "failed" else to_datetime(job.due_at),

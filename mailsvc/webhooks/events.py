@@ -50,6 +50,8 @@ class EventPayload(Struct, frozen=True, omit_defaults=True):
     #: For an event of the router: whom it is about, and the rest of the body's `data`.
     recipient_id: str | None = None
     data: dict[str, Any] | None = None
+    #: The start of the endpoint's answer to the last attempt, if that failed.
+    reply: str | None = None
 
 
 class RouterEvent(NamedTuple):

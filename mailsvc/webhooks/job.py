@@ -3,15 +3,19 @@
 Each endpoint is a lane of the queue with its own slots, so a slow one delays no other.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from http import HTTPStatus
+from urllib.parse import unquote
 
 import msgspec
 from sqlalchemy import Connection
 
 from mailsvc import outbound
 from mailsvc.model.clock import MINUTE, SECOND
+from mailsvc.outbound.guard import parse_url
+from mailsvc.providers.redaction import redact
 from mailsvc.queue.handler import (
     Capacity,
     Commit,
@@ -84,9 +88,9 @@ class WebhookHandler(Handler[None]):
             return _done(job, event)
         # Any other status is retried, as Resend does: a 401 or 404 is often a deploy under way.
         if reply.outcome is outbound.Outcome.REFUSED and reply.status in (None, HTTPStatus.GONE):
-            return Dead(reply.description)
+            return _failed(job, Dead(reply.description), _excerpt(reply, endpoint))
         self._note_failure(endpoint)
-        return Retry(reply.description, reply.retry_after)
+        return _failed(job, Retry(reply.description, reply.retry_after), _excerpt(reply, endpoint))
 
     def replay(self, conn: Connection, jobs: Sequence[Job]) -> dict[int, int | None]:
         return {job.id: now(conn) + LIFETIME for job in jobs if job.lane in self._endpoints.by_id}
@@ -104,14 +108,37 @@ class WebhookHandler(Handler[None]):
         self._streaks[endpoint.id] = _FailureStreak(endpoint, failures, until)
 
 
+def _excerpt(reply: outbound.Reply, endpoint: Endpoint) -> str | None:
+    """Error pages often repeat the request, whose URL may hold a secret in any of its parts."""
+    target = parse_url(endpoint.url, "endpoint")
+    parts = re.findall(r"[^/?&=:@]{4,}", endpoint.url.replace(target.host_header, ""))
+    secrets = {endpoint.secret, target.authorization or "", *parts, *map(unquote, parts)}
+    hidden = sorted(secrets - {"", "http", "https"}, key=len, reverse=True)
+    return redact(reply.body.decode(errors="replace"), hidden).strip() or None
+
+
+def _failed(job: Job, outcome: Outcome, reply: str | None) -> Outcome | Commit:
+    if reply == read_payload(job, EventPayload).reply:
+        return outcome
+
+    def keep_the_reply(conn: Connection) -> Outcome:
+        # Read again, since an erasure may have changed it meanwhile.
+        for row in editing.lock_jobs(conn, [job.id]):
+            event = msgspec.json.decode(row.payload, type=EventPayload)
+            editing.save_payload(conn, job.id, msgspec.structs.replace(event, reply=reply))
+        return outcome
+
+    return Commit(keep_the_reply)
+
+
 def _done(job: Job, event: EventPayload) -> Outcome | Commit:
-    if not (event.address or event.detail or event.recipient_id or event.data):
+    if not (event.address or event.detail or event.recipient_id or event.data or event.reply):
         return Done()
 
     def forget_the_recipient(conn: Connection) -> Done:
         # A finished job is kept for days, so remove the address now rather than at an erasure.
         bare = msgspec.structs.replace(
-            event, address=None, detail=None, recipient_id=None, data=None
+            event, address=None, detail=None, recipient_id=None, data=None, reply=None
         )
         editing.save_payload(conn, job.id, bare)
         return Done()

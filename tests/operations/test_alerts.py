@@ -51,6 +51,10 @@ CASES = {
         {"mailsvc_queue_dead_letters{}": "0+1x240"},
         {"mailsvc_queue_dead_letters{}": "9x240"},
     ),
+    "MailsvcMailDeferred": (
+        {"mailsvc_queue_deferred{}": "5x240"},
+        {"mailsvc_queue_deferred{}": "1x240"},
+    ),
     "MailsvcJobsStuck": ({"mailsvc_queue_stuck{}": "1x240"}, {"mailsvc_queue_stuck{}": "0x240"}),
     "MailsvcPaused": (
         {"mailsvc_queue_paused{}": "1x240"},

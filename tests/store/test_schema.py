@@ -13,7 +13,12 @@ from tests.support.mail import HELLO, sql
 
 async def test_the_migrations_make_exactly_the_declared_tables(mail):
     def differences(conn):
-        context = MigrationContext.configure(conn, opts={"version_table": schema.VERSION_TABLE})
+        # The search index has no declaration: it differs too much between the databases.
+        def is_declared(name, *_):
+            return not (name or "").startswith(("mailsvc_search_index", "mailsvc_search_terms"))
+
+        options = {"version_table": schema.VERSION_TABLE, "include_name": is_declared}
+        context = MigrationContext.configure(conn, opts=options)
         return compare_metadata(context, schema.metadata())
 
     assert await mail.core.database.read(differences) == []

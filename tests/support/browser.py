@@ -29,6 +29,10 @@ def program():
     return shutil.which("chromium")
 
 
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
 class Browser:
     def __enter__(self):
         expect.set_options(timeout=PATIENCE * 1000)

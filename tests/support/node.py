@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-PACKAGES = ("resend@6.45.0", "nodemailer@10.6.7")
+PACKAGES = ("resend@6.45.0", "nodemailer@10.6.7", "axe-core@4.14.1")
 
 
 def node_modules():

@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from mailsvc.delivery import contents
+from mailsvc.delivery import contents, search_index
 from mailsvc.delivery.accept import EMAIL_JOB as EMAIL
 from mailsvc.delivery.queries import Email, StoredAddresses, load_emails, load_recipients
 from mailsvc.mime.addresses import display, parse_addresses
@@ -126,6 +126,7 @@ def scrub_jobs(conn: Connection, ids: Collection[int], scope: Scope) -> None:
 def _redact(conn: Connection, kept: Sequence[Email], mentions: Mentions) -> None:
     if not (ids := [email.id for email in kept]):
         return
+    search_index.forget(conn, ids)
     queries.remove_recipients(conn, ids, mentions.keys)
     queries.remove_events(conn, ids, mentions.is_theirs)
     queries.blank_records(conn, ids, mentions.blank)
@@ -201,4 +202,5 @@ def _redacted_payload(job: AnyRow, payload: str, mentions: Mentions) -> str | No
     if event is None or (event.address and mentions.is_theirs(event.address)):
         return None
     detail = event.detail and mentions.blank(event.detail)
-    return msgspec.json.encode(replace(event, detail=detail)).decode()
+    reply = event.reply and mentions.blank(event.reply)
+    return msgspec.json.encode(replace(event, detail=detail, reply=reply)).decode()

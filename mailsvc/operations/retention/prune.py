@@ -100,6 +100,11 @@ class Retention:
             )
         return pruned
 
+    async def count_older(self, age: int, *, with_content: bool = False) -> int:
+        """How many emails ended more than `age` milliseconds ago."""
+        count = partial(queries.count_ended, with_content=with_content)
+        return await self._database.read(count, max(self._core.clock.now() - age, 0))
+
     @property
     def _batch(self) -> int:
         return min(max(int(self._waited * _ROWS_A_SECOND_WAITED), _BATCH), _BATCH * _MOST_GROWTH)

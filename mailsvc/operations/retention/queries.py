@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, delete, select
+from sqlalchemy import ColumnElement, Connection, delete, func, select
 
 from mailsvc.delivery import contents as bodies
 from mailsvc.delivery.idempotency import remember_unsent
@@ -48,6 +48,12 @@ def ended_with_content(conn: Connection, before: int, after: str, most: int) -> 
 def ended_emails(conn: Connection, before: int, after: str, most: int) -> Sequence[AnyRow]:
     query = select(emails.c.id).where(emails.c.finished_at < before)
     return _oldest(conn, query, emails.c.id, before, after, most)
+
+
+def count_ended(conn: Connection, before: int, *, with_content: bool) -> int:
+    old = (emails.c.id < first_id(before), emails.c.finished_at < before)
+    table = emails.join(contents) if with_content else emails
+    return conn.execute(select(func.count()).select_from(table).where(*old)).scalar_one()
 
 
 def erase_contents_if_ended(conn: Connection, ids: Collection[str], before: int) -> tuple[int, int]:

@@ -36,6 +36,7 @@ class Figures:
     since_maintenance: int
     #: By provider; mailed bounces are under the empty name.
     unmatched: dict[str, int]
+    deferred: int
 
 
 def read(conn: Connection, kinds: tuple[str, ...]) -> Figures:
@@ -46,6 +47,7 @@ def read(conn: Connection, kinds: tuple[str, ...]) -> Figures:
         read_paused(conn),
         now(conn) - last_run(conn),
         read_unmatched(conn),
+        queue_state.count_deferred(conn)[0],
     )
 
 
@@ -106,6 +108,11 @@ def _queue(figures: Figures, queued: bool) -> Iterator[Metric]:
         "1 while that priority is paused.",
         "priority",
         {priority.label: priority in figures.paused for priority in Priority},
+    )
+    yield GaugeMetricFamily(
+        "mailsvc_queue_deferred",
+        "Emails that wait for a retry, over 10 minutes after they were due.",
+        figures.deferred,
     )
     yield GaugeMetricFamily("mailsvc_queue_dead_letters", "Jobs that failed.", queue.failed)
     yield GaugeMetricFamily(

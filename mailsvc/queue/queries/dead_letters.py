@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
-from sqlalchemy import Connection, bindparam, or_, select, text, update
+from sqlalchemy import ColumnElement, Connection, and_, bindparam, func, or_, select, text, update
 
 from mailsvc.model.paging import Page, Paging
 from mailsvc.queue.queries.jobs import JOB_COLUMNS, Job
@@ -29,16 +29,32 @@ def page_of_dead(conn: Connection, paging: Paging, narrow: EmailNarrower | None)
     return read_page(conn, _of_emails(query, narrow), jobs.c.id, paging)
 
 
+def count_dead(conn: Connection, *conditions: ColumnElement[bool]) -> tuple[int, int | None]:
+    """How many there are, and when the latest failed."""
+    query = select(func.count(), func.max(jobs.c.completed_at)).where(text(FAILED), *conditions)
+    count, latest = conn.execute(query).one()
+    return count, latest
+
+
+def in_lane(kind: str, lane: str) -> ColumnElement[bool]:
+    return and_(jobs.c.kind == kind, jobs.c.lane == lane)
+
+
+def failed_by(instant: int) -> ColumnElement[bool]:
+    return jobs.c.completed_at <= instant
+
+
 def lock_dead(
     conn: Connection,
     ids: Sequence[int | str] | None,
     narrow: EmailNarrower | None,
+    conditions: Sequence[ColumnElement[bool]],
     *,
     after: int,
     most: int,
 ) -> list[Job]:
-    """`ids` are those of jobs or of their emails. With neither choice, all are chosen."""
-    query = _of_emails(_DEAD, narrow).where(jobs.c.id > after)
+    """`ids` are those of jobs or of their emails. With no choice at all, all are chosen."""
+    query = _of_emails(_DEAD, narrow).where(jobs.c.id > after, *conditions)
     if ids is not None:
         words = [str(id).lower() for id in ids]
         numbers = [int(w) for w in words if w.isascii() and w.isdigit() and len(w) < 19]
@@ -54,6 +70,7 @@ def revive(conn: Connection, expiries: Mapping[int, int | None]) -> None:
     """Gives dead letters a new budget and a new expiry, by id."""
     if expiries:
         fresh = {"status": "pending", "attempts": 0, "completed_at": None, "error": None}
+        fresh["is_canceled"] = None
         conn.execute(
             update(jobs).where(jobs.c.id == bindparam("job")).values(due_at=now(conn), **fresh),
             [{"job": id, "expires_at": expiry} for id, expiry in expiries.items()],

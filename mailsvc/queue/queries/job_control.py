@@ -27,6 +27,11 @@ _LOCK_OF_EMAILS = Prepared(
     .order_by(jobs.c.id)
     .with_for_update()
 )
+_DELETE_IF_CANCELED = Prepared(
+    delete(jobs)
+    .where(AnyOf(jobs.c.id, bindparam("ids")), jobs.c.is_canceled.is_not(None))
+    .returning(jobs.c.id)
+)
 
 
 def withdraw_if_pending(conn: Connection, email_ids: Collection[str]) -> set[str]:
@@ -62,6 +67,17 @@ def waiting_in_session(conn: Connection, session_db_id: int, most: int) -> list[
         jobs.c.session_db_id == session_db_id, text(f"{UNFINISHED} AND {PENDING}")
     )
     return [Job(*row) for row in conn.execute(query.limit(most).with_for_update())]
+
+
+def cancel_running_in_session(conn: Connection, session_db_id: int) -> None:
+    """An attempt can't be called back, but it will be the job's last."""
+    running = (jobs.c.session_db_id == session_db_id, text(PROCESSING))
+    conn.execute(update(jobs).where(*running).values(is_canceled=True))
+
+
+def delete_if_canceled(conn: Connection, ids: Collection[int]) -> set[int]:
+    """Deletes those that were canceled while they ran, and returns their ids."""
+    return {id for (id,) in _DELETE_IF_CANCELED.rows(conn, ids=list(ids))} if ids else set()
 
 
 def delete_jobs(conn: Connection, ids: Collection[int]) -> None:

@@ -24,6 +24,8 @@ from mailsvc.store.transaction import lease_now, now
 
 _STUCK_AFTER = 5 * MINUTE
 _RECENT = 30 * MINUTE
+#: Greylisting usually ends within five minutes, and is no cause for alarm.
+_LONG_DEFERRED = 10 * MINUTE
 
 #: All but the payload, which may hold content.
 JOBS = select(*(c for c in jobs.c if c.name != "payload"), sessions.c.label).outerjoin(
@@ -71,6 +73,31 @@ def read_snapshot(conn: Connection) -> Snapshot:
     )
 
 
+def oldest_unfinished(conn: Connection, most: int) -> Sequence[AnyRow]:
+    query = JOBS.where(text(OPEN), jobs.c.completed_at.is_(None))
+    return conn.execute(query.order_by(jobs.c.id).limit(most)).all()
+
+
+def count_deferred(conn: Connection) -> tuple[int, int | None]:
+    """The emails that were first due over 10 minutes ago and wait for a retry, and since when."""
+    first_due = jobs.c.expires_at - emails.c.expires_in
+    query = (
+        select(func.count(), func.min(first_due))
+        .join_from(jobs, emails, emails.c.id == jobs.c.email_id)
+        .where(text(f"mailsvc_jobs.{PENDING}"), jobs.c.error.is_not(None))
+        .where(emails.c.attempt_count > 0, first_due < now(conn) - _LONG_DEFERRED)
+    )
+    count, since = conn.execute(query).one()
+    return count, since
+
+
+def failing_lanes(conn: Connection, kind: str) -> set[str]:
+    """The lanes that have a dead letter, or a job whose last attempt failed."""
+    query = select(jobs.c.lane).where(jobs.c.kind == kind, jobs.c.error.is_not(None)).distinct()
+    states = (PENDING, PROCESSING, FAILED)
+    return {lane for state in states for lane in conn.scalars(query.where(text(state)))}
+
+
 def count_processing(conn: Connection, session_db_id: int) -> int:
     return int(conn.scalar(_count(PROCESSING).where(jobs.c.session_db_id == session_db_id)) or 0)
 
@@ -80,15 +107,14 @@ def count_live_leases(conn: Connection) -> int:
     return int(conn.scalar(_count(PROCESSING).where(jobs.c.lease_until > now(conn))) or 0)
 
 
-def lane_totals(conn: Connection, kind: str, lane: str) -> tuple[int, int, int | None]:
-    """The lane's unfinished jobs, its dead letters, and when its oldest unfinished job was made."""
+def lane_backlog(conn: Connection, kind: str, lane: str) -> tuple[int, int | None]:
+    """The number of the lane's unfinished jobs, and when the oldest was made."""
     counted = select(func.count(), func.min(jobs.c.created_at))
     counted = counted.where(jobs.c.kind == kind, jobs.c.lane == lane)
-    pending, running, dead = (
-        conn.execute(counted.where(text(status))).one() for status in (PENDING, PROCESSING, FAILED)
+    pending, running = (
+        conn.execute(counted.where(text(status))).one() for status in (PENDING, PROCESSING)
     )
-    oldest = min(filter(None, (pending[1], running[1])), default=None)
-    return pending[0] + running[0], dead[0], oldest
+    return pending[0] + running[0], min(filter(None, (pending[1], running[1])), default=None)
 
 
 def lane_failures(conn: Connection, kind: str, lane: str, most: int) -> list[AnyRow]:

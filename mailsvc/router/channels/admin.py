@@ -14,7 +14,7 @@ from mailsvc.config.cache import Section
 from mailsvc.config.core import Core
 from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.clock import to_datetime
-from mailsvc.model.errors import ConflictError, InvalidRequestError, NotFoundError, quoted
+from mailsvc.model.errors import ConflictError, InvalidRequestError, Mistakes, NotFoundError, quoted
 from mailsvc.model.paging import Deleted, Page, Paging
 from mailsvc.model.parsing import Shape, from_keywords
 from mailsvc.model.requests import Label
@@ -85,13 +85,18 @@ class Channels:
         """Adds or replaces a channel. What is waiting for it then goes by the new URL."""
         request = from_keywords(ChannelRequest, unknown, url=url, title=title)
         changes: dict[str, object] = {"title": one_line(request.title or "").strip() or None}
-        if request.url is not None:
-            pattern = UrlPattern(request.url, self._config.chat_allow, self._config.webhook_allow)
-            changes["service"] = await asyncio.to_thread(pattern.check)
-            changes["sealed_url"] = self._vault.seal(request.url.encode())
-        # A channel that exists keeps its name, even if a plug-in has taken it since.
-        if not await self._database.read(_find, name):
-            await asyncio.to_thread(check_free_name, name, "name")
+        mistakes = Mistakes()
+        with mistakes:
+            if request.url is not None:
+                config = self._config
+                pattern = UrlPattern(request.url, config.chat_allow, config.webhook_allow)
+                changes["service"] = await asyncio.to_thread(pattern.check)
+                changes["sealed_url"] = self._vault.seal(request.url.encode())
+        with mistakes:
+            # A channel that exists keeps its name, even if a plug-in has taken it since.
+            if not await self._database.read(_find, name):
+                await asyncio.to_thread(check_free_name, name, "name")
+        mistakes.raise_if_any()
 
         def save(conn: Connection) -> ChannelRecord:
             if found := _find(conn, name):

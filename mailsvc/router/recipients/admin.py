@@ -13,7 +13,7 @@ from mailsvc.config.core import Core
 from mailsvc.mime.addresses import parse_address
 from mailsvc.model import limits
 from mailsvc.model.clock import to_datetime
-from mailsvc.model.errors import InvalidRequestError, NotFoundError, quoted
+from mailsvc.model.errors import InvalidRequestError, Mistakes, NotFoundError, quoted
 from mailsvc.model.paging import Deleted, Page, Paging
 from mailsvc.model.parsing import Shape, as_json, from_keywords, parse
 from mailsvc.model.text import clean, one_line
@@ -267,17 +267,20 @@ class Recipients:
         self, id: object, given: RecipientRequest, prefix: str = ""
     ) -> RecipientChange:
         """Like `check`, for a request that has been parsed."""
-        checked_id = check_name(id, f"{prefix}id")
-        plain = {
-            name: read(value, prefix + name) if value else None
-            for name, read in _READERS.items()
-            if (value := getattr(given, name)) is not UNSET
-        }
-        groups = None
+        mistakes, plain, groups = Mistakes(), {}, None
+        with mistakes:
+            checked_id = check_name(id, f"{prefix}id")
+        for name, read in _READERS.items():
+            if (value := getattr(given, name)) is not UNSET:
+                with mistakes:
+                    plain[name] = read(value, prefix + name) if value else None
         if given.groups is not UNSET:
-            named = enumerate(given.groups or ())
-            groups = sorted({check_name(group, f"{prefix}groups[{n}]") for n, group in named})
-        addresses = await self._addresses(given, prefix)
+            with mistakes:
+                named = enumerate(given.groups or ())
+                groups = sorted({check_name(group, f"{prefix}groups[{n}]") for n, group in named})
+        with mistakes:
+            addresses = await self._addresses(given, prefix)
+        mistakes.raise_if_any()
         return RecipientChange(checked_id, plain, addresses, groups)
 
     async def list(

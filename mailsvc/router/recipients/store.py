@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, bindparam, delete, insert, or_, select, text, update
+from sqlalchemy import Connection, bindparam, delete, insert, select, text, update
 
 from mailsvc.config.core import Core
+from mailsvc.delivery.search_words import mentions
 from mailsvc.mime.addresses import address_key
 from mailsvc.model.errors import NotFoundError, quoted
 from mailsvc.model.paging import Page, Paging
@@ -17,7 +18,7 @@ from mailsvc.router.channel import Contact
 from mailsvc.router.recipients.choices import load_choices
 from mailsvc.router.recipients.preferences import TenantSwitch, Unsubscribe, load_rules
 from mailsvc.router.recipients.recipient import Recipient, RecipientChange
-from mailsvc.store.dialect import AnyOf, contains, insert_or, is_postgres
+from mailsvc.store.dialect import AnyOf, insert_or, is_postgres
 from mailsvc.store.paging import read_page
 from mailsvc.store.prepared import Prepared
 from mailsvc.store.signals import inbox_signal
@@ -233,7 +234,7 @@ def search_recipients(
     query, columns = select(recipients), recipients.c
     if words:
         searched = (columns.id, columns.email, columns.name)
-        query = query.where(or_(*(contains(conn, column, words) for column in searched)))
+        query = query.where(mentions(conn, searched, words))
     if group is None:
         return read_page(conn, query, columns.id, paging)
     query = query.join(memberships).where(memberships.c.group_name == group)

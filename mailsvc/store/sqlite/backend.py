@@ -19,6 +19,7 @@ from sqlalchemy.ext.asyncio import create_async_engine
 
 from mailsvc.model.errors import ConfigError, StoreError
 from mailsvc.model.logs import log
+from mailsvc.model.text import fold
 from mailsvc.store.backend import DatabaseBackend
 from mailsvc.store.signals import AnySignal
 from mailsvc.store.sqlite.signals import SignalPipes
@@ -176,6 +177,10 @@ def _require_usable_library() -> None:
             driver.execute("SELECT * FROM json_each('[]')")
         except sqlite3.OperationalError:
             raise ConfigError(f"{ours} without the JSON functions mailsvc needs: {fix}") from None
+        try:
+            driver.execute("CREATE VIRTUAL TABLE probe USING fts5(text)")
+        except sqlite3.OperationalError:
+            raise ConfigError(f"{ours} without FTS5, which search needs: {fix}") from None
 
 
 def _prepare_reader(driver: Any, _record: object) -> None:
@@ -188,6 +193,7 @@ def _prepare_reader(driver: Any, _record: object) -> None:
 def _add_functions(driver: Any) -> None:
     # SQLite's lower() knows only ASCII.
     driver.create_function("unicode_lower", 1, lambda text: text and text.lower())
+    driver.create_function("fold", 1, lambda text: text and fold(text))
 
 
 @contextmanager

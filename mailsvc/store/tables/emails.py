@@ -7,6 +7,8 @@ from sqlalchemy import BigInteger, Boolean, Integer, LargeBinary
 from mailsvc.model.emails import RecipientStatus, Status
 from mailsvc.store.tables.base import CLUSTERED, KEY, SERIAL, Model, column, index, one_of, table_of
 
+NOT_INDEXED = "NOT coalesce(is_indexed, false)"
+
 
 def _email_id(*, primary_key: bool = True) -> Any:
     return column(KEY, primary_key=primary_key, foreign_key="mailsvc_emails.id", ondelete="CASCADE")
@@ -22,6 +24,7 @@ class EmailRow(Model, table=True):
         index("emails_by_tenant", "tenant", "id", where="tenant IS NOT NULL"),
         index("emails_by_template", "template", "id", where="template IS NOT NULL"),
         index("emails_by_session", "session_db_id", "id", where="session_db_id IS NOT NULL"),
+        index("emails_not_indexed", "id", where=NOT_INDEXED),
     )
 
     id: str = column(KEY, primary_key=True)
@@ -61,6 +64,19 @@ class EmailRow(Model, table=True):
     #: Whether a person can unsubscribe from it. Null if an earlier release stored it.
     optional: bool | None = column(Boolean)
     tenant: str | None = column(KEY)
+    #: Whether it has a search entry. Null until it is tried, and false if it is too long for one.
+    is_indexed: bool | None = column(Boolean)
+
+
+class SearchEntryRow(Model, table=True):
+    """What the trigram index holds of an email. Each database's index is made by its migration."""
+
+    __tablename__ = "mailsvc_search_entries"
+    __table_args__ = (index("search_entries_by_email", "email_id", unique=True),)
+
+    id: int = column(SERIAL, primary_key=True)
+    email_id: str = _email_id(primary_key=False)
+    text: str = column()
 
 
 class ContentRow(Model, table=True):
@@ -189,3 +205,4 @@ tags = table_of(TagRow)
 attempts = table_of(AttemptRow)
 further_ids = table_of(FurtherIdRow)
 email_events = table_of(EmailEventRow)
+search_entries = table_of(SearchEntryRow)

@@ -1,6 +1,6 @@
 """The job queue."""
 
-from sqlalchemy import BigInteger, CheckConstraint, Integer, text
+from sqlalchemy import BigInteger, Boolean, CheckConstraint, Integer, text
 
 from mailsvc.store.dialect import DatabaseNow
 from mailsvc.store.tables.base import KEY, SERIAL, Model, column, index, one_of, table_of
@@ -77,6 +77,8 @@ class JobRow(Model, table=True):
     completed_at: int | None = column(BigInteger)
     error: str | None = column()
     payload: str = column()
+    #: Set on a job whose session was canceled while it ran, so that it is not tried again.
+    is_canceled: bool | None = column(Boolean)
 
 
 sessions = table_of(SessionRow)

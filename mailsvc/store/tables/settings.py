@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Integer, LargeBinary
 
-from mailsvc.store.tables.base import KEY, Model, column, table_of
+from mailsvc.store.tables.base import KEY, SERIAL, Model, column, index, table_of
 
 
 class ClusterRow(Model, table=True):
@@ -55,6 +55,26 @@ class TemplateRow(Model, table=True):
     locale: str = column(KEY, primary_key=True)
     #: JSON.
     source: str = column()
+    #: JSON: the variables that its preview is shown with.
+    example: str | None = column()
+
+
+class TemplateVersionRow(Model, table=True):
+    """A variant as it was before it was saved again."""
+
+    __tablename__ = "mailsvc_template_versions"
+    __table_args__ = (
+        index("template_versions_by_name", "name", "locale", "id"),
+        {"sqlite_autoincrement": True},
+    )
+
+    id: int = column(SERIAL, primary_key=True)
+    name: str = column(KEY)
+    locale: str = column(KEY)
+    source: str = column()
+    example: str | None = column()
+    replaced_at: int = column(BigInteger)
+    replaced_by: str = column()
 
 
 class DkimKeyRow(Model, table=True):
@@ -84,3 +104,4 @@ providers = table_of(ProviderRow)
 templates = table_of(TemplateRow)
 dkim_keys = table_of(DkimKeyRow)
 audit = table_of(AuditRow)
+template_versions = table_of(TemplateVersionRow)

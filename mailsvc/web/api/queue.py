@@ -52,17 +52,25 @@ class QueueController(ApiController):
 
     @post("/failed/replay", status_code=200, example={"all": True})
     async def replay(
-        self, request: ApiRequest, mail: Mail, data: JSONBody[DeadLetterChoice]
+        self,
+        request: ApiRequest,
+        mail: Mail,
+        caller: CurrentCaller,
+        data: JSONBody[DeadLetterChoice],
     ) -> Replayed:
         """Try dead letters again. Choose them by `ids`, `all` or the filters of `GET /emails`."""
-        return await mail.queue.replay(**_as_sent(data, request))
+        return await mail.queue.replay(caller=caller, **_as_sent(data, request))
 
     @post("/failed/purge", status_code=200, example={"session_id": "import-42"})
     async def purge(
-        self, request: ApiRequest, mail: Mail, data: JSONBody[DeadLetterChoice]
+        self,
+        request: ApiRequest,
+        mail: Mail,
+        caller: CurrentCaller,
+        data: JSONBody[DeadLetterChoice],
     ) -> Purged:
         """Delete dead letters. Their emails stay, as `failed`."""
-        return await mail.queue.purge(**_as_sent(data, request))
+        return await mail.queue.purge(caller=caller, **_as_sent(data, request))
 
     @post("/pause", status_code=200)
     async def pause(
@@ -84,11 +92,18 @@ class QueueController(ApiController):
         return await mail.queue.process()
 
     @post("/cancel", status_code=200, example={"session_id": "import-42"})
-    async def cancel_session(self, mail: Mail, data: JSONBody[CancelRequest]) -> SessionCanceled:
-        """Cancel all of a session's work that is still waiting."""
-        return await mail.queue.cancel(session_id=data.session_id)
+    async def cancel_session(
+        self, mail: Mail, caller: CurrentCaller, data: JSONBody[CancelRequest]
+    ) -> SessionCanceled:
+        """Cancel a session's waiting work. What is being sent now is not tried again."""
+        return await mail.queue.cancel(session_id=data.session_id, caller=caller)
 
-    field_descriptions = {DeadLetterChoice: {"ids": "Of dead letters, or of their emails."}}
+    field_descriptions = {
+        DeadLetterChoice: {
+            "ids": "Of dead letters, or of their emails.",
+            "failed_until": "Spares those that failed after this time.",
+        }
+    }
 
 
 def _as_sent(choice: DeadLetterChoice, request: ApiRequest) -> dict[str, Any]:

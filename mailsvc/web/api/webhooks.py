@@ -4,6 +4,7 @@ from litestar import delete, get, patch, post
 from litestar.params import FromPath, JSONBody
 
 from mailsvc.model.paging import Deleted, Page, Paging, Reference
+from mailsvc.queue.records import Replayed
 from mailsvc.web.api.base import ApiController, CurrentCaller, Mail
 from mailsvc.web.api.bodies import keywords
 from mailsvc.web.api.query import Query, query
@@ -61,6 +62,13 @@ class WebhookController(ApiController):
     ) -> WebhookSecret:
         """Replace the signing secret. The old one stops being used at once."""
         return await mail.webhooks.rotate_secret(id, caller=caller)
+
+    @post("/{id:str}/replay", status_code=200)
+    async def replay_webhook(
+        self, mail: Mail, caller: CurrentCaller, id: FromPath[str]
+    ) -> Replayed:
+        """Try this webhook's dead letters again, and no others."""
+        return await mail.webhooks.replay(id, caller=caller)
 
     @get("/{id:str}/health")
     async def get_health(self, mail: Mail, id: FromPath[str]) -> WebhookHealth:

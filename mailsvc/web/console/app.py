@@ -38,7 +38,7 @@ from mailsvc.web.console.controllers.topics import TopicsController
 from mailsvc.web.console.controllers.webhooks import WebhooksController
 from mailsvc.web.console.headers import add_security_headers
 from mailsvc.web.console.requests import ConsoleRequest, prepare_request, provide_paging
-from mailsvc.web.console.responses import STATIC_FOLDER, static_file_urls
+from mailsvc.web.console.responses import STATIC_FOLDER, static_file_hashes
 from mailsvc.web.console.throttle import Throttle
 from mailsvc.web.pages import environment
 
@@ -117,7 +117,7 @@ def create_console(mail: MailService) -> Litestar:
 
 async def _refuse_unknown_file(request: Request[Any, Any, Any]) -> None:
     """Litestar would pass any name to the file system, where a very long one is an error."""
-    if request.scope["path"].removeprefix("/admin/static/") not in static_file_urls():
+    if request.scope["path"].removeprefix("/admin/static/") not in static_file_hashes():
         raise NotFoundException
 
 

@@ -10,7 +10,8 @@ from litestar.response import Redirect, Template
 from mailsvc.model.errors import MailError
 from mailsvc.model.logs import log
 from mailsvc.web.console.requests import ConsoleRequest
-from mailsvc.web.console.responses import page, redirect
+from mailsvc.web.console.responses import page, redirect, url
+from mailsvc.web.sub_path import SUB_PATH
 
 #: For the errors that Litestar raises, by status. Its 403 is a failed CSRF check.
 _MESSAGES = {
@@ -24,7 +25,7 @@ _MESSAGES = {
 
 def error_page(request: ConsoleRequest, raised: Exception) -> Template:
     error = request.posted.error = _as_mail_error(request, raised)
-    return page(request, "error", "/admin", title=HTTPStatus(error.status).phrase.capitalize())
+    return page(request, "error", url(), title=HTTPStatus(error.status).phrase.capitalize())
 
 
 def to_sign_in(request: ConsoleRequest, _: Exception) -> Redirect:
@@ -32,9 +33,9 @@ def to_sign_in(request: ConsoleRequest, _: Exception) -> Redirect:
     if request.method == "GET":
         wanted = f"{request.scope['path']}?{request.scope['query_string'].decode()}".rstrip("?")
     else:
-        wanted = "/" + "".join(request.headers.get("referer", "").split("/", 3)[3:])
+        wanted = request.referring_page.removeprefix(SUB_PATH.get())
     query = f"?{urlencode({'next': wanted})}" if wanted.startswith(("/admin/", "/admin?")) else ""
-    return redirect(f"/admin/sign-in{query}")
+    return redirect(url("sign-in") + query)
 
 
 def _as_mail_error(request: ConsoleRequest, raised: Exception) -> MailError:

@@ -1,7 +1,7 @@
 """A form as it was typed, so that a page can show it again with an error at the right field."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +11,16 @@ from mailsvc.model.parsing import decode_json
 
 #: An error names its fields first: `to[0]: …`, or `host, port: …`.
 _FIELDS_AND_CAUSE = re.compile(r"([\w.\[\]]+(?:, [\w.]+)*): (.+)", re.DOTALL)
+#: A mistake in a template is worded as `template 'x', html, line 3: …`.
+_IN_TEMPLATE = re.compile(r"template '[^']*'(?: \(\S+\))?, (subject|html|text)[,:] (.+)", re.DOTALL)
+#: What the API says of a value, and what a person who typed it is told instead.
+_ON_A_SCREEN = {
+    r"^this field is required$": "fill this in",
+    r"^expected str of length >= 1$": "fill this in",
+    r"^expected str of length <= (\d+)$": r"use at most \1 characters",
+    r"^expected int, got str$": "must be a whole number",
+    r"set replace and give a new selector": "open it and give a new selector",
+}
 HELP = "daily, weekly, off, every 10m, or cron such as 0 9 * * 1."
 #: Where the service speaks of JSON, what to say instead: by a pattern for the end of its message.
 _REWORDED = {
@@ -31,8 +41,8 @@ class PostedForm:
     values: dict[str, list[str]] = field(default_factory=dict)
     #: Why the form was refused.
     error: MailError | None = None
-    #: The field that `error` is about, when its message doesn't start with the field's name.
-    error_field: str | None = None
+    #: By name, the label of each field that the page has drawn so far.
+    labels: dict[str, str] = field(default_factory=dict)
 
     def __contains__(self, name: str) -> bool:
         return name in self.values
@@ -59,31 +69,43 @@ class PostedForm:
         """The cause of the error, if it is about this field or a part of it."""
         if self.error is None:
             return None
-        if self.error_field:
-            return self.error.message if name == self.error_field else None
-        causes = (_cause_in(message, name) for message in messages_of(self.error))
+        causes = (self._cause_in(message, name) for message in messages_of(self.error))
         return next(filter(None, causes), None) if name in self else None
 
-    def complaints(self, labels: Mapping[str, str]) -> list[str]:
+    def label(self, name: str, label: str) -> str:
+        """Notes what the page calls a field, and returns that."""
+        self.labels.setdefault(name, label)
+        return label
+
+    def complaints(self) -> list[str]:
         """Each of the error's messages, with the field's label in place of its name."""
 
         def labeled(message: str) -> str:
-            causes = ((label, _cause_in(message, name)) for name, label in labels.items())
+            causes = ((label, self._cause_in(message, name)) for name, label in self.labels.items())
             return next((f"{label}: {cause}" for label, cause in causes if cause), message)
 
         return [labeled(message) for message in messages_of(self.error)] if self.error else []
+
+    def _cause_in(self, message: str, name: str) -> str | None:
+        if in_template := _IN_TEMPLATE.fullmatch(message):
+            return in_template[2] if in_template[1] == name else None
+        if match := _FIELDS_AND_CAUSE.fullmatch(message):
+            for named in match[1].split(", "):
+                if named == "from" and "test_from" in self:
+                    named = "test_from"
+                if named == name or named.startswith((f"{name}[", f"{name}.")):
+                    return _reworded(match[2])
+        return None
 
     def clear(self) -> None:
         """After a form has been accepted, so that the page shows it empty."""
         self.values = {}
 
 
-def _cause_in(message: str, name: str) -> str | None:
-    if match := _FIELDS_AND_CAUSE.fullmatch(message):
-        for named in match[1].split(", "):
-            if named == name or named.startswith((f"{name}[", f"{name}.")):
-                return match[2]
-    return None
+def _reworded(cause: str) -> str:
+    for pattern, instead in _ON_A_SCREEN.items():
+        cause = re.sub(pattern, instead, cause)
+    return cause
 
 
 @contextmanager

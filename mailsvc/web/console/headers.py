@@ -1,9 +1,11 @@
-"""The console's security headers, and the `Secure` flag of its cookies."""
+"""The console's security headers, and the path and `Secure` flag of its cookies."""
 
 from urllib.parse import quote
 
 from litestar.datastructures import Headers, MutableScopeHeaders
 from litestar.types import Message, Scope
+
+from mailsvc.web.sub_path import SUB_PATH
 
 #: Set on the preview's frame and on its document, so it also holds if that is opened on its own.
 #: With no `allow-scripts` or `allow-same-origin`, an email runs no script and has no origin.
@@ -27,12 +29,14 @@ async def add_security_headers(message: Message, scope: Scope) -> None:
     headers = MutableScopeHeaders.from_message(message)
     for name, value in _DEFAULTS.items():
         headers.setdefault(name, value)
-    # Litestar's own `secure` option is fixed at start, but one service may be reached both ways.
-    if _uses_tls(scope):
-        message["headers"] = [
-            (name, value + b"; Secure" if name.lower() == b"set-cookie" else value)
-            for name, value in message["headers"]
-        ]
+    # Litestar's own `path` and `secure` are fixed at start, but a service may be reached many ways.
+    path, secure = f"Path={SUB_PATH.get()}/admin".encode(), b"; Secure" if _uses_tls(scope) else b""
+    message["headers"] = [
+        (name, value.replace(b"Path=/admin", path) + secure)
+        if name.lower() == b"set-cookie"
+        else (name, value)
+        for name, value in message["headers"]
+    ]
 
 
 def preview_headers(*, remote_images: bool) -> dict[str, str]:

@@ -30,6 +30,11 @@ class ConsoleRequest(FormRequest[Caller]):
         return form
 
     @property
+    def referring_page(self) -> str:
+        """The path and query of the page that held the link or the form."""
+        return "/" + "".join(self.headers.get("referer", "").split("/", 3)[3:])
+
+    @property
     def csrf_cookie(self) -> str:
         return self.cookies.get(cookie_name(self.app.state.mail, "csrf"), "")
 

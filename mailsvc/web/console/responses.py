@@ -17,6 +17,7 @@ from mailsvc.web.console.headers import SANDBOX
 from mailsvc.web.console.requests import ConsoleRequest
 from mailsvc.web.console.tokens import cookie_name, notice_cookie, read_notice
 from mailsvc.web.formatting import segment
+from mailsvc.web.sub_path import SUB_PATH
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -26,7 +27,7 @@ STATIC_FOLDER = shipped("templates") / "console" / "static"
 
 def url(*segments: str) -> str:
     """The path of a console page: `url("emails", id)`."""
-    return "/".join(["/admin", *map(segment, segments)])
+    return "/".join([f"{SUB_PATH.get()}/admin", *map(segment, segments)])
 
 
 def page(request: ConsoleRequest, name: str, path: str, /, **context: Any) -> Template:
@@ -49,6 +50,8 @@ def page(request: ConsoleRequest, name: str, path: str, /, **context: Any) -> Te
     notice = None if is_poll else request.cookies.get(cookie_name(mail, "notice"))
     context.update(
         path=path,
+        prefix=SUB_PATH.get(),
+        admin=url(),
         query=query,
         link=link,
         posted=request.posted,
@@ -59,9 +62,10 @@ def page(request: ConsoleRequest, name: str, path: str, /, **context: Any) -> Te
         notice=notice and read_notice(mail, notice),
         now=mail.clock.now(),
         zone=mail.settings.current.timezone,
+        default_sender=mail.settings.current.sender,
         # Providers that send nothing are marked wherever they are named.
         silent_providers=mail.providers.names(delivering=False),
-        asset=static_file_urls().get,
+        asset=lambda name: f"{url('static', name)}?v={static_file_hashes()[name]}",
         sandbox=SANDBOX,
     )
     return Template(
@@ -85,6 +89,12 @@ def done(mail: MailService, notice: str, path: str) -> Redirect:
     response = redirect(path)
     response.set_cookie(notice_cookie(mail, notice))
     return response
+
+
+def as_it_was(request: ConsoleRequest, path: str) -> str:
+    """`path` with the search and the page that it had, if the form was posted from it."""
+    came_from, _, query = request.referring_page.partition("?")
+    return f"{path}?{query}" if query and came_from == path else path
 
 
 def on_error(
@@ -112,7 +122,9 @@ def on_error(
 
 
 @cache
-def static_file_urls() -> dict[str, str]:
-    """Each static file's URL by its name. The URL changes whenever the content does."""
-    hashes = {file.name: hashlib.sha256(file.read_bytes()) for file in STATIC_FOLDER.iterdir()}
-    return {name: f"{url('static', name)}?v={h.hexdigest()[:10]}" for name, h in hashes.items()}
+def static_file_hashes() -> dict[str, str]:
+    """By name. A page puts it in the file's URL, which so changes whenever the content does."""
+    return {
+        file.name: hashlib.sha256(file.read_bytes()).hexdigest()[:10]
+        for file in STATIC_FOLDER.iterdir()
+    }

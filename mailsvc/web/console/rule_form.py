@@ -13,14 +13,6 @@ _Rule: TypeAlias = dict[str, Any]
 #: A topic, a channel, and a tenant, which may be empty.
 Scope: TypeAlias = tuple[str, str, str]
 
-LABELS = {
-    "topic": "Topic",
-    "channel": "Channel",
-    "tenant": "Tenant",
-    "digest": "Digest",
-    "quiet_hours": "Quiet hours",
-    "limit": "Limit",
-}
 _SCOPE = ("topic", "channel", "tenant")
 #: Matched against the whole field: ignoring a trailing "pm" would be twelve hours wrong.
 _PERIOD = re.compile(r"([0-9:]+)\s*(?:to|[-\u2013])\s*([0-9:]+)", re.IGNORECASE)

@@ -24,6 +24,7 @@ from mailsvc.model.clock import HOUR, SECOND
 from mailsvc.model.errors import MailError
 from mailsvc.service.mail_service import MailService
 from mailsvc.web.console.tokens import cookie_name, notice_cookie
+from mailsvc.web.sub_path import SUB_PATH
 
 _Connection: TypeAlias = ASGIConnection[Any, Any, Any, Any]
 
@@ -120,6 +121,6 @@ class _WriteOnChangeBackend(ServerSideSessionBackend):
             action = "out" if scope_session is Empty else "in"
             notice = f"Could not sign you {action}: {error.message}"
             headers = MutableScopeHeaders.from_message(message)
-            headers["location"] = "/admin"
+            headers["location"] = f"{SUB_PATH.get()}/admin"
             cookie = notice_cookie(connection.app.state.mail, notice)
             headers["set-cookie"] = cookie.to_header(header="")

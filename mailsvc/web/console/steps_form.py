@@ -39,6 +39,8 @@ def edit_steps(posted: PostedForm, button: str, channels: Sequence[str]) -> int 
         # The inbox goes first, since later steps may depend on it.
         in_order = sorted(channels, key=lambda name: name != INBOX)[:MAX_STEPS]
         rows, row = [{"channel": name} for name in in_order or [INBOX]], 0
+    elif action == "show":
+        row = None
     elif action == "end":
         posted.values["channels"] = [each["channel"] for each in rows]
         rows = []

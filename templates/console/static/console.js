@@ -46,7 +46,10 @@ function isInUse(region) {
 
 async function update(regions) {
   const answer = await fetch(location.href, { headers: { "X-Live": "1" } });
-  if (answer.redirected) return location.assign(answer.url); // The session has ended.
+  if (answer.redirected) {
+    dispatchEvent(new Event("mailsvc:lapsed"));
+    return location.assign(answer.url);
+  }
   if (answer.status >= 500) throw new Error(answer.statusText);
   const page = new DOMParser().parseFromString(await answer.text(), "text/html");
   for (const region of regions) {
@@ -97,13 +100,25 @@ function previewAsTyped(editor) {
   editor.addEventListener("submit", (event) => {
     if (event.submitter !== refresh) clearTimeout(timer);
   });
-  // The fields hold a draft that was posted, which the frame has not seen.
-  if (root.dataset.address) preview();
+  // The fields hold a draft, which the frame has not seen.
+  if (root.dataset.address || "unseen" in editor.dataset || !document.getElementById("restored").hidden) preview();
+}
+
+// The link back to a list leads to the search and the page that this tab last had there.
+function keepPlace() {
+  const parent = document.querySelector("a.parent");
+  try {
+    if (parent) parent.search ||= sessionStorage[`mailsvc.place ${parent.pathname}`] ?? "";
+    sessionStorage[`mailsvc.place ${location.pathname}`] = location.search;
+  } catch {
+    // The browser allows no storage.
+  }
 }
 
 document.addEventListener("DOMContentLoaded", () => {
   const editor = document.getElementById("editor");
   if (editor) previewAsTyped(editor);
+  keepPlace();
   document.querySelector("[popover]:has([aria-invalid])")?.showPopover();
   const current = document.querySelector(".sidebar [aria-current]");
   if (current) current.parentElement.scrollLeft = current.offsetLeft - innerWidth / 3;

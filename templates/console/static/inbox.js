@@ -1,6 +1,6 @@
 // The inbox page: loads the widget, renews its token, and sends without leaving the page.
 
-import "/inbox.js";
+import "../../inbox.js";
 
 const widget = document.querySelector("mailsvc-inbox");
 const form = document.getElementById("send");

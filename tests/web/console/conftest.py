@@ -1,14 +1,17 @@
 """A visitor who reads pages and fills in forms as a browser with no JavaScript would."""
 
 from contextlib import AsyncExitStack
+from functools import partial
 from urllib.parse import urlencode
 
 import httpx
 import lxml.html
 import pytest
 from litestar import Litestar
+from playwright.async_api import expect
 
 from mailsvc.web.app import page_mounts
+from mailsvc.web.server import bind, serving, url_of
 from tests.support.processes import ADMIN_KEY
 
 
@@ -102,3 +105,22 @@ async def reader(mail, visitor_of):
     visitor = visitor_of(mail)
     await visitor.sign_in((await mail.keys.create(name="watcher", permission="read_only")).token)
     return visitor
+
+
+@pytest.fixture
+def browse(browser):
+    """`await browse(mail, path, drive)` signs in on the way to `path`, then drives the page."""
+
+    async def signed_in(path, drive, page):
+        await page.goto(f"/admin{path}")
+        await page.get_by_label("API key").fill(ADMIN_KEY)
+        await page.keyboard.press("Enter")
+        await expect(page.get_by_role("navigation", name="Console")).to_be_visible()
+        await drive(page)
+
+    async def browse(mail, path, drive, **options):
+        with bind("127.0.0.1", 0) as listener:
+            async with serving(mail, listener):
+                await browser.run(url_of(listener), partial(signed_in, path, drive), **options)
+
+    return browse

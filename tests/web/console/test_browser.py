@@ -1,42 +1,17 @@
 """The console in Chromium, against a served application and real SMTP servers."""
 
 import base64
-from functools import partial
 
 import pytest
 from playwright.async_api import expect
 
-from mailsvc.web.server import bind, serving, url_of
+from tests.support.browser import button
 from tests.support.endpoint import Endpoint
-from tests.support.processes import ADMIN_KEY
 from tests.support.smtp import SmtpServer
 from tests.support.waiting import reaches
 
 MESSAGE = {"to": "ada@example.com", "subject": "Your order", "text": "Thanks"}
 PIXEL = b"GIF89a\1\0\1\0\x80\0\0\0\0\0\xff\xff\xff,\0\0\0\0\1\0\1\0\0\2\2D\1\0;"
-
-
-@pytest.fixture
-def browse(browser):
-    """`await browse(mail, path, drive)` signs in on the way to `path`, then drives the page."""
-
-    async def signed_in(path, drive, page):
-        await page.goto(f"/admin{path}")
-        await page.get_by_label("API key").fill(ADMIN_KEY)
-        await page.keyboard.press("Enter")
-        await expect(page.get_by_role("navigation", name="Console")).to_be_visible()
-        await drive(page)
-
-    async def browse(mail, path, drive, **options):
-        with bind("127.0.0.1", 0) as listener:
-            async with serving(mail, listener):
-                await browser.run(url_of(listener), partial(signed_in, path, drive), **options)
-
-    return browse
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
 
 
 @pytest.mark.parametrize("scripts", [True, False])

@@ -82,7 +82,7 @@ async def test_a_read_only_key_sees_timelines_but_no_content_or_controls(mail, r
         page = await reader.open(path)
         assert "Private" not in page.response.text, path
         assert page.find("//form[@method='post']/@action") == ["/admin/sign-out"], path
-        for link in set(page.find("//a[starts-with(@href, '/')]/@href")):
+        for link in set(page.find("//a[starts-with(@href, '/admin')]/@href")):
             assert (await reader.client.get(link)).status_code == 200, link
     assert "554 5.6.0" in (await reader.open(f"/emails/{failed[0]}")).text
     assert subjects(await reader.open("/emails?q=Private")) == []

@@ -11,6 +11,7 @@ from litestar._parsers import parse_url_encoded_form_data
 from mailsvc.web.formatting import segment
 from tests.support.console import console_pages
 from tests.support.endpoint import Endpoint
+from tests.support.node import node_modules
 from tests.support.waiting import at_rest, reaches
 
 # Written out, so that opening a page to more people means changing this test.
@@ -56,6 +57,7 @@ async def url(mail, smtp):
     await reaches(mail, sent.id, "failed")
     await mail.send(**message, text=MARKUP, scheduled_at="2027-02-01T00:00:00Z")
     await mail.providers.put("spare", smtp.fields(username=MARKUP, password="secret", order=1))
+    await mail.templates.put("hello", subject="Earlier", html=MARKUP)
     await mail.templates.put("hello", subject=MARKUP, html=MARKUP)
     await mail.channels.put("hello", url="json://127.0.0.1:1/{address}", title=MARKUP)
     await mail.topics.put("hello", title=MARKUP, steps=[{"channel": "inbox"}])
@@ -277,3 +279,33 @@ async def test_over_plain_http_a_form_must_come_from_where_the_operator_signed_i
         "/admin/queue/pause", data=form, headers=headers, follow_redirects=False
     )
     assert answer.status_code == status
+
+
+async def test_every_link_and_form_stays_under_the_proxys_prefix(pages, url, admin):
+    for page in pages:
+        if page.method != "GET" or page.path.endswith(NOT_PAGES):
+            continue
+        answer = await admin.client.get(url(page), headers={"X-Forwarded-Prefix": "/mail"})
+        links = lxml.html.fromstring(answer.text).xpath(
+            "//@href | //@src | //@action | //@formaction"
+        )
+        assert [link for link in links if not link.startswith(("/mail/", "#"))] == [], line(page)
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+async def test_axe_finds_nothing_on_any_page(mail, pages, url, browse, scheme):
+    axe = (node_modules() / "axe-core" / "axe.min.js").read_text("utf-8")
+    paths = [url(p) for p in pages if p.method == "GET" and not p.path.endswith(NOT_PAGES)]
+    found = {}
+
+    async def drive(page):
+        for path in [*paths, "/admin/activity?to=ada@example.com", "/admin/no/such/page"]:
+            await page.goto(path)
+            await page.evaluate(axe)
+            # The frames hold the sender's HTML, and run no script.
+            results = await page.evaluate("axe.run({iframes: false, resultTypes: ['violations']})")
+            for violation in results["violations"]:
+                found[path, violation["id"]] = violation["nodes"][0]["html"][:200]
+
+    await browse(mail, "", drive, color_scheme=scheme, bypass_csp=True)
+    assert found == {}

@@ -122,7 +122,7 @@ async def test_a_key_is_shown_once_then_limited_rotated_and_revoked(mail, admin)
     await admin.press(page, "Revoke")
     with pytest.raises(AccessError):
         mail.keys.authenticate(newer)
-    assert "key.revoked shop" in (await admin.open("/audit?action=key")).text
+    assert "Revoked the key shop" in (await admin.open("/audit?action=key")).text
 
 
 async def test_a_webhook_is_added_watched_changed_and_deleted(start, visitor_of):
@@ -147,7 +147,7 @@ async def test_a_webhook_is_added_watched_changed_and_deleted(start, visitor_of)
         assert "HTTP 500" in page.text
         assert "whsec_" not in page.text
         await admin.press(page, "Save changes", events=["email.failed"])
-        await admin.press(page, "Enabled")
+        await admin.press(page, "Switch off")
         changed = await mail.webhooks.get(hook.id)
         assert (changed.events, changed.status) == (["email.failed"], "disabled")
         assert "No webhooks yet" in (await admin.press(page, "Delete")).text

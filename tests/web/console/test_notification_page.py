@@ -45,7 +45,7 @@ async def test_a_scheduled_notification_is_found_by_its_labels_and_says_when_it_
     assert len(links) == 2
     for link in (*links, "/admin/notifications?status=scheduled"):
         found = await admin.open(link.removeprefix("/admin"))
-        assert "Scheduled in 3 days" in found.text and "Other" not in found.text
+        assert "Scheduled 18 Jan, 08:00 UTC" in found.text and "Other" not in found.text
     assert (await admin.press(found, "Cancel them")).marked == ["cancel_key"]
     assert (await admin.press(found, "Cancel them", cancel_key="a&b")).notice.startswith("Canceled")
     assert "canceled before it reached anyone" in (await admin.open(f"/notifications/{id}")).text

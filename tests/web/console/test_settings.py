@@ -34,7 +34,7 @@ async def test_a_mistake_keeps_what_was_typed_and_marks_the_field(mail, admin):
     page = await admin.press("/settings", "Save changes", retries="7", keep_jobs="a week")
     assert (page.status, page.marked, sources(mail)) == (422, ["keep_jobs"], set())
     assert (page.value("retries"), page.value("keep_jobs")) == ("7", "a week")
-    await admin.press(page, "Save changes", keep_jobs="1d")
+    await admin.press(page, "Save changes", keep_jobs="14d")
     assert sources(mail) == {"retries", "keep_jobs"}
 
 

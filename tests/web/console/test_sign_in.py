@@ -139,7 +139,7 @@ async def test_dev_mode_prints_a_link_to_the_caught_mail(launch):
     async with httpx.AsyncClient(follow_redirects=True, trust_env=False, timeout=60) as client:
         assert "Welcome to mailsvc" in (await client.get(link)).text
         inbox = re.search(r"Inbox +(\S+)", process.output)[1]
-        assert "<mailsvc-inbox token=" in (await client.get(inbox)).text
+        assert "<mailsvc-inbox server=" in (await client.get(inbox)).text
         elsewhere = await client.get(f"{link}&next=//example.com", follow_redirects=False)
         assert elsewhere.headers["location"] == "/admin/emails"
 

@@ -34,7 +34,9 @@ async def test_steps_are_added_moved_and_removed_with_nothing_lost_or_saved_earl
     )
 
     await mail.templates.put("notification", subject="Hi", text="Hello")
-    assert "These topics use it: news." in (await admin.open("/templates/notification")).text
+    assert (
+        "notifications fail without it: news." in (await admin.open("/templates/notification")).text
+    )
 
     await admin.press("/topics/news", "Save topic")
     assert await mail.topics.get("news") == topic

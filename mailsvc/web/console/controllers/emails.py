@@ -3,6 +3,7 @@
 import asyncio
 import re
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 from litestar import Controller, Response, get, post
@@ -21,7 +22,7 @@ from mailsvc.web.console.headers import download_headers, preview_headers
 from mailsvc.web.console.requests import ConsoleRequest, Mail, Paging, filled
 from mailsvc.web.console.responses import done, on_error, page, url
 
-_WHOLE_ADDRESS = re.compile(r"[^\s@<>]+@[^\s@<>.]+(\.[^\s@<>.]+)+")
+_WHOLE_ADDRESS = re.compile(r"(?:[^<>]*<)?([^\s@<>]+@[^\s@<>.]+(?:\.[^\s@<>.]+)+)>?")
 #: The most characters of a body or a source that the page shows. The download has them all.
 _MAX_SHOWN = 200_000
 #: The most missed recipients whom the page looks up on the suppression list.
@@ -40,9 +41,7 @@ async def _email_page(
     content["missed"] = missed if is_over else []
     content["listed"] = await _listed(mail, content["missed"])
     content |= {"most_explained": _MAX_EXPLAINED, "not_allowed": NOT_ALLOWED}
-    attempts = [(attempt.started_at, "attempt", attempt) for attempt in email.attempts]
-    events = [(event.created_at, "event", event) for event in email.events]
-    timeline = sorted([*attempts, *events], key=lambda step: step[0])
+    timeline = _timeline(email)
     return page(request, "email", url("emails", id), email=email, timeline=timeline, **content)
 
 
@@ -72,13 +71,14 @@ class EmailsController(Controller):
         filters |= filled(
             template=template, tenant=tenant, last_event=last_event, since=since, until=until
         )
-        if q and not anywhere and _WHOLE_ADDRESS.fullmatch(q):
-            filters["to"] = filters.pop("q")
+        if q and not anywhere and (address := _WHOLE_ADDRESS.fullmatch(q)):
+            del filters["q"]
+            filters["to"] = address[1]
         found = await mail.emails.list(caller=request.user, **filters, **paging)
         own_statuses = {}
-        if address := filters.get("to"):
+        if to := filters.get("to"):
             ids = [email.id for email in found.data]
-            own_statuses = await mail.emails.statuses_of(address, ids, caller=request.user)
+            own_statuses = await mail.emails.statuses_of(to, ids, caller=request.user)
         shown = {"filters": filters, "statuses": list(Status), "own_statuses": own_statuses}
         return page(request, "emails", url("emails"), emails=found, **shown)
 
@@ -132,7 +132,22 @@ class EmailsController(Controller):
     @on_error(_email_page)
     async def cancel(self, request: ConsoleRequest, mail: Mail, id: FromPath[str]) -> Redirect:
         await mail.emails.cancel(id, caller=request.user)
-        return done(mail, "The email is canceled.", url("emails", id))
+        await mail.audit.record("email.canceled", id.lower(), caller=request.user)
+        is_partly_sent = (await mail.emails.get(id, caller=request.user)).status == Status.SENT
+        whom = " for those who had not received it" if is_partly_sent else ""
+        return done(mail, f"The email is canceled{whom}.", url("emails", id))
+
+
+def _timeline(email: EmailRecord) -> list[tuple[datetime, str, Any]]:
+    """In order. A replay and the attempt that it leads to often have the same time."""
+    steps: list[tuple[int, datetime, str, Any]] = [
+        (0 if each.number == 1 else 2, each.started_at, "attempt", each) for each in email.attempts
+    ]
+    steps += [
+        (1 if each.type in ("replayed", "resent") else 3, each.created_at, "event", each)
+        for each in email.events
+    ]
+    return [step[1:] for step in sorted(steps, key=lambda step: (step[1], step[0]))]
 
 
 async def _listed(mail: MailService, missed: list[EmailRecipient]) -> dict[str, Suppression]:

@@ -8,6 +8,7 @@ from mailsvc.service.mail_service import MailService
 from mailsvc.web.console.requests import ConsoleRequest, Mail, filled
 from mailsvc.web.console.responses import done, on_error, page, url
 from mailsvc.web.forms import Form
+from mailsvc.web.sub_path import SUB_PATH
 
 #: Short, since the page's token outlives a sign-out.
 _TOKEN_LIFETIME = "15m"
@@ -28,7 +29,7 @@ async def _inbox_page(request: ConsoleRequest, mail: MailService, id: str) -> Te
         url("recipients", id, "inbox"),
         recipient=await mail.recipients.get(id),
         token=(await mail.recipient_tokens.create(id, expires_in=_TOKEN_LIFETIME)).token,
-        server=mail.config.public_url or str(request.base_url).rstrip("/"),
+        server=mail.config.public_url or str(request.base_url).rstrip("/") + SUB_PATH.get(),
         origins=mail.settings.current.cors_origins,
         topic=_TOPIC,
     )

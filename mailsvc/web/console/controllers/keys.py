@@ -7,23 +7,30 @@ from litestar.params import FromPath, FromQuery, URLEncodedBody
 from litestar.response import Redirect, Template
 from msgspec.structs import asdict
 
-from mailsvc.operations.keys import IssuedKey
+from mailsvc.model.errors import check_all
+from mailsvc.model.parsing import parse
+from mailsvc.operations.keys import IssuedKey, KeyChange, read_rate
 from mailsvc.service.mail_service import MailService
+from mailsvc.web.console.audit_words import in_words
 from mailsvc.web.console.requests import FIRST_PAGE, ConsoleRequest, Mail, Paging, filled
 from mailsvc.web.console.responses import done, on_error, page, url
 from mailsvc.web.forms import Form
 
 
-class NewKeyForm(Form):
-    name: str = ""
-    permission: str = ""
-    tenant: str = ""
-    rate: str = ""
-
-
 class KeyForm(Form):
     name: str = ""
     rate: str = ""
+
+    def check(self) -> None:
+        check_all(
+            lambda: parse({"name": self.name}, KeyChange),
+            lambda: read_rate(self.rate),
+        )
+
+
+class NewKeyForm(KeyForm):
+    permission: str = ""
+    tenant: str = ""
 
 
 class RotateForm(Form):
@@ -61,6 +68,7 @@ class KeysController(Controller):
         self, request: ConsoleRequest, mail: Mail, data: URLEncodedBody[NewKeyForm]
     ) -> Template:
         fields: dict[str, Any] = asdict(data) | {"tenant": data.tenant or None}
+        data.check()
         issued = await mail.keys.create(caller=request.user, **fields)
         request.posted.clear()
         return await _keys_page(request, mail, issued=issued)
@@ -77,6 +85,7 @@ class KeysController(Controller):
         changes = {
             name: value for name, value in asdict(data).items() if request.posted.changed(name)
         }
+        data.check()
         await mail.keys.update(id, caller=request.user, **changes)
         return done(mail, "Saved the key." if changes else "Nothing had changed.", url("keys", id))
 
@@ -111,4 +120,4 @@ class AuditController(Controller):
         action: FromQuery[str | None] = None,
     ) -> Template:
         entries = await mail.audit.list(**filled(action=action), **paging)
-        return page(request, "audit", url("audit"), entries=entries)
+        return page(request, "audit", url("audit"), entries=entries, in_words=in_words)

@@ -93,6 +93,9 @@ class NotificationsController(Controller):
         result = await mail.notifications.cancel_by_key(
             data.cancel_key, **filled(to=data.to, tenant=data.tenant)
         )
+        if result.canceled:
+            # Without the key, which may name a person.
+            await mail.audit.record("notification.canceled", "", "by its key", caller=request.user)
         listed = f"{url('notifications')}?{urlencode({'cancel_key': data.cancel_key})}"
         return done(mail, _cancel_notice(result), listed)
 
@@ -113,6 +116,8 @@ class NotificationsController(Controller):
     @on_error(_notification_page)
     async def cancel(self, request: ConsoleRequest, mail: Mail, id: FromPath[str]) -> Redirect:
         result = await mail.notifications.cancel(id, caller=request.user)
+        if result.canceled:
+            await mail.audit.record("notification.canceled", id.lower(), caller=request.user)
         return done(mail, _cancel_notice(result), url("notifications", id))
 
 

@@ -24,6 +24,8 @@ class OverviewController(Controller):
             figures=figures,
             spans=[*SPANS][:3],
             chart=lay_out(figures.buckets, mail.settings.current.timezone),
+            deferred=await mail.queue.deferred(),
+            failing_webhooks=await mail.webhooks.failing(),
             stranded=await mail.queue.stranded(),
             providers=(await mail.providers.list()).data,
             delivery=mail.settings.get()["queue_delivery"],

@@ -8,7 +8,7 @@ from litestar.params import FromPath, URLEncodedBody
 from litestar.response import Redirect, Template
 
 from mailsvc.model.emails import TestMailResult
-from mailsvc.model.errors import ConflictError, InvalidRequestError, quoted
+from mailsvc.model.errors import ConflictError, quoted
 from mailsvc.providers.contract import EventHook, ProviderKind, Setting
 from mailsvc.providers.kinds import find_kind
 from mailsvc.providers.spec import message_settings
@@ -30,6 +30,7 @@ class ProviderForm(Form):
     name: str = ""
     #: Where the test mail goes.
     to: str = ""
+    test_from: str = ""
     enabled: str = ""
 
 
@@ -49,12 +50,27 @@ async def _provider_page(
 ) -> Template:
     saved, path = await mail.providers.get(name), url("providers", name)
     if saved["health"]["state"] == "broken":
-        return page(request, "provider_broken", path, saved=saved)
+        return page(request, "provider_broken", path, saved=saved, loss=await _loss(mail, name))
     kind = find_kind(saved["kind"])
     values = flatten(kind, saved) | {"from_domains": ", ".join(saved["from_domains"])}
     fields = _form_fields(request, mail, kind)
+    fields["loss"] = await _loss(mail, name)
     fields["events"] = kind.events and await _events(mail, saved, kind.events)
     return page(request, "provider", path, saved=saved, values=values, tested=tested, **fields)
+
+
+async def _loss(mail: MailService, name: str) -> str:
+    """What follows from deleting the provider."""
+    providers = (await mail.providers.list()).data
+    if any(p["name"] != name and p["enabled"] and p["delivers"] for p in providers):
+        loss = "Waiting mail goes through the other providers, unless it is limited to this one."
+    else:
+        loss = "No other provider sends, so no mail goes out until you add one."
+    for noun, users in (("Topics", mail.topics), ("Tenants", mail.tenants)):
+        if names := users.using_provider(name):
+            more = f" and {len(names) - 10:,} more" if names[10:] else ""
+            loss += f" {noun} that name it: {', '.join(names[:10])}{more}."
+    return f"Its settings and secrets are erased. {loss}"
 
 
 async def _events(mail: MailService, saved: dict[str, Any], hook: EventHook) -> dict[str, Any]:
@@ -101,7 +117,9 @@ class NewProviderController(Controller):
         data: URLEncodedBody[ProviderForm],
     ) -> Template:
         fields = await _new_fields(request, mail, kind, data.name)
-        tested = await mail.send_test(to=data.to, provider=data.name, overrides=fields)
+        tested = await mail.send_test(
+            to=data.to, from_=data.test_from or None, provider=data.name, overrides=fields
+        )
         return await _new_provider_page(request, mail, kind, tested)
 
 
@@ -130,7 +148,9 @@ class ProviderController(Controller):
         data: URLEncodedBody[ProviderForm],
     ) -> Template:
         changes = await _changes(request, mail, name)
-        tested = await mail.send_test(to=data.to, provider=name, overrides=changes)
+        tested = await mail.send_test(
+            to=data.to, from_=data.test_from or None, provider=name, overrides=changes
+        )
         return await _provider_page(request, mail, name, tested)
 
     @post("/switch")
@@ -216,12 +236,13 @@ def _changed_settings(
                 flat[name] = None
             elif secret := _typed_secret(request, mail, name):
                 flat[name] = secret
-        elif not form.changed(name):
+        # Left out, the port would follow the encryption, whatever the form shows.
+        elif not (form.changed(name) or (name == "port" and form.changed("tls"))):
             continue
         elif name == "from_domains":
             flat[name] = words(form[name])
         elif setting.type == "integer":
-            flat[name] = _integer(name, form[name])
+            flat[name] = _integer(form[name])
         else:
             flat[name] = bool(form[name]) if setting.type == "boolean" else form[name] or None
     return nest(flat)
@@ -236,7 +257,6 @@ def _typed_secret(request: ConsoleRequest, mail: MailService, name: str) -> str:
     return form.verbatim(name) or (sealed and unseal_secret(mail, request.session, name, sealed))
 
 
-def _integer(name: str, text: str) -> int | None:
-    if text and not re.fullmatch(r"-?[0-9]{1,18}", text):
-        raise InvalidRequestError(f"{name}: must be a whole number")
-    return int(text) if text else None
+def _integer(text: str) -> int | str | None:
+    """Other text is passed on, for the service to refuse along with any other mistakes."""
+    return int(text) if re.fullmatch(r"-?[0-9]{1,18}", text) else text or None

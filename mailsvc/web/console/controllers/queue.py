@@ -1,17 +1,20 @@
 """The queue's live state, its dead letters, and its controls."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from litestar import Controller, get, post
 from litestar.params import URLEncodedBody
 from litestar.response import Redirect, Template
 
+from mailsvc.model.emails import EmailSummary
 from mailsvc.model.errors import InvalidRequestError
 from mailsvc.model.text import counted
+from mailsvc.queue.records import DeadLetter, JobState
 from mailsvc.service.mail_service import MailService
 from mailsvc.web.console.auth import READ
-from mailsvc.web.console.requests import FIRST_PAGE, ConsoleRequest, Mail, Paging
-from mailsvc.web.console.responses import done, on_error, page, url
+from mailsvc.web.console.requests import FIRST_PAGE, ConsoleRequest, Mail, Paging, filled
+from mailsvc.web.console.responses import as_it_was, done, on_error, page, url
 from mailsvc.web.forms import Checkboxes, Form, ticked
 
 _SESSIONS_SHOWN = 50
@@ -30,11 +33,13 @@ class CancelForm(Form):
 
 class DeadLettersForm(Form):
     all: str = ""
+    #: With `all`: when the latest of those that the page counted had failed.
+    failed_until: str = ""
     ids: Checkboxes = ""
 
     def selection(self) -> dict[str, Any]:
         if self.all:
-            return {"all": True}
+            return {"all": True, **filled(failed_until=self.failed_until)}
         if not self.ids:
             raise InvalidRequestError("tick at least one dead letter first")
         return {"ids": ticked(self.ids)}
@@ -43,15 +48,39 @@ class DeadLettersForm(Form):
 async def _queue_page(request: ConsoleRequest, mail: MailService) -> Template:
     state = await mail.queue.state()
     sessions = await mail.queue.session_labels(state.sessions_with_pending_work[:_SESSIONS_SHOWN])
-    return page(request, "queue", url("queue"), state=state, sessions=sessions)
+    unfinished = await mail.queue.unfinished()
+    return page(
+        request,
+        "queue",
+        url("queue"),
+        state=state,
+        sessions=sessions,
+        unfinished=unfinished,
+        deferred=await mail.queue.deferred(),
+        emails=await _emails_of(request, mail, [*unfinished, *state.recently_processed]),
+    )
 
 
 async def _dead_letters_page(
     request: ConsoleRequest, mail: MailService, paging: dict[str, Any] = FIRST_PAGE
 ) -> Template:
     letters = await mail.queue.failed(caller=request.user, **paging)
-    state = await mail.queue.state()
-    return page(request, "dead_letters", url("queue", "failed"), state=state, letters=letters)
+    return page(
+        request,
+        "dead_letters",
+        url("queue", "failed"),
+        state=await mail.queue.state(),
+        letters=letters,
+        total=await mail.queue.count_failed(),
+        emails=await _emails_of(request, mail, letters.data),
+    )
+
+
+async def _emails_of(
+    request: ConsoleRequest, mail: MailService, jobs: Sequence[JobState | DeadLetter]
+) -> dict[str, EmailSummary]:
+    ids = [job.email_id for job in jobs if job.email_id]
+    return await mail.emails.summaries(ids, caller=request.user)
 
 
 class QueueController(Controller):
@@ -92,8 +121,10 @@ class QueueController(Controller):
     async def cancel_session(
         self, request: ConsoleRequest, mail: Mail, data: URLEncodedBody[CancelForm]
     ) -> Redirect:
-        result = await mail.queue.cancel(data.session_id)
+        result = await mail.queue.cancel(data.session_id, caller=request.user)
         notice = f"Canceled {counted(result.canceled, 'job')} of {result.session_id}."
+        if result.in_flight:
+            notice += f" {result.in_flight:,} being sent may still arrive, but will not be retried."
         return done(mail, notice, url("queue"))
 
     @get("/failed", opt=READ)
@@ -105,18 +136,17 @@ class QueueController(Controller):
     async def replay(
         self, request: ConsoleRequest, mail: Mail, data: URLEncodedBody[DeadLettersForm]
     ) -> Redirect:
-        result = await mail.queue.replay(**data.selection())
+        result = await mail.queue.replay(caller=request.user, **data.selection())
         notice = f"Replayed {counted(result.replayed, 'dead letter')}."
         if result.skipped:
             notice += f" Skipped {result.skipped:,} that can no longer be sent."
-        return done(mail, notice, url("queue", "failed"))
+        return done(mail, notice, as_it_was(request, url("queue", "failed")))
 
     @post("/failed/purge")
     @on_error(_dead_letters_page)
     async def purge(
         self, request: ConsoleRequest, mail: Mail, data: URLEncodedBody[DeadLettersForm]
     ) -> Redirect:
-        result = await mail.queue.purge(**data.selection())
-        return done(
-            mail, f"Purged {counted(result.purged, 'dead letter')}.", url("queue", "failed")
-        )
+        result = await mail.queue.purge(caller=request.user, **data.selection())
+        notice = f"Purged {counted(result.purged, 'dead letter')}."
+        return done(mail, notice, as_it_was(request, url("queue", "failed")))

@@ -8,7 +8,7 @@ from litestar.params import FromPath, FromQuery, URLEncodedBody
 from litestar.response import Redirect, Template
 from msgspec.structs import asdict
 
-from mailsvc.model.errors import ConflictError, NotFoundError, quoted
+from mailsvc.model.errors import ConflictError, Mistakes, NotFoundError, quoted
 from mailsvc.model.text import counted
 from mailsvc.operations.erasure.erase import Erasure
 from mailsvc.router.decision import INBOX
@@ -19,10 +19,8 @@ from mailsvc.web.console.auth import SUPPORT
 from mailsvc.web.console.forms import HELP, in_the_forms_words, read_json
 from mailsvc.web.console.requests import FIRST_PAGE, ConsoleRequest, Mail, Paging, filled
 from mailsvc.web.console.responses import done, on_error, page, url
-from mailsvc.web.console.rule_form import LABELS, RuleForm, rules_by_scope
+from mailsvc.web.console.rule_form import RuleForm, rules_by_scope
 from mailsvc.web.forms import Form
-
-_LABELS = LABELS | {"email": "Email address", "locale": "Language", "timezone": "Time zone"}
 
 
 class NewRecipientForm(Form):
@@ -77,7 +75,6 @@ async def _recipient_page(request: ConsoleRequest, mail: MailService, id: str) -
         ],
         rules=rules_by_scope((await mail.recipients.preferences(id)).rules),
         own=await mail.choices.get(id),
-        labels=_LABELS,
         unsubscribes=(await mail.recipients.unsubscribes(id)).data,
         digests=(await mail.recipients.digests(id)).data,
         channels=mail.channel_names,
@@ -130,8 +127,15 @@ class RecipientsController(Controller):
         }
         if "groups" in changes:
             changes["groups"] = [name.strip() for name in data.groups.split(",") if name.strip()]
-        if changes.get("data"):
-            changes["data"] = read_json(data.data, "data")
+        mistakes = Mistakes()
+        with mistakes:
+            if changes.pop("data", None):
+                changes["data"] = read_json(data.data, "data")
+            elif request.posted.changed("data"):
+                changes["data"] = None
+        with mistakes:
+            await mail.recipients.check(id, changes)
+        mistakes.raise_if_any()
         await mail.recipients.update(id, **changes)
         notice = "Saved the recipient." if changes else "Nothing had changed."
         return done(mail, notice, url("recipients", id))
@@ -179,6 +183,8 @@ class RecipientsController(Controller):
     @on_error(_recipient_page)
     async def delete(self, request: ConsoleRequest, mail: Mail, id: FromPath[str]) -> Redirect:
         await mail.recipients.delete(id)
+        # Without the id, which an erasure could not find here.
+        await mail.audit.record("recipient.deleted", "", caller=request.user)
         return done(mail, "Deleted the recipient.", url("recipients"))
 
     @post("/recipients/{id:str}/erase")

@@ -1,12 +1,15 @@
 """The live settings, with the providers and the test mail beside them."""
 
+from collections.abc import Mapping, Sequence
+from functools import partial
+
 from litestar import Controller, get, post
 from litestar.params import FromPath, URLEncodedBody
 from litestar.response import Redirect, Template
 
 from mailsvc.config.settings import LIVE, Group, LiveSetting
 from mailsvc.model.emails import TestMailResult
-from mailsvc.model.errors import UnavailableError
+from mailsvc.model.errors import UnavailableError, check_all
 from mailsvc.model.text import counted
 from mailsvc.providers.kinds import all_kinds
 from mailsvc.service.mail_service import MailService
@@ -21,6 +24,13 @@ _SOURCES = {
     "file": "its value in the config file",
     "argument": "the value that the service was started with",
 }
+_KEPT = {
+    "keep_jobs": "Finished jobs older than {age} are deleted.",
+    "keep_content": "Bodies and attachments older than {age} are deleted, and their dead letters "
+    "with them: {emails} now.",
+    "keep_emails": "Emails, notifications and inbox items older than {age} are deleted: "
+    "{emails} now.",
+}
 
 
 class ResetForm(Form):
@@ -29,11 +39,15 @@ class ResetForm(Form):
 
 class TestMailForm(Form):
     to: str = ""
+    test_from: str = ""
     provider: str = ""
 
 
 async def _settings_page(
-    request: ConsoleRequest, mail: MailService, tested: TestMailResult | None = None
+    request: ConsoleRequest,
+    mail: MailService,
+    tested: TestMailResult | None = None,
+    losses: Sequence[str] = (),
 ) -> Template:
     groups: dict[Group, dict[str, LiveSetting]] = {}
     for name, entry in LIVE.items():
@@ -51,6 +65,7 @@ async def _settings_page(
         mailboxes=(await mail.bounce_mailboxes.list(limit=100)).data,
         kinds=sorted(kinds, key=lambda k: (k[0] != "smtp", not k[1].delivers, k[1].title)),
         tested=tested,
+        losses=losses,
     )
 
 
@@ -65,11 +80,14 @@ class SettingsController(Controller):
 
     @post()
     @on_error(_settings_page)
-    async def save(self, request: ConsoleRequest, mail: Mail) -> Redirect:
+    async def save(self, request: ConsoleRequest, mail: Mail) -> Redirect | Template:
         """A field left alone is not saved, so it keeps its source and anyone else's change."""
         changes = {name: request.posted[name] for name in LIVE if request.posted.changed(name)}
         if not changes:
             return done(mail, "Nothing had changed.", url("settings"))
+        losses = await _losses(mail, changes)
+        if losses and request.posted["agreed"] != " ".join(losses):
+            return await _settings_page(request, mail, losses=losses)
         await mail.settings.update(changes, caller=request.user)
         if "queue_delivery" in changes:
             mode = "queued" if mail.settings.current.queue_delivery else "delivered inline"
@@ -92,7 +110,9 @@ class SettingsController(Controller):
     async def send_test(
         self, request: ConsoleRequest, mail: Mail, data: URLEncodedBody[TestMailForm]
     ) -> Template:
-        tested = await mail.send_test(to=data.to, **filled(provider=data.provider))
+        tested = await mail.send_test(
+            to=data.to, **filled(provider=data.provider, from_=data.test_from)
+        )
         return await _settings_page(request, mail, tested)
 
     @post("/bounce-mailboxes/{name:str}/read")
@@ -106,6 +126,21 @@ class SettingsController(Controller):
             raise UnavailableError(f"the mailbox {name} failed: {after.last_error}")
         count = counted(after.messages - before.messages, "new message")
         return done(mail, f"Read {count} in {name}.", url("settings"))
+
+
+async def _losses(mail: MailService, changes: Mapping[str, object]) -> list[str]:
+    """What retention would delete because it is shortened, a sentence each."""
+    values = check_all(*(partial(LIVE[name].read, new, name) for name, new in changes.items()))
+    losses = []
+    for name, value in zip(changes, values, strict=True):
+        if name not in _KEPT:
+            continue
+        if (age := LIVE[name].convert(value, name)) < getattr(mail.settings.current, name):
+            count = 0
+            if name != "keep_jobs":
+                count = await mail.retention.count_older(age, with_content=name == "keep_content")
+            losses.append(_KEPT[name].format(age=value, emails=counted(count, "email")))
+    return losses
 
 
 def _in_words(value: object) -> str:

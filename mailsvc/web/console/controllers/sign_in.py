@@ -20,6 +20,7 @@ from mailsvc.web.console.sessions import new_session
 from mailsvc.web.console.throttle import Throttle
 from mailsvc.web.console.tokens import caller_for_link
 from mailsvc.web.forms import Form
+from mailsvc.web.sub_path import SUB_PATH
 
 #: Signing in may redirect only to a page of the console, never to another site.
 _CONSOLE_PAGE = re.compile(r"/admin(/[\w@%~-][\w@%.~-]*)+(\?[\w%.~+=&-]*)?", re.ASCII)
@@ -66,7 +67,7 @@ class SignInController(Controller):
         log(logging.INFO, "console sign-in", key=caller.name, address=address)
         request.set_session(new_session(mail, caller, request.headers.get("origin")))
         if _CONSOLE_PAGE.fullmatch(next):
-            return redirect(next)
+            return redirect(SUB_PATH.get() + next)
         needs_provider = caller.permission is Permission.FULL and not mail.providers.names()
         return redirect(url("settings") if needs_provider else url())
 
@@ -83,7 +84,7 @@ class SignInController(Controller):
             request.set_session(new_session(mail, caller, request.headers.get("origin")))
         elif not request.user:
             return done(mail, "That link has expired. Sign in with the key.", url("sign-in"))
-        return redirect(next if _CONSOLE_PAGE.fullmatch(next) else url("emails"))
+        return redirect(SUB_PATH.get() + next if _CONSOLE_PAGE.fullmatch(next) else url("emails"))
 
     @post("/sign-out", opt=READ)
     async def sign_out(self, request: ConsoleRequest, mail: Mail) -> Redirect:

@@ -1,6 +1,6 @@
 """The template editor, with its live preview and test send."""
 
-import re
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlencode
 
@@ -10,10 +10,19 @@ from litestar.response import Redirect, Template
 from msgspec import field
 
 from mailsvc.model.emails import SendResult
-from mailsvc.model.errors import ConflictError, MailError, quoted
+from mailsvc.model.errors import (
+    ConflictError,
+    InvalidRequestError,
+    MailError,
+    Mistakes,
+    NotFoundError,
+    quoted,
+)
 from mailsvc.model.parsing import convert
 from mailsvc.model.requests import SendRequest
 from mailsvc.service.mail_service import MailService
+from mailsvc.templating.admin import Template as SavedVariant
+from mailsvc.templating.locales import normalize_locale
 from mailsvc.templating.source import PARTS, Rendered
 from mailsvc.web.console import preview
 from mailsvc.web.console.forms import optional_bool, read_json, words
@@ -28,8 +37,6 @@ _STARTER: dict[str, Any] = {
     "html": "<h1>Hello, {{ name }}</h1>\n<p>We are glad that you are here.</p>\n",
 }
 _STARTER_VARIABLES = {"name": "Ada"}
-#: A mistake in a template is worded as `template 'x', html, line 3: …`.
-_PART_IN_ERROR = re.compile(rf"\b({'|'.join(PARTS)})(?:, |: )")
 
 
 class EditorForm(Form):
@@ -46,8 +53,10 @@ class EditorForm(Form):
     expires_in: str = ""
     sensitive: str = ""
     inline_css: str = ""
-    # The rest are for the preview and the test send, and are not saved.
     variables: str = ""
+    #: Set if the page showed a language that had no variant, so that none is overwritten.
+    is_new: str = ""
+    # The rest are for the preview and the test send, and are not saved.
     show: str = ""
     tenant: str = ""
     images: str = ""
@@ -65,30 +74,59 @@ class EditorForm(Form):
         }
 
 
+class RestoreForm(Form):
+    version: int = 0
+
+
 async def _editor_page(
     request: ConsoleRequest,
     mail: MailService,
     name: str | None = None,
     sent: SendResult | None = None,
 ) -> Template:
-    error = request.posted.error
-    if error and error.message.startswith("template "):
-        part = _PART_IN_ERROR.search(error.message)
-        request.posted.error_field = part[1] if part else None
     provider = sent and (await mail.emails.get(sent.id, caller=request.user)).provider
+    shown = {"sent": sent, "is_silent": provider in mail.providers.names(delivering=False)}
+    if name is None:
+        new = {"saved": None, "shown": _STARTER, "variables": _STARTER_VARIABLES, "locale": ""}
+        return page(request, "template", url("new-template"), **new, **shown)
+    locale = ""
+    try:
+        locale = _locale(request)
+    except InvalidRequestError as error:
+        request.posted.error = error
+        request.posted.labels["locale"] = "Language"
+    saved, version = _variant(mail, name, locale), request.query_params.get("version", "")
+    is_number = version.isascii() and version.isdigit() and len(version) < 19
+    earlier = await mail.templates.version(name, int(version)) if is_number else None
     return page(
         request,
         "template",
-        url("templates", name) if name else url("new-template"),
-        saved=mail.templates.get(name, request.query_params.get("locale")) if name else None,
-        used_by=mail.topics.using_template(name) if name else (),
-        starter=_STARTER,
-        hiding=mail.templates.hiding_files(name) if name else (),
-        variables=mail.templates.example_variables(name) if name else _STARTER_VARIABLES,
-        default_sender=mail.settings.current.sender,
-        sent=sent,
-        is_silent=provider in mail.providers.names(delivering=False),
+        url("templates", name),
+        saved=saved,
+        shown=earlier or saved,
+        locale=locale,
+        is_new=(saved.locale or "") != locale,
+        version=earlier and int(version),
+        versions=await mail.templates.versions(name, locale),
+        overridden=mail.templates.overridden_locales(name, locale),
+        used_by=mail.topics.using_template(name),
+        hiding=mail.templates.hiding_files(name),
+        variables=mail.templates.example_variables(name, locale),
+        **shown,
     )
+
+
+def _locale(request: ConsoleRequest) -> str:
+    """The language whose tab is open. It is empty for the default."""
+    written = request.query_params.get("locale")
+    return normalize_locale(written, "locale") if written else ""
+
+
+def _variant(mail: MailService, name: str, locale: str) -> SavedVariant:
+    """The variant in that language, or else the one that a new variant starts from."""
+    with suppress(NotFoundError):
+        return mail.templates.get(name, locale)
+    return mail.templates.get(name)
 
 
 class TemplatesController(Controller):
@@ -98,7 +136,10 @@ class TemplatesController(Controller):
     async def index(self, request: ConsoleRequest, mail: Mail) -> Template:
         templates = sorted(mail.templates.list().data, key=lambda t: t.origin == "built-in")
         problems = await mail.templates.problems()
-        return page(request, "templates", url("templates"), templates=templates, problems=problems)
+        # A template that has no default variant opens in its first language.
+        first = {each.name: mail.templates.get(each.name).locale for each in templates}
+        shown = {"templates": templates, "problems": problems, "first_locales": first}
+        return page(request, "templates", url("templates"), **shown)
 
     @get(["/new-template", "/templates/{name:str}"])
     async def editor(
@@ -117,20 +158,50 @@ class TemplatesController(Controller):
     ) -> Redirect:
         if name is None and mail.templates.exists(data.name):
             raise ConflictError(f"name: there is already a template {quoted(data.name)}")
-        saved = await mail.templates.put(name or data.name, caller=request.user, **data.draft())
-        variant = f"?{urlencode({'locale': saved.locale})}" if saved.locale else ""
-        return done(
-            mail, f"Saved the template {saved.name}.", url("templates", saved.name) + variant
+        before = _variant(mail, name, data.locale) if name else None
+        is_there = before is not None and (before.locale or "") == data.locale
+        if data.is_new and is_there:
+            raise ConflictError("someone has saved this language meanwhile; copy your text first")
+        mistakes, example = Mistakes(), None
+        with mistakes:
+            example = read_json(data.variables, "variables") or {}
+        with mistakes:
+            await mail.templates.check(name or data.name, data.draft())
+        mistakes.raise_if_any()
+        # A guess that was left alone is not saved, so that it goes on following the template.
+        is_typed = request.posted.changed("variables") or name is None
+        draft = data.draft()
+        if before and before.text == before.html == data.html:
+            # A built-in body has a form of its own for text, which is better than a derived one.
+            draft.setdefault("text", before.text)
+        saved = await mail.templates.put(
+            name or data.name, caller=request.user, example=example if is_typed else None, **draft
         )
+        notice = f"Saved the template {saved.name}."
+        if before and saved.text and saved.text == before.text and saved.html != before.html:
+            notice += " Its text part is as it was. Empty it, and it is made from the HTML."
+        return done(mail, notice, _url_of(saved))
+
+    @post("/templates/{name:str}/restore")
+    @on_error(_editor_page)
+    async def restore(
+        self,
+        request: ConsoleRequest,
+        mail: Mail,
+        name: FromPath[str],
+        data: URLEncodedBody[RestoreForm],
+    ) -> Redirect:
+        saved = await mail.templates.restore(name, data.version, caller=request.user)
+        return done(mail, "Restored. What it replaced is now an earlier version.", _url_of(saved))
 
     @get(["/new-template/preview", "/templates/{name:str}/preview"])
     async def preview_saved(
-        self, mail: Mail, name: FromPath[str | None] = None, locale: FromQuery[str | None] = None
+        self, mail: Mail, name: FromPath[str | None] = None, locale: FromQuery[str] = ""
     ) -> Template:
-        saved = mail.templates.get(name, locale) if name else None
+        saved = _variant(mail, name, locale) if name else None
         try:
             if saved:
-                variables = mail.templates.example_variables(saved.name)
+                variables = mail.templates.example_variables(saved.name, saved.locale)
                 rendered = await mail.templates.render(saved.name, variables, locale=saved.locale)
             else:
                 rendered = await mail.templates.render("new", _STARTER_VARIABLES, draft=_STARTER)
@@ -178,6 +249,11 @@ class TemplatesController(Controller):
         await mail.templates.delete(name, locale, caller=request.user)
         deleted = f"the {locale} variant of" if locale else "the template"
         return done(mail, f"Deleted {deleted} {name}.", url("templates"))
+
+
+def _url_of(saved: SavedVariant) -> str:
+    query = f"?{urlencode({'locale': saved.locale})}" if saved.locale else ""
+    return url("templates", saved.name) + query
 
 
 async def _render_draft(mail: MailService, name: str | None, form: EditorForm) -> Rendered:

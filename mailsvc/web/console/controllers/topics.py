@@ -7,7 +7,6 @@ from litestar import Controller, get, post
 from litestar.params import FromPath, URLEncodedBody
 from litestar.response import Redirect, Template
 from msgspec import field
-from msgspec.structs import fields
 
 from mailsvc.model.errors import ConflictError, NotFoundError, quoted
 from mailsvc.router.steps.definition import MAX_STEPS
@@ -37,15 +36,11 @@ class TopicForm(Form):
     edit: str = ""
 
 
-_LABELS = LABELS | {
-    each.encode_name: each.encode_name.replace("_", " ").capitalize() for each in fields(TopicForm)
-}
-
-
 async def _topic_page(
     request: ConsoleRequest, mail: MailService, name: str | None = None, focus: int | None = None
 ) -> Template:
     topic = await mail.topics.get(name) if name else Topic(id="", name="")
+    request.posted.labels |= LABELS
     return page(
         request,
         "topic",
@@ -55,7 +50,6 @@ async def _topic_page(
         focus=focus,
         columns=COLUMNS,
         max_steps=MAX_STEPS,
-        labels=_LABELS,
         templates=[template.name for template in mail.templates.list().data],
         channels=mail.channel_names,
         digest_help=HELP,

@@ -6,7 +6,9 @@ from litestar import Controller, get, post
 from litestar.params import FromPath, URLEncodedBody
 from litestar.response import Redirect, Template
 
-from mailsvc.model.errors import InvalidRequestError
+from mailsvc.model.errors import InvalidRequestError, Mistakes
+from mailsvc.model.text import counted
+from mailsvc.outbound import check_url
 from mailsvc.service.mail_service import MailService
 from mailsvc.web.console.requests import FIRST_PAGE, ConsoleRequest, Mail, Paging
 from mailsvc.web.console.responses import done, on_error, page, url
@@ -18,14 +20,24 @@ class WebhookForm(Form):
     endpoint: str = ""
     events: Checkboxes = ""
 
-    def fields(self) -> dict[str, Any]:
-        if not self.events:
-            raise InvalidRequestError("events: tick at least one")
+    def fields(self, mail: MailService, saved: str | None = None) -> dict[str, Any]:
+        mistakes = Mistakes()
+        with mistakes:
+            if self.endpoint != saved:
+                check_url(self.endpoint, "endpoint", mail.config.webhook_allow)
+        with mistakes:
+            if not self.events:
+                raise InvalidRequestError("events: tick at least one")
+        mistakes.raise_if_any()
         return {"endpoint": self.endpoint, "events": ticked(self.events)}
 
 
 class SwitchForm(Form):
     enabled: str = ""
+
+
+class ReplayForm(Form):
+    failed_until: str = ""
 
 
 async def _webhooks_page(
@@ -68,7 +80,7 @@ class WebhooksController(Controller):
     async def create(
         self, request: ConsoleRequest, mail: Mail, data: URLEncodedBody[WebhookForm]
     ) -> Template:
-        issued = await mail.webhooks.create(caller=request.user, **data.fields())
+        issued = await mail.webhooks.create(caller=request.user, **data.fields(mail))
         request.posted.clear()
         return await _webhook_page(request, mail, issued.id, issued)
 
@@ -85,7 +97,8 @@ class WebhooksController(Controller):
         id: FromPath[str],
         data: URLEncodedBody[WebhookForm],
     ) -> Redirect:
-        await mail.webhooks.update(id, caller=request.user, **data.fields())
+        fields = data.fields(mail, (await mail.webhooks.get(id)).endpoint)
+        await mail.webhooks.update(id, caller=request.user, **fields)
         return done(mail, "Saved the webhook.", url("webhooks", id))
 
     @post("/{id:str}/switch")
@@ -102,6 +115,20 @@ class WebhooksController(Controller):
             id, caller=request.user, status="enabled" if enabled else "disabled"
         )
         notice = "The webhook is enabled." if enabled else "The webhook is disabled."
+        return done(mail, notice, url("webhooks", id))
+
+    @post("/{id:str}/replay")
+    @on_error(_webhook_page)
+    async def replay(
+        self,
+        request: ConsoleRequest,
+        mail: Mail,
+        id: FromPath[str],
+        data: URLEncodedBody[ReplayForm],
+    ) -> Redirect:
+        until = data.failed_until or None
+        result = await mail.webhooks.replay(id, failed_until=until, caller=request.user)
+        notice = f"Replayed {counted(result.replayed, 'event')} of this webhook."
         return done(mail, notice, url("webhooks", id))
 
     @post("/{id:str}/rotate")
