@@ -54,7 +54,7 @@ class Tenant(Struct, frozen=True, kw_only=True):
 
     object: Literal["tenant"] = "tenant"
     id: str
-    brand: TenantBrand = TenantBrand()
+    brand: TenantBrand = field(default_factory=TenantBrand)
     from_: str | None = field(default=None, name="from")
     reply_to: tuple[str, ...] = ()
     providers: tuple[str, ...] = ()

@@ -19,7 +19,7 @@ ANYONE = ()
 #: Each line is some methods and a path, with `*` for a parameter.
 API = {
     ANYONE: """
-        GET /healthz, GET /readyz, GET /inbox.js
+        GET HEAD /, GET /healthz, GET /readyz, GET /inbox.js
         GET /docs, GET /docs/reference.css, GET /docs/openapi.json, GET /openapi.json
         GET HEAD POST /u/*, GET HEAD POST /u/*/unsubscribe
         POST /providers/*/events/*
@@ -57,7 +57,7 @@ API = {
         GET /topics, GET PUT DELETE /topics/*
         GET /channels, GET PUT DELETE /channels/*
         GET POST /webhooks, GET PATCH DELETE /webhooks/*
-        GET /webhooks/*/health, POST /webhooks/*/signing-secret/rotate
+        GET /webhooks/*/health, POST /webhooks/*/replay, POST /webhooks/*/signing-secret/rotate
         POST /queue/failed/replay, POST /queue/failed/purge
         POST /queue/pause, POST /queue/resume, POST /queue/process, POST /queue/cancel
         GET PATCH /settings, DELETE /settings/*, GET /providers, GET PUT PATCH DELETE /providers/*
@@ -91,7 +91,7 @@ CONSOLE = {
         POST /queue/pause, POST /queue/resume, POST /queue/process, POST /queue/cancel
         GET /templates, GET POST /new-template, GET POST /new-template/preview
         POST /new-template/test, GET POST /templates/*, GET POST /templates/*/preview
-        POST /templates/*/test, POST /templates/*/delete
+        POST /templates/*/test, POST /templates/*/delete, POST /templates/*/restore
         POST /notifications/cancel, POST /notifications/*/cancel
         POST /recipients, POST /recipients/*, POST /recipients/*/delete
         POST /recipients/*/rules, POST /recipients/*/rules/delete
@@ -109,6 +109,7 @@ CONSOLE = {
         GET POST /dkim, GET POST /dkim/*, POST /dkim/*/delete
         GET POST /webhooks, GET POST /webhooks/*
         POST /webhooks/*/switch, POST /webhooks/*/rotate, POST /webhooks/*/delete
+        POST /webhooks/*/replay
         GET POST /keys, GET POST /keys/*, POST /keys/*/rotate, POST /keys/*/revoke, GET /audit
     """,
 }
