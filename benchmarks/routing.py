@@ -6,9 +6,11 @@ times the delivery of the very same mail. Each size has a fresh service and a wa
 """
 
 import asyncio
+import json
 import os
 import sqlite3
 import time
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import count
@@ -48,7 +50,9 @@ class Turn:
         return self.size / self.seconds
 
 
-def add_group(service: Service, group: str, size: int) -> None:
+def add_group(
+    service: Service, group: str, size: int, data: Callable[[int], object] | None = None
+) -> None:
     """Straight into the database, since this is not what is measured."""
     ids = [f"{group}-{number}" for number in range(size)]
     with (
@@ -56,9 +60,12 @@ def add_group(service: Service, group: str, size: int) -> None:
         database,
     ):
         database.executemany(
-            "INSERT INTO mailsvc_recipients (id, email, email_key, created_at, updated_at) "
-            "VALUES (?, ?, ?, 0, 0)",
-            ((id, f"{id}@example.org", f"{id}@example.org") for id in ids),
+            "INSERT INTO mailsvc_recipients (id, email, email_key, data, created_at, updated_at) "
+            "VALUES (?1, ?2, ?2, ?3, 0, 0)",
+            (
+                (id, f"{id}@example.org", json.dumps(data(number)) if data else None)
+                for number, id in enumerate(ids)
+            ),
         )
         database.executemany(
             "INSERT INTO mailsvc_memberships (group_name, recipient_id) VALUES (?, ?)",

@@ -1,11 +1,11 @@
 """Messages a second, end to end, for mailsvc and its peers.
 
-32 clients submit 5 kB messages, which go on to smtp-sink over 16 connections. The time runs from
+32 clients submit messages, which go on to a sink over 16 connections. The time runs from
 the first submission to the last arrival. Contenders take turns within each round, so that a
 slow spell of the machine falls on all of them; each turn has a fresh start and a warm-up.
 
-Peak memory is that of the whole process tree at the end of a turn, with shared pages counted once.
-It leaves out the clients, and children that have already ended.
+Processor time and peak memory are those of the whole process tree, without the clients and the
+sink. Shared pages are counted once.
 """
 
 import argparse
@@ -24,29 +24,33 @@ from benchmarks.harness.report import (
     arguments,
     at_least,
     print_table,
-    print_targets,
     progress,
     run,
     spread,
 )
-from benchmarks.harness.sink import smtp_sink
+from benchmarks.harness.sink import smtp_sink, tls_sink
 
 _WARM_UP = 200
 
-# The measure, the contender, whom it is compared with, on which figure, and the least ratio.
-_TARGETS = (
-    ("single requests, to Postfix", "single", "postfix", "delivered", 1.5),
-    ("batches of 100, to Postfix", "batch", "postfix", "delivered", 2.2),
-    ("accepts of single requests, to Postfix", "single", "postfix", "accepted", 1.5),
-    ("with history, to an empty database", "history", "single", "delivered", 0.8),
-    ("SMTP ingress, to Postfix", "ingress", "postfix-source", "delivered", 0.7),
-)
+#: The least ratio of each contender to its baseline.
+_TARGETS = {
+    "html": 1.4,
+    "template": 1.2,
+    "notification": 0.7,
+    "secure": 1.5,
+    "long": 1,
+    "long-html": 1,
+    "single": 2,
+    "batch": 3,
+    "history": 0.8,
+    "ingress": 0.7,
+}
 
 
 @dataclass(frozen=True)
 class Turn:
     delivered: float  # a second
-    accepted: float  # a second, while delivery goes on
+    cpu_ms: float  # for each message
     peak_mb: float
 
 
@@ -56,49 +60,44 @@ Results = Mapping[str, Sequence[Turn]]
 async def take_turn(contender: Contender, count: int, history: Path) -> Turn:
     count = math.ceil(count * contender.share)
     warm_up = min(_WARM_UP, count)
-    with smtp_sink(expect=warm_up + count) as sink:
-        async with contender.start(Stage(sink.port, history)) as started:
+    with (tls_sink if contender.is_secure else smtp_sink)(expect=warm_up + count) as sink:
+        async with contender.start(Stage(sink, history)) as started:
             await started.submit(range(warm_up))
             await sink.wait_for(warm_up)
             os.sync()  # or this turn would pay for the last one's writes
+            before = usage(started.pids)
             span = await started.submit(range(warm_up, warm_up + count))
             last_arrival = await sink.wait_for(warm_up + count)
+            after = usage(started.pids)
             return Turn(
                 delivered=count / (last_arrival - span.started),
-                accepted=count / (span.finished - span.started),
-                peak_mb=usage(started.pids).proportional_peak_mb,
+                cpu_ms=(after.cpu_seconds - before.cpu_seconds) * 1000 / count,
+                peak_mb=after.proportional_peak_mb,
             )
 
 
-def _figures(results: Results, name: str, figure: str) -> list[float]:
-    return [getattr(turn, figure) for turn in results[name]]
-
-
-def _ratios(results: Results, name: str, baseline: str, figure: str) -> list[float]:
-    """Round by round. Empty if either did not run."""
-    if name not in results or baseline not in results:
-        return []
-    pairs = zip(_figures(results, name, figure), _figures(results, baseline, figure), strict=True)
-    return [ours / theirs for ours, theirs in pairs]
+def _rates(turns: Sequence[Turn]) -> list[float]:
+    return [turn.delivered for turn in turns]
 
 
 def _print_results(results: Results) -> None:
     rows = []
-    for name in results:
-        row = [CONTENDERS[name].label]
-        for figure in ("delivered", "accepted"):
-            ratios = _ratios(results, name, CONTENDERS[name].baseline, figure)
-            row += [spread(_figures(results, name, figure)), spread(ratios, 2) if ratios else ""]
-        peak = max(_figures(results, name, "peak_mb"))
-        rows.append([*row, f"{peak:,.0f}" if peak else ""])
-    print_table(("", "end to end /s", "to Postfix", "accepts /s", "to Postfix", "peak MB"), rows)
-    targets = [
-        (measure, spread(ratios, 2), at_least(median(ratios), target))
-        for measure, name, baseline, figure, target in _TARGETS
-        if (ratios := _ratios(results, name, baseline, figure))
-    ]
-    if targets:
-        print_targets(targets)
+    for name, turns in results.items():
+        contender = CONTENDERS[name]
+        baseline = results.get(contender.baseline or "", ())
+        ratios = [a.delivered / b.delivered for a, b in zip(turns, baseline, strict=False)]
+        peak = max(turn.peak_mb for turn in turns)
+        rows.append(
+            (
+                contender.label,
+                spread(_rates(turns)),
+                f"{median(turn.cpu_ms for turn in turns):.2f}" if peak else "",
+                f"{peak:,.0f}" if peak else "",
+                f"{spread(ratios, 2)} of {contender.baseline}" if ratios else "",
+                at_least(median(ratios), _TARGETS[name]) if ratios and name in _TARGETS else "",
+            )
+        )
+    print_table(("", "a second", "CPU ms each", "peak MB", "ratio", "target"), rows)
 
 
 def _names(text: str) -> list[str]:
@@ -111,8 +110,8 @@ def _names(text: str) -> list[str]:
 async def main() -> None:
     parser = arguments(
         __doc__,
-        count=(4000, "messages a turn"),
-        rounds=(3, "turns each"),
+        count=(3000, "messages a turn"),
+        rounds=(5, "turns each"),
         history=(1_000_000, "finished emails that `history` starts with"),
     )
     parser.add_argument(
@@ -141,7 +140,7 @@ async def main() -> None:
     for name, reason in absent.items():
         print(f"NOT MEASURED: {CONTENDERS[name].label}: {reason}")
     if options.chart:
-        rates = {CONTENDERS[name].label: _figures(results, name, "delivered") for name in results}
+        rates = {CONTENDERS[name].label: _rates(turns) for name, turns in results.items()}
         chart.write_chart(options.chart, rates)
 
 

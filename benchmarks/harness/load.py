@@ -51,11 +51,11 @@ def as_json(value: object) -> bytes:
     return json.dumps(value).encode()
 
 
-def smtp_request(number: int) -> Request:
+def smtp_request(number: int, content: bytes) -> Request:
     envelope = (
         f"MAIL FROM:<{messages.SENDER}>\r\nRCPT TO:<{messages.recipient(number)}>\r\nDATA\r\n"
     )
-    return (envelope.encode(), messages.mime(number) + b".\r\n")
+    return (envelope.encode(), content.replace(b"\n.", b"\n..") + b".\r\n")
 
 
 class Client:

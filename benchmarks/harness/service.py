@@ -60,8 +60,10 @@ class Service:
             return json.loads(await client.send(http_request(method, path, self.admin_key, *parts)))
 
     def single(self, number: int, **fields: object) -> Request:
-        body = as_json(messages.message(number, **fields))
-        return http_request("POST", "/emails", self.sending_key, body)
+        return self.email(messages.message(number, **fields))
+
+    def email(self, body: messages.Message) -> Request:
+        return http_request("POST", "/emails", self.sending_key, as_json(body))
 
     def batches(self, numbers: Iterable[int], **fields: object) -> Iterator[Request]:
         waiting = (messages.message(number, **fields) for number in numbers)

@@ -9,11 +9,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import trustme
+
 from benchmarks.harness.processes import (
     BenchmarkError,
     free_port,
     listening,
     program,
+    python,
     running,
     scratch_folder,
     tail,
@@ -43,6 +46,8 @@ def check_count(received: int, expected: int) -> None:
 class Sink:
     port: int
     counters: Path
+    #: For a sink with TLS, the certificate of the authority to trust.
+    ca_file: Path | None = None
 
     def received(self) -> int:
         counts = re.findall(r"mesg=(\d+)\r", tail(self.counters, 200))
@@ -66,6 +71,21 @@ def smtp_sink(*, expect: int) -> Iterator[Sink]:
         # Counters go to a file, as a pipe would wake this process for every message.
         sink = Sink(free_port(), folder / "smtp-sink.log")
         command = [executable, *user, "-c", f"127.0.0.1:{sink.port}", "256"]
+        with running(command, sink.counters, ready=lambda: listening(sink.port)):
+            yield sink
+            check_count(sink.received(), expect)
+
+
+@contextmanager
+def tls_sink(*, expect: int) -> Iterator[Sink]:
+    """The same, but it takes only signed mail, after STARTTLS and AUTH."""
+    with scratch_folder() as folder:
+        folder.chmod(0o755)  # Postfix reads the authority as a user of its own
+        authority, key = trustme.CA(), folder / "sink.pem"
+        authority.cert_pem.write_to_path(folder / "ca.pem")
+        authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(key)
+        sink = Sink(free_port(), folder / "sink.log", folder / "ca.pem")
+        command = python("benchmarks.harness.tls_sink", sink.port, key)
         with running(command, sink.counters, ready=lambda: listening(sink.port)):
             yield sink
             check_count(sink.received(), expect)
