@@ -3,6 +3,7 @@
 import gc
 import logging
 import socket
+import sys
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
@@ -107,3 +108,5 @@ def _started(mail: "MailService") -> None:
     # Collect less often than by default. With higher thresholds, the reference cycles that
     # retention leaves, which hold long lists of ids, would stay in memory for minutes.
     gc.set_threshold(2000, 5, 5)
+    # Beside a busy thread, the loop waits this long for the GIL after each of its system calls.
+    sys.setswitchinterval(0.0002)

@@ -41,6 +41,7 @@ from mailsvc.model.errors import (
 )
 from mailsvc.model.parsing import convert
 from mailsvc.model.requests import SendRequest
+from mailsvc.model.sharing import in_turns
 from mailsvc.providers.selector import Route
 from mailsvc.queue.inline import InlineRun
 from mailsvc.queue.queries import jobs
@@ -222,14 +223,17 @@ class Acceptor:
                 f"body: a batch is a list of 1 to {limits.BATCH_MESSAGES} messages"
             )
         key = key_for(idempotency_key, f"batch {permissive}", requests, caller, self._vault)
-        drafts, errors = [], []
-        for index, request in enumerate(requests):
+        drafts, errors, rendered_bytes = [], [], 0
+        async for index, request in in_turns(enumerate(requests)):
             try:
                 message = convert(request, SendRequest)
-                if index and message.html and message.text is None:
-                    # Short HTML has its text derived on the event loop, so let other work run.
-                    await asyncio.sleep(0)
+                if message.template and rendered_bytes > limits.REQUEST_BYTES:
+                    raise InvalidRequestError(
+                        "template: a batch's templates may render at most "
+                        f"{limits.REQUEST_BYTES >> 20} MB together; send smaller batches"
+                    )
                 drafts.append(await self._preparer.prepare(message, caller))
+                rendered_bytes += len(drafts[-1].content) if message.template else 0
             except MailError as error:
                 if not (permissive and isinstance(error, InvalidRequestError)):
                     error.message = f"emails[{index}]: {error.message}"

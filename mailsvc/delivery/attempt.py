@@ -25,9 +25,9 @@ from mailsvc.delivery.queries import Email, EnvelopeRecipient
 from mailsvc.delivery.status import Lifecycle, end_pending, ended, save_changed
 from mailsvc.delivery.suppressions import RecipientScreen, screened, suppress
 from mailsvc.delivery.tenant_rates import TenantRates
+from mailsvc.model.budgets import ByteBudget
 from mailsvc.model.clock import Clock
 from mailsvc.model.emails import UNFINISHED, RecipientStatus, Status
-from mailsvc.model.limits import ByteBudget
 from mailsvc.model.logs import log
 from mailsvc.providers.active import ActiveProvider, Permit
 from mailsvc.providers.calling import Handover, StopSendingError

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar, TypeVarTuple
 
 from msgspec.structs import replace
@@ -15,7 +16,9 @@ from mailsvc.delivery.queries import Email
 from mailsvc.mime.read.relayed import read_message
 from mailsvc.mime.write.message import compose, needs_smtputf8
 from mailsvc.model import limits
+from mailsvc.model.emails import Priority
 from mailsvc.model.message import Message
+from mailsvc.model.sharing import off_loop
 from mailsvc.store.database import Database
 
 T = TypeVar("T")
@@ -34,11 +37,13 @@ class BuiltMessage:
 
 
 def is_large(email: Email) -> bool:
-    return email.size >= limits.LARGE_BYTES
+    return email.size + limits.HEADER_WEIGHT * len(email.addresses) >= limits.LARGE_BYTES
 
 
 async def off_loop_if_large(email: Email, work: Callable[[*Args], T], *args: *Args) -> T:
-    return await asyncio.to_thread(work, *args) if is_large(email) else work(*args)
+    if not is_large(email):
+        return work(*args)
+    return await off_loop(work, *args, urgent=email.priority == Priority.HIGH)
 
 
 class MessageBuilder:
@@ -58,22 +63,32 @@ class MessageBuilder:
     async def message(self, email: Email, content: Content) -> Message:
         """The whole message with bodies and attachments, whether it came by API or by SMTP."""
         if content.raw is not None:
-            message = await asyncio.to_thread(read_message, content.raw)
+            is_urgent = email.priority == Priority.HIGH
+            message = await off_loop(read_message, content.raw, urgent=is_urgent)
             return replace(message, smtputf8=content.smtputf8)
         return await self._stored_message(email, content)
 
     async def build(self, email: Email, content: Content, *, sign: bool = True) -> BuiltMessage:
         message = await self._stored_message(email, content)
         signer = self._dkim.signer_for(message.sender.domain) if sign else None
-        if signer is None:
-            return await off_loop_if_large(email, _build, message, content.raw, None)
-        # RSA signing releases the GIL, so in a thread it can use another core.
-        return await asyncio.to_thread(_build, message, content.raw, signer.sign)
+        build = partial(_build, message, content.raw, signer.sign if signer else None)
+        is_urgent = email.priority == Priority.HIGH
+        if is_large(email) or _has_long_headers(message):
+            return await off_loop(build, urgent=is_urgent)
+        # RSA signing releases the GIL, so in a thread it can use another core. Urgent mail does
+        # not queue for one.
+        return await asyncio.to_thread(build) if signer and not is_urgent else build()
 
     async def _stored_message(self, email: Email, content: Content) -> Message:
         digests = content.digests
         blobs = await self._database.read(contents.load_blobs, digests) if digests else {}
         return message_of(email, content, blobs)
+
+
+def _has_long_headers(message: Message) -> bool:
+    characters = sum(len(value) for _, value in message.headers)
+    characters += sum(len(file.filename) for file in message.attachments)
+    return limits.HEADER_WEIGHT * characters >= limits.LARGE_BYTES
 
 
 def _build(

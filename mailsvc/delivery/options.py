@@ -18,6 +18,8 @@ from mailsvc.templating.locales import normalize_locale
 HEADER_PREFIX = "x-mailsvc-"
 DEFAULT_EXPIRY = 5 * DAY
 
+_PROVIDERS_CHARACTERS = 5000
+
 
 @dataclass(frozen=True, slots=True)
 class Options:
@@ -39,12 +41,21 @@ def _label(value: Any, field: str) -> str:
     return label
 
 
+def _providers(value: object, field: str) -> tuple[str, ...]:
+    written = value if isinstance(value, list) else [value]
+    if sum(len(str(each)) for each in written) > _PROVIDERS_CHARACTERS:
+        raise InvalidRequestError(
+            f"{field}: at most {_PROVIDERS_CHARACTERS} characters are allowed"
+        )
+    return tuple(sorted(set(values.words(value, field))))
+
+
 _READERS: dict[str, values.Reader] = {
     "priority": read_priority,
     "expires_in": parse_duration,
     "sensitive": values.boolean,
     "session_id": _label,
-    "providers": lambda value, field: tuple(sorted(set(values.words(value, field)))),
+    "providers": _providers,
     "tenant": _label,
     "locale": normalize_locale,
     "timezone": values.timezone,

@@ -1,9 +1,9 @@
 """Checks and renders a send request. What comes out is fixed, and ready to store."""
 
-import asyncio
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import msgspec
 
@@ -15,7 +15,6 @@ from mailsvc.delivery.queries import Email, EnvelopeRecipient, StoredAddresses
 from mailsvc.delivery.tenant_scope import TenantScope
 from mailsvc.mime.addresses import address_key, parse_address, parse_addresses
 from mailsvc.mime.attachments import read_attachment
-from mailsvc.mime.plain_text import text_from_html
 from mailsvc.mime.read.relayed import Relayed
 from mailsvc.mime.write.fields import check_headers, clean_subject, new_message_id
 from mailsvc.model import limits
@@ -24,14 +23,13 @@ from mailsvc.model.errors import InvalidRequestError, NotFoundError
 from mailsvc.model.ids import new_id
 from mailsvc.model.message import Address, Attachment, Message
 from mailsvc.model.requests import AttachmentRequest, SendRequest, Tag
+from mailsvc.model.sharing import off_loop
 from mailsvc.model.text import clean
 from mailsvc.model.times import parse_instant
 from mailsvc.providers.selector import ProviderSelector, Route
 from mailsvc.templating.library import Library
 from mailsvc.templating.source import Rendered, is_blank
 
-#: Deriving text costs far more for each byte than anything else here.
-_LONG_HTML = 16 * 1024
 _NOTHING_RENDERED = Rendered()
 #: A refusal that starts with one of these quotes nothing of a message's content.
 _NOT_CONTENT = frozenset(
@@ -79,8 +77,13 @@ class Preparer:
             )
         if request.template and not request.attachments and is_blank(rendered):
             self._templates.refuse_empty_file(request.template.id, request.template.locale)
+        urgent = _is_urgent(request, rendered)
+        if rendered.text is None and request.text is None and (rendered.html or request.html):
+            html = rendered if rendered.html else Rendered(html=request.html)
+            text = await self._templates.text_of(html, urgent=urgent)
+            rendered = msgspec.structs.replace(rendered, derived_text=text)
         if _is_heavy(request, rendered):
-            draft = await asyncio.to_thread(self.build, request, rendered, caller, gate)
+            draft = await off_loop(self.build, request, rendered, caller, gate, urgent=urgent)
         else:
             draft = self.build(request, rendered, caller, gate)
         self._selector.require(draft.route)
@@ -89,7 +92,7 @@ class Preparer:
     def build(
         self, request: SendRequest, rendered: Rendered, caller: Caller, gate: str | None
     ) -> Draft:
-        """The synchronous part of `prepare`. It does not check that a provider would carry it."""
+        """The last part of `prepare`. It derives no text, and asks for no provider."""
         now = self._clock.now()
         id = new_id(now)
         option_headers, custom_headers = split_headers(request.headers or {})
@@ -259,13 +262,24 @@ def _missing(message: str) -> InvalidRequestError:
     return InvalidRequestError(message, name="missing_required_field")
 
 
+def _is_urgent(request: SendRequest, rendered: Rendered) -> bool:
+    by_header = any(
+        name.lower() == "x-mailsvc-priority" and value.strip().lower() == "high"
+        for name, value in islice((request.headers or {}).items(), limits.HEADERS)
+    )
+    return by_header or (request.priority or rendered.priority) == "high"
+
+
 def _is_heavy(request: SendRequest, rendered: Rendered) -> bool:
     text, html = request.text or rendered.text or "", request.html or rendered.html or ""
-    size = len(text) + len(html)
+    headers = [request.from_ or "", *islice((request.headers or {}).values(), limits.HEADERS)]
+    for field in filter(None, (request.to, request.cc, request.bcc, request.reply_to)):
+        headers += [field] if isinstance(field, str) else field
+    size = len(text) + len(html) + limits.HEADER_WEIGHT * (len(headers) + sum(map(len, headers)))
     for file in request.attachments or ():
         # A list of byte values, which may be wrapped in an object, is slow at any likely size.
         size += len(file.content) if isinstance(file.content, str | bytes) else limits.LARGE_BYTES
-    return size >= limits.LARGE_BYTES or (not text and len(html) > _LONG_HTML)
+    return size >= limits.LARGE_BYTES
 
 
 def _addresses(written: str | Sequence[str] | None, field: str) -> tuple[Address, ...]:
@@ -279,7 +293,7 @@ def _bodies(request: SendRequest, rendered: Rendered) -> tuple[str | None, str |
         raise _missing("html: a body is required; give html, text or template")
     html = clean(html) if html else None
     if text is None and html:
-        return text_from_html(html), html
+        return rendered.derived_text, html
     # An empty text beside HTML asks for no text part, as it does in Resend.
     return clean(text) if text else None if html else "", html
 

@@ -47,6 +47,8 @@ _AMONG = Prepared(
         AnyOf(suppressions.c.address_key, bindparam("keys"))
     )
 )
+#: No address with its name is longer, so no more is read of what a caller looks up.
+_LONGEST_KEY = 2000
 
 
 class SuppressionRequest(Shape, frozen=True):
@@ -214,7 +216,7 @@ class Suppressions:
 
 def _key(written: str) -> str:
     """A whole address is put as it is stored: with no name, and its domain in ASCII."""
-    key = one_line(written)
+    key = one_line(written[:_LONGEST_KEY])
     with ignoring(InvalidRequestError):
         key = parse_address(key, "email").mailbox
     return address_key(key)

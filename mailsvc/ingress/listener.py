@@ -10,18 +10,17 @@ from typing import cast
 
 from mailsvc.ingress.policy import IngressPolicy, Peer, peer_of
 from mailsvc.ingress.session import STOPPING, ListenerState, SmtpSession
-from mailsvc.model import limits
+from mailsvc.model.budgets import UploadBudget
 from mailsvc.model.clock import SECOND
 from mailsvc.model.errors import ConfigError
-from mailsvc.model.limits import ByteBudget
 from mailsvc.model.logs import keep_only_errors, log
 from mailsvc.service.mail_service import MailService
 
 MOST_CONNECTIONS = 256
 #: The most connections from one address that have not logged in, so that it cannot take them all.
 MOST_UNAUTHENTICATED = 64
-#: The memory for all the large messages that are being received at once.
-RECEIVING_BYTES = 2 * limits.REQUEST_BYTES
+#: The memory for all the large messages that are being received at once, but for one.
+RECEIVING_BYTES = 60 * 1024 * 1024
 _SWEEP = 5 * SECOND
 
 
@@ -37,7 +36,7 @@ async def listening(mail: MailService) -> AsyncIterator[tuple[str, int]]:
     family, address = _resolve(*mail.config.smtp_listen)
     policy = IngressPolicy(mail.config, peer_of(address[0]))
     shared = ListenerState(
-        mail, policy, socket.gethostname() or "localhost", ByteBudget(RECEIVING_BYTES)
+        mail, policy, socket.gethostname() or "localhost", UploadBudget(RECEIVING_BYTES)
     )
     listener, closed = _bind(family, address), asyncio.Event()
     host, port = listener.getsockname()[:2]

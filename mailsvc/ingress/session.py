@@ -6,7 +6,7 @@ uses its private names. Its version is pinned, and a test lists those names.
 
 import asyncio
 import logging
-from contextlib import AsyncExitStack, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -24,10 +24,10 @@ from mailsvc.ingress.submission import (
     submit,
 )
 from mailsvc.model import limits
+from mailsvc.model.budgets import UploadBudget
 from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.clock import DAY, MINUTE, SECOND
 from mailsvc.model.errors import AccessError, InvalidRequestError, MailError
-from mailsvc.model.limits import ByteBudget
 from mailsvc.model.logs import log
 from mailsvc.service.mail_service import MailService
 
@@ -52,10 +52,8 @@ class ListenerState:
     mail: MailService
     policy: IngressPolicy
     host: str
-    budget: ByteBudget
+    budget: UploadBudget
     sessions: set["SmtpSession"] = field(default_factory=set)
-    #: Lets one message at a time use more memory than it reserved from `budget`.
-    overdraft: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 class SmtpSession(SMTP):
@@ -265,10 +263,11 @@ class SmtpSession(SMTP):
         self._transaction = None
         await self.push(b"354 End data with <CR><LF>.<CR><LF>")
         data = DataReader(self._reader, bare_lf=self._bare_lf)
-        async with AsyncExitStack() as held:
+        with ExitStack() as held:
             large = not await data.read(limits.LARGE_BYTES)
             if large:
-                await self._read_large(data, envelope.size, held)
+                held.callback(self._shared.budget.release, data)
+                await self._read_large(data)
             caller = self._caller()
             draft = await draft_of(self._mail, data, envelope, self._trace(), caller, large=large)
             self.committing = draft.email.id
@@ -278,21 +277,18 @@ class SmtpSession(SMTP):
                 self.committing = None
         await self.push(reply)
 
-    async def _read_large(self, data: DataReader, declared: int, held: AsyncExitStack) -> None:
-        """Reserves memory until `held` closes, then reads on. The client waits for memory."""
-        # A declared size is only an estimate (RFC 1870 §5).
-        most = limits.REQUEST_BYTES
-        share = min(max(2 * declared, 4 * limits.LARGE_BYTES), most) if declared else most
-        await held.enter_async_context(self._shared.budget.holding(share))
-        self.deadline = self._clock.monotonic() + IDLE
-        if not await data.read(share) and share < most:
-            # Asking the budget for more while holding a share could deadlock.
-            await held.enter_async_context(self._shared.overdraft)
-            self.deadline = self._clock.monotonic() + IDLE
-        if not await data.read(most):
-            await held.aclose()
-            await data.discard()
-            raise too_large()
+    async def _read_large(self, data: DataReader) -> None:
+        """Reads on as the budget allows. The client's wait for memory is not held against it."""
+        step, clock = limits.LARGE_BYTES, self._clock
+        for size in range(2 * step, limits.REQUEST_BYTES + 1, step):
+            left = self.deadline - clock.monotonic()
+            await self._shared.budget.charge(data, size)
+            self.deadline = clock.monotonic() + left
+            if await data.read(size):
+                return
+        self._shared.budget.release(data)
+        await data.discard()
+        raise too_large()
 
     def _greeted(self, hostname: str, *, extended: bool) -> None:
         assert self.session

@@ -17,6 +17,7 @@ from mailsvc.model.callers import Caller
 from mailsvc.model.clock import SECOND
 from mailsvc.model.errors import DeliveryError
 from mailsvc.model.ids import new_id
+from mailsvc.model.sharing import off_loop
 from mailsvc.service.mail_service import MailService
 
 #: Nothing else ends a message: not `<LF>.<LF>`, nor any mix (RFC 5321 §4.1.1.4).
@@ -113,7 +114,7 @@ async def draft_of(
             id, now, relayed, envelope.sender, envelope.recipients, caller
         )
 
-    return await asyncio.to_thread(build) if large else build()
+    return await off_loop(build) if large else build()
 
 
 async def submit(mail: MailService, draft: Draft) -> str:

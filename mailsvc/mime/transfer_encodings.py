@@ -98,7 +98,7 @@ def _quoted_printable(chunk: bytes, *, close_line: bool) -> bytes:
     else:
         # A soft break adds nothing to the text. The extra letter keeps a column free for it.
         encoded = binascii.b2a_qp(chunk + b"x")[:-1] + b"=\n"
-    if b" \n" in chunk or b"\t\n" in chunk:
+    if b" \n" in chunk or (b"\t" in chunk and b"\t\n" in chunk):
         # `b2a_qp` escapes a blank at the end of a line without counting it towards the 76.
         encoded = encoded.replace(b"=20\n", b"=\n=20\n").replace(b"=09\n", b"=\n=09\n")
     return encoded.replace(b"\n", b"\r\n")

@@ -1,51 +1,26 @@
-"""The limits that callers can run into, and the memory budget for large messages."""
+"""The limits that callers can run into."""
 
-import asyncio
-from collections import deque
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-
+#: For the routes that carry mail or templates, for those that carry people, and for the rest.
 REQUEST_BYTES = 40 * 1024 * 1024
+PEOPLE_REQUEST_BYTES = 8 * 1024 * 1024
+SMALL_REQUEST_BYTES = 1024 * 1024
+REQUEST_HEADER_BYTES = 64 * 1024
 JSON_DEPTH = 64
+JSON_VALUES = 250_000
 RECIPIENTS = 100
 HEADERS = 100
 ATTACHMENTS = 100
 TAGS = 100
 SUBJECT_CHARACTERS = 2000
 BATCH_MESSAGES = 100
+MEMBERSHIPS = 20_000
 LABEL_CHARACTERS = 256
 RENDER_SECONDS = 2
 RENDER_BYTES = 5 * 1024 * 1024
 
 #: Work on more bytes than this leaves the event loop, so that other requests are not held up.
 LARGE_BYTES = 256 * 1024
-
-
-class ByteBudget:
-    """Limits the bytes held at once to `total`. Callers wait, first come first served."""
-
-    def __init__(self, total: int) -> None:
-        self._total = self._free = total
-        self._waiting: deque[tuple[int, asyncio.Event]] = deque()
-
-    @asynccontextmanager
-    async def holding(self, size: int) -> AsyncIterator[None]:
-        size = min(size, self._total)
-        turn = (size, asyncio.Event())
-        self._waiting.append(turn)
-        self._admit()
-        try:
-            await turn[1].wait()
-            yield
-        finally:
-            if turn[1].is_set():
-                self._free += size
-            else:
-                self._waiting.remove(turn)
-            self._admit()
-
-    def _admit(self) -> None:
-        while self._waiting and self._waiting[0][0] <= self._free:
-            size, admitted = self._waiting.popleft()
-            self._free -= size
-            admitted.set()
+#: A character of a header takes as long to read or write as this many of a body.
+HEADER_WEIGHT = 50
+#: Work on more JSON values than this leaves the loop too.
+MANY_VALUES = 5000

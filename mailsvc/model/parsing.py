@@ -3,7 +3,9 @@
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime, timedelta
+from itertools import islice
 from typing import (
     Any,
     NoReturn,
@@ -15,6 +17,7 @@ from msgspec import inspect
 
 from mailsvc.model import limits
 from mailsvc.model.errors import InvalidRequestError
+from mailsvc.model.json_size import check_value_count, has_many_values, levels
 from mailsvc.model.text import clean_all, one_line
 from mailsvc.model.times import format_duration, parse_duration
 
@@ -28,7 +31,10 @@ class Shape(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     """Base of everything that a caller writes: an unknown field is an error."""
 
 
-def decode_json(body: bytes | bytearray | str) -> Any:
+def decode_json(body: bytes | bytearray | str, *, byte_lists: bool = False) -> Any:
+    """`byte_lists` allows for attachments that come as lists of numbers."""
+    if isinstance(body, bytes):
+        check_value_count(body, byte_lists=byte_lists)
     try:
         try:
             data = msgspec.json.decode(body)
@@ -57,7 +63,7 @@ def as_json(data: Any) -> Any:
 
 def parse(data: Any, shape: type[T], *, within: str = "") -> T:
     """Checks `data` against `shape`, with its text cleaned. `within` prefixes field names."""
-    return convert(clean_all(data), shape, within=within)
+    return convert(_cleaned(data), shape, within=within)
 
 
 def from_keywords(shape: type[T], unknown: Mapping[str, Any], /, **keywords: Any) -> T:
@@ -80,6 +86,15 @@ def convert(data: Any, shape: type[T], *, within: str = "") -> T:
             return msgspec.convert(clean_all(data), shape)
     except msgspec.ValidationError as error:
         raise _explain(str(error), within, shape) from None
+
+
+def _cleaned(data: Any) -> Any:
+    """Spares many values a walk in Python if none of them needs cleaning."""
+    if has_many_values(data):
+        with suppress(UnicodeEncodeError, TypeError, RecursionError, OverflowError, ValueError):
+            if b"\\u0000" not in msgspec.json.encode(data):
+                return data
+    return clean_all(data)
 
 
 def _explain(complaint: str, within: str, shape: Any) -> InvalidRequestError:
@@ -118,17 +133,8 @@ def _choices(kind: inspect.Type, path: str) -> list[Any]:
 
 
 def _check_depth(data: Any) -> None:
-    level = [data] if isinstance(data, dict | list) else []
-    for _ in range(limits.JSON_DEPTH):
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if isinstance(parent, dict) else parent)
-            if type(child) is dict or type(child) is list
-        ]
-        if not level:
-            return
-    raise _too_deep()
+    if any(islice(levels(data), limits.JSON_DEPTH, None)):
+        raise _too_deep()
 
 
 def _too_deep() -> InvalidRequestError:

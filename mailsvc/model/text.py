@@ -11,11 +11,14 @@ _UNACCENTED = dict.fromkeys(range(0x300, 0x370)) | str.maketrans("øłđħ\u0131
 
 def clean(text: str) -> str:
     """Drops NUL and replaces each lone surrogate with U+FFFD."""
-    if not text.isascii():
-        try:
-            text.encode()
-        except UnicodeEncodeError:
-            text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if text.isascii():
+        return text.replace("\0", "")
+    try:
+        # Wide text is many times slower to search than its bytes.
+        if b"\0" not in text.encode():
+            return text
+    except UnicodeEncodeError:
+        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     return text.replace("\0", "")
 
 

@@ -1,10 +1,12 @@
 """Reads the durations, timestamps and time zones that users write."""
 
 import re
+from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import cache
 from zoneinfo import ZoneInfo, available_timezones
 
+from mailsvc.model import limits
 from mailsvc.model.clock import DAY, HOUR, MINUTE, SECOND, to_instant
 from mailsvc.model.errors import InvalidRequestError, quoted
 
@@ -35,10 +37,10 @@ def format_duration(duration: int) -> str:
 
 def parse_instant(value: str | datetime, field: str) -> int:
     """The instant of an RFC 3339 timestamp. One with no offset is ambiguous, so it is refused."""
-    try:
-        moment = value if isinstance(value, datetime) else datetime.fromisoformat(value.upper())
-    except ValueError:
-        moment = None
+    moment = value if isinstance(value, datetime) else None
+    if isinstance(value, str) and len(value) <= limits.LABEL_CHARACTERS:
+        with suppress(ValueError):
+            moment = datetime.fromisoformat(value.upper())
     if moment is None or moment.utcoffset() is None:
         raise InvalidRequestError(
             f"{field}: {quoted(str(value))} is not an RFC 3339 time with an offset, "

@@ -19,6 +19,7 @@ Network: TypeAlias = ipaddress.IPv4Network | ipaddress.IPv6Network
 Reader: TypeAlias = Callable[[Any, str], Any]
 
 LARGEST_COUNT = 1_000_000
+_LONGEST_URL = 2000
 MOST_ORIGINS = 100
 COLOR = "#[0-9a-fA-F]{6}"
 
@@ -136,13 +137,15 @@ def networks(value: Any, field: str) -> tuple[Network, ...]:
 
 
 def web_url(value: Any, field: str) -> str:
+    if isinstance(value, str) and len(value) > _LONGEST_URL:
+        raise InvalidRequestError(f"{field}: at most {_LONGEST_URL} characters are allowed")
     url = text(value, field)
     try:
         parts = urlsplit(url)
         valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
     except ValueError:
         valid = False
-    if not valid or len(url) > 2000 or re.search(r'[\x00-\x20"<>]', url):
+    if not valid or re.search(r'[\x00-\x20"<>]', url):
         # What is before an @ may be a password.
         refuse(field, re.sub(r"^(\w+://)?.*@", r"\1…@", url), "an http or https URL")
     return url

@@ -60,7 +60,7 @@ class ProviderSelector:
         self.active_providers = {provider.name: provider for provider in providers}
         self._some_broken = some_broken
         # Each message asks this several times, and the answer changes only here.
-        self._matching = lru_cache(maxsize=256)(self._find_matching)
+        self._matching = lru_cache(maxsize=4096)(self._find_matching)
         self._named = {domain for provider in providers for domain in provider.spec.from_domains}
         # The checksum changes with `from_domains`, which tells `is_outdated` to route a job again.
         self._others = f"*{zlib.crc32(' '.join(sorted(self._named)).encode()):x}"

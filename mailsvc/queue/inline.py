@@ -7,11 +7,11 @@ from typing import Any
 from sqlalchemy import Connection
 
 from mailsvc.model.clock import SECOND
+from mailsvc.queue.claimer import capacity_for, start_jobs
 from mailsvc.queue.handler import Capacity, Outcome, Retry, Wait
 from mailsvc.queue.queries import jobs
 from mailsvc.queue.queries.jobs import Job
 from mailsvc.queue.runner import JobResult, Runner, backoff
-from mailsvc.queue.worker import capacity_for, start_jobs
 from mailsvc.store.transaction import on_rollback
 
 TRIES = 3

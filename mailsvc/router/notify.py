@@ -21,6 +21,7 @@ from mailsvc.model.errors import InvalidRequestError
 from mailsvc.model.ids import new_id
 from mailsvc.model.parsing import Shape, parse
 from mailsvc.model.requests import Label, PriorityName, Tag
+from mailsvc.model.sharing import in_turns
 from mailsvc.model.times import parse_duration, parse_instant
 from mailsvc.queue.queries import jobs
 from mailsvc.router.audience import audience_page
@@ -30,17 +31,17 @@ from mailsvc.router.names import check_channels, check_name, check_topic_name
 from mailsvc.router.planning import Plan, Planner
 from mailsvc.router.queries import Notification, insert_notification
 from mailsvc.router.recipients.admin import ADDRESS_FIELDS, Recipients
-from mailsvc.router.recipients.recipient import RecipientChange
+from mailsvc.router.recipients.recipient import RecipientChange, check_memberships
 from mailsvc.router.replanning import Replanner
 from mailsvc.router.routing import route_job
-from mailsvc.store.transaction import now
+from mailsvc.store.transaction import giving_way, now
 
 AUDIENCE_ENTRIES = 1000
 AUDIENCE_GROUPS = 100
 BODY_CHARACTERS = 100_000
 DATA_BYTES = 256 * 1024
 PREVIEW_RECIPIENTS = 1000
-#: Saving more recipients than this is done off the event loop.
+#: Saving more recipients than this is done off the event loop. Ten groups count as one more.
 _MANY_CHANGES = 50
 #: Left out of an idempotency fingerprint unless given, so that older fingerprints still match.
 _LATER_FIELDS = frozenset({"priority", "scheduled_at", "cancel_key", "tags", "tenant"})
@@ -155,7 +156,7 @@ class Notifier:
             jobs.publish(conn, [route_job(stored)])
             return None
 
-        heavy = len(changes) > _MANY_CHANGES
+        heavy = sum(1 + len(change.groups or ()) // 10 for change in changes) > _MANY_CHANGES
         earlier = await (self._database.write_heavy if heavy else self._database.write)(store)
         return Accepted(earlier.answer_for(once) if earlier and once else notification.id)
 
@@ -177,7 +178,7 @@ class Notifier:
             plans = self._planner.plan(conn, notification, audience.ids, recipients, windows, due)
             joined = {group for change in changes for group in change.groups or ()}
             return Preview(
-                deliveries=[_planned(notification, each) for each in plans],
+                deliveries=[_planned(notification, each) for each in giving_way(conn, plans)],
                 has_more=audience.has_more,
                 unknown_recipients=[id for id in audience.ids if id not in recipients],
                 unknown_groups=[group for group in audience.empty_groups if group not in joined],
@@ -234,7 +235,7 @@ class Notifier:
 
 async def _read_audience(recipients: Recipients, channels: Collection[str], to: Any) -> Audience:
     audience, entries = Audience(), [to] if isinstance(to, str | dict) else to
-    for number, entry in enumerate(entries):
+    async for number, entry in in_turns(enumerate(entries)):
         place = f"to[{number}]"
         if isinstance(entry, str):
             audience.ids.add(check_name(entry, place))
@@ -265,6 +266,7 @@ async def _read_audience(recipients: Recipients, channels: Collection[str], to: 
             )
     if len(audience.groups) > AUDIENCE_GROUPS:
         raise InvalidRequestError(f"to: at most {AUDIENCE_GROUPS} groups are allowed")
+    check_memberships(audience.changes, "to")
     return audience
 
 

@@ -32,6 +32,7 @@ from mailsvc.router.steps.definition import Step, Steps, follow_edit, load_steps
 from mailsvc.router.steps.queries import StepDelivery
 from mailsvc.router.topics import Topic, Topics
 from mailsvc.router.waiting import ReplanPayload, lock_config_version, replan_later
+from mailsvc.store.transaction import giving_way
 
 _THEIR_ADDRESS = "the recipient's email address is "
 
@@ -274,11 +275,11 @@ class Planner:
         instant: int,
     ) -> list[Plan]:
         """Decides without limits, and then again with them if any applies."""
-        blocked_emails = {
+        blocked = {
             name: self._blocked_emails(conn, recipients, self.topics.in_effect(name))
             for name in {each.facts.topic for each in questions if each.key.channel == EMAIL}
         }
-        answer = partial(self._in_order, questions, recipients, windows, instant, blocked_emails)
+        answer = partial(self._in_order, conn, questions, recipients, windows, instant, blocked)
         plans = answer({})
         if not (limited := [plan for plan in plans if plan.decision.limit]):
             return plans
@@ -288,6 +289,7 @@ class Planner:
 
     def _in_order(
         self,
+        conn: Connection,
         questions: Sequence[_Question],
         recipients: Mapping[str, Recipient],
         windows: Sequence[Window],
@@ -301,7 +303,8 @@ class Planner:
         for (owner, key), window in stored.items():
             closes.setdefault(owner, {})[key] = window.closes_at
         plans = {}
-        for place, asked in sorted(enumerate(questions), key=lambda pair: pair[1].due_at or 0):
+        by_time = sorted(enumerate(questions), key=lambda pair: pair[1].due_at or 0)
+        for place, asked in giving_way(conn, by_time):
             id, channel, _ = asked.key
             owner = Owner(id, channel, asked.facts.tenant)
             recipient, usage = recipients.get(id), usages.get(owner)

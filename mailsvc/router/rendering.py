@@ -6,7 +6,6 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from mailsvc.config.tenants import with_tenant
-from mailsvc.mime.plain_text import text_from_html
 from mailsvc.model.text import one_line
 from mailsvc.router.channel import Context, Message
 from mailsvc.router.recipients.recipient import EMAIL
@@ -39,5 +38,5 @@ async def worded_for(channel: str, context: Context, message: Message) -> Messag
     [item] = message.items
     rendered = await render(context, message.template, message, NO_LINKS)
     title = one_line(rendered.subject or "").strip() or item.title
-    body = (rendered.text or text_from_html(rendered.html or "")).strip() or None
+    body = (rendered.text or await context.library.text_of(rendered)).strip() or None
     return replace(message, items=[replace(item, title=title, body=body)])

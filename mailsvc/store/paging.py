@@ -5,6 +5,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection
 
 from mailsvc.model.errors import InvalidRequestError, quoted
+from mailsvc.model.json_size import how_many_fit
 from mailsvc.model.paging import Page, Paging
 from mailsvc.store.tables.base import AnyRow, Query
 
@@ -24,6 +25,14 @@ def read_page(
     if paging.before is not None:
         rows.reverse()
     return Page(has_more=len(found) > paging.limit, data=rows)
+
+
+def shortened(page: Page[AnyRow], paging: Paging) -> Page[AnyRow]:
+    """Leaves rows for the next page if their `data` is too much to decode at once."""
+    step = 1 if paging.before is None else -1
+    rows = page.data[::step]
+    count = how_many_fit([row.data for row in rows])
+    return Page(has_more=page.has_more or count < len(rows), data=rows[:count][::step])
 
 
 def _cursor(written: str, key: ColumnElement[Any], field: str) -> int | str:

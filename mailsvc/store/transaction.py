@@ -1,16 +1,20 @@
 """What a query function can ask of the transaction that it runs in."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
 from sqlalchemy import Connection
+from sqlalchemy.engine import AdaptedConnection
 
 from mailsvc.model.clock import Clock
 from mailsvc.model.errors import MailError
+from mailsvc.model.sharing import Turn
 from mailsvc.store.dialect import is_postgres
 from mailsvc.store.signals import AnySignal
 from mailsvc.store.signals import Signal as Signal
+
+T = TypeVar("T")
 
 _KEY = "mailsvc"
 DAMAGED = "the email's content is damaged in the database; `mailsvc doctor` says more"
@@ -27,6 +31,8 @@ class Transaction:
     signals: set[AnySignal] = field(default_factory=set)
     #: Whether a worker should look for work in this transaction, though no job is new.
     slots_freed: bool = False
+    #: The kind, lane and priority of each new job that is due at once.
+    published: set[tuple[str, str, int]] = field(default_factory=set)
     committed: list[Callable[[], object]] = field(default_factory=list)
     rolled_back: list[Callable[[], object]] = field(default_factory=list)
     gathered: dict[Flush, list[Any]] = field(default_factory=dict)
@@ -83,6 +89,15 @@ def after_commit(conn: Connection, action: Callable[[], object]) -> None:
 
 def on_rollback(conn: Connection, action: Callable[[], object]) -> None:
     current(conn).rolled_back.append(action)
+
+
+def giving_way(conn: Connection, items: Iterable[T]) -> Iterator[T]:
+    """The items, letting other work run between them. It cannot in a write to SQLite."""
+    driver, turn = conn.connection.dbapi_connection, Turn()
+    for item in items:
+        if turn.is_over and isinstance(driver, AdaptedConnection):
+            driver.run_async(lambda _: turn.give_way())
+        yield item
 
 
 class DamagedError(MailError):

@@ -1,20 +1,18 @@
 """`mail.templates`: saves, lists and renders templates, including files and built-in ones."""
 
-import asyncio
 import builtins
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Any, Literal, Never
+from typing import Annotated, Any, Literal, Never
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 from sqlalchemy import Connection
 
 from mailsvc.config.audit import record_change
 from mailsvc.config.cache import Section
 from mailsvc.config.core import Core
 from mailsvc.config.tenants import with_tenant
-from mailsvc.mime.plain_text import text_from_html
 from mailsvc.model import limits
 from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.clock import to_datetime
@@ -35,7 +33,9 @@ class TemplateRequest(Shape, frozen=True):
     html: str | None = None
     text: str | None = None
     locale: str | None = None
-    required: list[str] | None = None
+    required: (
+        Annotated[list[Annotated[str, Meta(max_length=1000)]], Meta(max_length=1000)] | None
+    ) = None
     inline_css: bool = False
     #: Defaults for the emails that use it.
     sensitive: bool | None = None
@@ -219,8 +219,8 @@ class Templates:
             draft=None if draft is None else _source_of(name, parse(dict(draft), TemplateRequest)),
         )
         if rendered.text is None and rendered.html:
-            text = await asyncio.to_thread(text_from_html, rendered.html)
-            return msgspec.structs.replace(rendered, text=text)
+            text = await self.library.text_of(rendered)
+            return msgspec.structs.replace(rendered, text=text, derived_text=None)
         return rendered
 
     def list(self) -> Page[TemplateSummary]:

@@ -7,6 +7,8 @@ from typing import Any
 from mailsvc.model import limits
 from mailsvc.model.brand import Brand
 from mailsvc.model.errors import InvalidRequestError, Mistakes, check_all
+from mailsvc.model.json_size import has_many_values
+from mailsvc.model.sharing import off_loop
 from mailsvc.templating.catalog import (
     Catalog,
     CatalogEntry,
@@ -14,6 +16,7 @@ from mailsvc.templating.catalog import (
     builtin_example,
     unknown_template,
 )
+from mailsvc.templating.derived_text import TextDeriver
 from mailsvc.templating.directory import Directory
 from mailsvc.templating.locales import normalize_locale, time_zone
 from mailsvc.templating.render.pool import Pool
@@ -36,6 +39,7 @@ class Library:
         self._stored: list[CatalogEntry] = []
         self._catalog: Catalog | None = None
         self._pool = Pool()
+        self._deriver = TextDeriver(lambda work: self._pool.run(work, self._current()))
 
     def load(self, stored: Sequence[TemplateSource]) -> None:
         """Replaces the templates that were saved through the API."""
@@ -61,8 +65,18 @@ class Library:
             raise unknown_template(name)
         time_zone(timezone)
         locale = normalize_locale(locale, "locale") if locale else ""
-        work = Render(name, plain_variables(name, variables), locale, timezone, brand, draft)
+        if has_many_values(variables):
+            variables = await off_loop(plain_variables, name, variables)
+        else:
+            variables = plain_variables(name, variables)
+        work = Render(name, variables, locale, timezone, brand, draft)
         return await self._pool.run(work, catalog)
+
+    async def text_of(self, rendered: Rendered, *, urgent: bool = False) -> str:
+        """The text that its HTML shows."""
+        if rendered.derived_text is not None:
+            return rendered.derived_text
+        return await self._deriver.text_of(rendered.html or "", urgent=urgent)
 
     async def check(self, source: TemplateSource, *, leftovers: bool = True) -> None:
         """Refuses a template with errors or leftovers. Its includes need not exist yet."""

@@ -40,6 +40,8 @@ class Rendered(Struct, frozen=True):
     sensitive: bool | None = None
     priority: str | None = None
     expires_in: str | None = None
+    #: The text of `html`, if there is no `text` and it has been derived already.
+    derived_text: str | None = None
 
 
 def check_name(name: str, field: str) -> str:

@@ -11,7 +11,7 @@ from litestar.handlers import HTTPRouteHandler
 from litestar.response import Redirect
 from litestar.types import ASGIApp, Receive, Scope, Send
 
-from mailsvc.model.limits import ByteBudget
+from mailsvc.model.budgets import UploadBudget
 from mailsvc.model.text import clean
 from mailsvc.service.mail_service import MailService
 from mailsvc.web.api.controllers import CONTROLLERS
@@ -35,7 +35,7 @@ def create_app(mail: MailService) -> Litestar:
         ],
         exception_handlers={Exception: error_reply},
         before_send=[add_cors_headers],
-        state=State({"mail": mail, "body_budget": ByteBudget(BODY_BUDGET_BYTES)}),
+        state=State({"mail": mail, "body_budget": UploadBudget(BODY_BUDGET_BYTES)}),
         # `DocsController` serves the document, and builds it only when it is asked for.
         openapi_config=None,
         logging_config=None,

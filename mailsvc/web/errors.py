@@ -2,6 +2,7 @@
 
 import logging
 import re
+import traceback
 from typing import Annotated, Any
 
 from litestar import Request, Response
@@ -27,6 +28,7 @@ class ErrorBody(Struct, frozen=True):
 
 def error_reply(request: Request[Any, Any, Any], raised: Exception) -> Response[ErrorBody]:
     error = _as_mail_error(request, raised)
+    _free_frames(raised)
     email_id = error.id if isinstance(error, DeliveryError) else UNSET
     body = ErrorBody(error.status, error.name, clean(error.message), email_id)
     headers = dict(raised.headers or {}) if isinstance(raised, HTTPException) else {}
@@ -51,3 +53,10 @@ def _as_mail_error(request: Request[Any, Any, Any], error: Exception) -> MailErr
         message = f"no route {method} {quoted(shown)}: {why}"
         return MailError(message, name=name, status=error.status_code)
     return MailError(error.detail, name="validation_error", status=error.status_code)
+
+
+def _free_frames(error: BaseException | None) -> None:
+    """A traceback's frames hold the refused body, in a cycle that may not be collected for long."""
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__

@@ -11,7 +11,9 @@ from litestar.types import Empty
 from litestar.utils.scope.state import ScopeState
 from msgspec import Struct
 
+from mailsvc.model import limits
 from mailsvc.model.errors import InvalidRequestError
+from mailsvc.model.sharing import off_loop
 from mailsvc.model.text import clean
 
 UserT = TypeVar("UserT")
@@ -45,7 +47,9 @@ class FormRequest(Request[UserT, Any, State]):
         # Litestar takes a handler's `data` from here if it is set. It has no documented way to.
         state = ScopeState.from_scope(self.scope)
         if state.form is Empty:
-            state.form = _parse(await self._read_body())
+            body = await self._read_body()
+            is_large = len(body) >= limits.LARGE_BYTES
+            state.form = await off_loop(_parse, body) if is_large else _parse(body)
         return await super().form()
 
     async def _read_body(self) -> bytes:

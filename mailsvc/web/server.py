@@ -6,14 +6,17 @@ import resource
 import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import cast
 
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from mailsvc.model.errors import ConfigError
 from mailsvc.service.mail_service import MailService
 from mailsvc.web.app import create_app
+from mailsvc.web.connections import HEADER_SECONDS, Connections
 from mailsvc.web.sub_path import also_under_prefix
+
+CONNECTIONS_BESIDE_STREAMS = 2000
 
 
 class _Server(uvicorn.Server):
@@ -22,14 +25,6 @@ class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield
-
-
-class _Protocol(HttpToolsProtocol):
-    """Gives each request its transport, because ASGI has no way to drop a stream's slow reader."""
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self.app_state = {"transport": transport}
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -55,11 +50,13 @@ async def serving(mail: MailService, listener: socket.socket) -> AsyncIterator[N
 
     Streams end at once: their readers connect again, to another process if there is one.
     """
-    _allow_open_files(2 * mail.config.max_streams)
+    wanted = mail.config.max_streams + CONNECTIONS_BESIDE_STREAMS
+    # The rest of the files are for outgoing mail and the database.
+    connections = Connections(min(wanted, _allow_open_files(2 * wanted) * 7 // 8))
     proxies = [str(network) for network in mail.config.trusted_proxies]
     config = uvicorn.Config(
         also_under_prefix(create_app(mail), mail.config.public_url),
-        http=_Protocol,
+        http=cast("type[asyncio.Protocol]", connections.protocol),
         lifespan="off",
         ws="none",
         log_config=None,
@@ -67,25 +64,29 @@ async def serving(mail: MailService, listener: socket.socket) -> AsyncIterator[N
         server_header=False,
         proxy_headers=bool(proxies),
         forwarded_allow_ips=proxies,
-        # Longer than the 60 s for which common load balancers keep a connection.
-        timeout_keep_alive=75,
+        timeout_keep_alive=HEADER_SECONDS,
         timeout_graceful_shutdown=max(1, round(mail.config.shutdown_seconds)),
     )
     server = _Server(config)
     running = asyncio.create_task(server.serve([listener]))
+    sweeping = asyncio.create_task(connections.time_out(mail.clock))
     try:
         yield
     finally:
+        sweeping.cancel()
         server.should_exit = True
         with mail.parts.inbox_streams.closed():
             await running
 
 
-def _allow_open_files(wanted: int) -> None:
-    """Each stream holds a file descriptor, and many systems allow only 1,024 unless asked."""
+def _allow_open_files(wanted: int) -> int:
+    """Many systems allow only 1,024 unless asked. Returns how many of `wanted` may be open."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if hard != resource.RLIM_INFINITY:
         wanted = min(wanted, hard)
     if soft != resource.RLIM_INFINITY and soft < wanted:
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+            return wanted
+        return soft
+    return wanted

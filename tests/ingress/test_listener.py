@@ -126,7 +126,7 @@ async def test_idle_clients_and_busy_strangers_are_sent_away(ingress, clock):
 
 
 async def test_large_messages_wait_for_memory_and_small_ones_do_not(open_ingress, monkeypatch):
-    monkeypatch.setattr(listener, "RECEIVING_BYTES", limits.REQUEST_BYTES)
+    monkeypatch.setattr(listener, "RECEIVING_BYTES", 0)
     ingress = await open_ingress()
     large = MESSAGE + b"x" * 2 * limits.LARGE_BYTES + b"\r\n"
     holder, waiter, small = [await ingress.logged_in() for _ in range(3)]

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from mailsvc.model.limits import ByteBudget
+from mailsvc.model.budgets import ByteBudget
 
 
 async def turns():

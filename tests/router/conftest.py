@@ -2,8 +2,9 @@
 
 import pytest
 
+from mailsvc.mime.plain_text import text_from_html
 from mailsvc.templating.render.pool import Pool
-from mailsvc.templating.render.protocol import Render
+from mailsvc.templating.render.protocol import Derive, Render
 from mailsvc.templating.render.renderer import Renderer
 from mailsvc.templating.source import Rendered
 
@@ -19,6 +20,8 @@ def _render_in_this_process(renderer, monkeypatch):
         renderer.catalog = catalog
         if isinstance(work, Render):
             return renderer.render(work)
+        if isinstance(work, Derive):
+            return Rendered(derived_text=text_from_html(work.html))
         renderer.check(work.source)
         return Rendered()
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from contextlib import ExitStack
 
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
@@ -194,3 +195,20 @@ async def test_a_plug_in_is_found_by_its_entry_point_and_a_broken_one_harms_nobo
     assert mail.parts.channels["pager"].paged == [("SECRET", "Hello")]
     assert (found.status, found.error) == ("queued", "the pager channel raised RuntimeError")
     assert "SECRET" not in caplog.text
+
+
+async def test_several_hosts_that_hang_leave_room_for_a_healthy_one(start):
+    mail = await start(webhook_allow="127.0.0.1/32")
+    with ExitStack() as stack:
+        healthy, *hanging = [stack.enter_context(Endpoint()) for _ in range(7)]
+        for number, endpoint in enumerate(hanging):
+            endpoint.hang()
+            stack.callback(endpoint.release)
+            to = [{"id": f"{number}-{n}", "webhook_url": f"{endpoint.url}/{n}"} for n in range(45)]
+            await mail.notify(topic="news", title="Hi", to=to, channels=["webhook"])
+            await endpoint.received(1)
+        to = {"id": "ada", "webhook_url": healthy.url}
+        await mail.notify(topic="news", title="Hi", to=to, channels=["webhook"])
+        await healthy.received(1)
+        timed_out = await sql(mail, "SELECT id FROM mailsvc_jobs WHERE error IS NOT NULL")
+        assert timed_out == []

@@ -7,7 +7,6 @@ import pytest
 
 from mailsvc.model import limits
 from mailsvc.web import app
-from mailsvc.web.api import request
 from tests.support.mail import HELLO, hello
 
 LARGE = json.dumps(hello(text="x " * limits.LARGE_BYTES)).encode()
@@ -16,22 +15,25 @@ LARGE = json.dumps(hello(text="x " * limits.LARGE_BYTES)).encode()
 @pytest.fixture
 def api(mail, client_for, monkeypatch):
     """A client of an application with room for one large body at a time."""
-    monkeypatch.setattr(app, "BODY_BUDGET_BYTES", len(LARGE))
+    monkeypatch.setattr(app, "BODY_BUDGET_BYTES", 0)
     return client_for(mail)
 
 
 class Upload:
-    """A large request, whose body arrives only once `go` is set."""
+    """A large request, whose last byte arrives only once `go` is set."""
 
     def __init__(self, client, path="/emails"):
+        self.is_begun = False
         self.is_read, self.go = asyncio.Event(), asyncio.Event()
         headers = {"Content-Length": str(len(LARGE))}
         self.reply = asyncio.create_task(client.post(path, content=self._body(), headers=headers))
 
     async def _body(self):
+        self.is_begun = True
+        yield LARGE[:-1]
         self.is_read.set()
         await self.go.wait()
-        yield LARGE
+        yield LARGE[-1:]
 
 
 @pytest.mark.parametrize("path", ["/emails", "/emails/batch", "/notifications", "/bounces"])
@@ -39,7 +41,7 @@ async def test_a_body_is_not_read_without_a_key(mail, client_for, path):
     upload = Upload(client_for(mail, None), path)
     upload.go.set()
     assert (await upload.reply).status_code == 401
-    assert not upload.is_read.is_set()
+    assert not upload.is_begun
 
 
 async def test_a_large_body_waits_its_turn_and_a_small_one_does_not(api):
@@ -55,7 +57,7 @@ async def test_a_large_body_waits_its_turn_and_a_small_one_does_not(api):
 
 
 @pytest.mark.timeout(60)
-async def test_a_refused_abandoned_or_stalled_body_gives_back_its_share(api, monkeypatch):
+async def test_a_refused_or_abandoned_body_gives_back_its_share(api):
     assert (await api.post("/emails", content=LARGE[:-1])).status_code == 400
     assert (await api.post("/notifications", content=LARGE)).status_code == 422
 
@@ -63,10 +65,23 @@ async def test_a_refused_abandoned_or_stalled_body_gives_back_its_share(api, mon
     await abandoned.is_read.wait()
     abandoned.reply.cancel()
 
-    with monkeypatch.context() as patched:
-        patched.setattr(request, "_UPLOAD_SECONDS", 0)
-        assert (await Upload(api).reply).status_code == 408
     assert (await api.post("/emails", content=LARGE)).status_code == 200
+
+
+async def test_stalled_uploads_hold_only_what_they_have_sent(mail, client_for):
+    api = client_for(mail)
+
+    async def stalls(is_read):
+        yield LARGE[:300_000]
+        is_read.set()
+        await asyncio.Event().wait()
+
+    events = [asyncio.Event() for _ in range(5)]
+    stalled = [asyncio.create_task(api.post("/emails", content=stalls(e))) for e in events]
+    await asyncio.gather(*(event.wait() for event in events))
+    assert (await api.post("/emails", content=LARGE)).status_code == 200
+    for task in stalled:
+        task.cancel()
 
 
 async def test_options_needs_no_key(mail, client_for):

@@ -1,6 +1,5 @@
 """`mail.feedback`: what a caller reports about an email, and bounces that come as mail."""
 
-import asyncio
 import re
 from typing import Literal, Never
 
@@ -20,6 +19,7 @@ from mailsvc.model.errors import ConflictError, InvalidRequestError, quoted
 from mailsvc.model.paging import Reference
 from mailsvc.model.parsing import from_keywords
 from mailsvc.model.requests import FeedbackRequest
+from mailsvc.model.sharing import off_loop
 from mailsvc.model.text import one_line
 from mailsvc.store.database import Database
 
@@ -117,7 +117,7 @@ async def _read(message: bytes) -> BounceReport | None:
             "body: this is an Amazon SNS notification, not a mail message; subscribe the "
             "provider's events URL to the topic instead: GET /providers/{name}/events-url"
         )
-    return await asyncio.to_thread(read_report, message)
+    return await off_loop(read_report, message)
 
 
 def _report_of(bounce: BounceReport) -> Report:

@@ -3,7 +3,6 @@
 The position is saved in the transaction that records a message, so each is recorded once.
 """
 
-import asyncio
 import logging
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
@@ -19,6 +18,7 @@ from mailsvc.mime.bounces.reports import BounceReport, read_report
 from mailsvc.model.clock import DAY, MINUTE, to_datetime
 from mailsvc.model.errors import StoreError
 from mailsvc.model.logs import log
+from mailsvc.model.sharing import off_loop
 from mailsvc.store.database import Database
 from mailsvc.store.tables.base import AnyRow
 
@@ -118,7 +118,7 @@ class Round:
         after = replace(before, last_uid=max(uid, before.last_uid), put_off=others)
         try:
             data = await folder.fetch(uid)
-            report = await asyncio.to_thread(read_report, data) if data else None
+            report = await off_loop(read_report, data) if data else None
             messages, reports = after.messages + bool(data), after.reports + bool(report)
             await self._save(replace(after, messages=messages, reports=reports), report)
             return

@@ -13,7 +13,7 @@ from mailsvc.store.dialect import LEASE_NOW, Among, AnyOf, Utf8
 from mailsvc.store.prepared import Prepared
 from mailsvc.store.tables.base import Query
 from mailsvc.store.tables.queue import EXPIRING, PENDING, PROCESSING, jobs
-from mailsvc.store.transaction import Signal, lease_now, monotonic, now, signal
+from mailsvc.store.transaction import Signal, current, lease_now, monotonic, now, signal
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -119,6 +119,8 @@ def publish(conn: Connection, new: Sequence[NewJob]) -> None:
         instant = now(conn)
         _INSERT.run_each(conn, [job_row(job, instant) for job in new])
         signal(conn, Signal.JOBS)
+        due = (job for job in new if job.due_at is None or job.due_at <= instant)
+        current(conn).published.update((job.kind, job.lane, int(job.priority)) for job in due)
 
 
 def publish_one(conn: Connection, new: NewJob) -> int:

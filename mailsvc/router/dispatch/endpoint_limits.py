@@ -15,11 +15,14 @@ MAIN_LANE_SLOTS = 128
 SIDE_LANE_SLOTS = 8
 _SIDE_LANES = 256
 _PER_URL = 4
-_PER_HOST = 32
+#: A host may have a quarter as many requests in flight as the main lane has free slots, so that
+#: each one that hangs leaves room for the next.
+_HOST_SHARE = 4
 
 
 class EndpointLimits:
     def __init__(self) -> None:
+        #: By URL, by host and by lane.
         self._in_flight: Counter[str] = Counter()
 
     def side_lane(self, addresses: Sequence[str], starting: Counter[str]) -> str | None:
@@ -27,16 +30,18 @@ class EndpointLimits:
 
         A job that may start is counted in `starting`, which the jobs of one claim share.
         """
-        shares = _shares(addresses)
-        for name, share in shares.items():
+        free = MAIN_LANE_SLOTS - self._in_flight[MAIN_LANE] - starting[MAIN_LANE]
+        names = _names(addresses)
+        for name in names:
+            share = _PER_URL if name.startswith("url") else max(1, free // _HOST_SHARE)
             if self._in_flight[name] + starting[name] >= share:
                 return f"busy {zlib.crc32(name.encode()) % _SIDE_LANES}"
-        starting.update(shares.keys())
+        starting.update([*names, MAIN_LANE])
         return None
 
     @contextmanager
-    def sending_to(self, addresses: Sequence[str]) -> Iterator[None]:
-        names = Counter(_shares(addresses).keys())
+    def sending_to(self, addresses: Sequence[str], lane: str) -> Iterator[None]:
+        names = Counter([*_names(addresses), lane])
         self._in_flight.update(names)
         try:
             yield
@@ -44,6 +49,6 @@ class EndpointLimits:
             self._in_flight -= names
 
 
-def _shares(addresses: Sequence[str]) -> dict[str, int]:
+def _names(addresses: Sequence[str]) -> list[str]:
     hosts = ("/".join(address.split("/")[:3]).partition("?")[0] for address in addresses)
-    return {f"url {a}": _PER_URL for a in addresses} | {f"host {h}": _PER_HOST for h in hosts}
+    return [*dict.fromkeys([*(f"url {a}" for a in addresses), *(f"host {h}" for h in hosts)])]

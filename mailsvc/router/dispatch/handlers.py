@@ -313,7 +313,7 @@ class RemoteHandler(ChannelHandler):
             queued = {"status": DeliveryStatus.QUEUED}
             return self._hand_over_commit(work, lambda _: queued, then_send=True)
         pending = self._pending(job, work)
-        with self._limits.sending_to([*pending.values()]):
+        with self._limits.sending_to([*pending.values()], job.lane):
             message = await self._message(work)
             if not isinstance(message, Message):
                 return message

@@ -7,6 +7,7 @@ from sqlalchemy import Connection, bindparam, case, func, select, update
 
 from mailsvc.model.clock import MINUTE
 from mailsvc.model.ids import instant_of
+from mailsvc.model.json_size import how_many_fit
 from mailsvc.router.decision import Owner, Subject
 from mailsvc.router.recipients.store import load_recipients, lock_recipients
 from mailsvc.router.status import DeliveryStatus, change_status
@@ -106,8 +107,12 @@ def load_groups(
 
 
 def first_items(conn: Connection, groups: Sequence[DeliveryGroup], limit: int) -> Sequence[AnyRow]:
-    """The oldest notifications in these groups, which are all of one batch."""
-    return conn.execute(_ITEMS, {**_group_parameters(groups, 0), "most": limit}).all()
+    """The oldest notifications in these groups, which are all of one batch.
+
+    There are fewer than `limit` if their `data` is too much to decode at once.
+    """
+    rows = conn.execute(_ITEMS, {**_group_parameters(groups, 0), "most": limit}).all()
+    return rows[: how_many_fit([row.data for row in rows])]
 
 
 def update_groups(

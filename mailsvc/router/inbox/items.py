@@ -33,7 +33,7 @@ from mailsvc.model.paging import Page, Paging
 from mailsvc.router.channel import Item
 from mailsvc.router.queries import item_from_row
 from mailsvc.router.recipients.tokens import STAMP_COLUMNS, stamp_of
-from mailsvc.store.paging import read_page
+from mailsvc.store.paging import read_page, shortened
 from mailsvc.store.signals import inbox_signal
 from mailsvc.store.tables.base import AnyRow
 from mailsvc.store.tables.notifications import inbox, notifications
@@ -181,10 +181,8 @@ def page_of_items(
     late = read_page(conn, query.where(_LATE), inbox.c.late_key, paging)
     rows = sorted(on_time.data + late.data, key=lambda row: row.late_key or row.id, reverse=True)
     kept = rows[: paging.limit] if paging.before is None else rows[-paging.limit :]
-    return Page(
-        has_more=on_time.has_more or late.has_more or len(rows) > paging.limit,
-        data=[_inbox_item(item_from_row(row), row) for row in kept],
-    )
+    page = Page(has_more=on_time.has_more or late.has_more or len(rows) > paging.limit, data=kept)
+    return shortened(page, paging).map(lambda row: _inbox_item(item_from_row(row), row))
 
 
 def count_unread(conn: Connection, recipient_id: str, tenant: str | None) -> int:

@@ -3,7 +3,6 @@
 Saving the same batch again writes nothing, and no batch takes an unsubscribe away.
 """
 
-import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -18,6 +17,7 @@ from mailsvc.model.errors import InvalidRequestError
 from mailsvc.model.paging import Effect
 from mailsvc.model.parsing import Shape, as_json, parse
 from mailsvc.model.requests import Label
+from mailsvc.model.sharing import in_turns
 from mailsvc.model.times import parse_instant
 from mailsvc.router.names import check_channels, check_topic_name
 from mailsvc.router.planning import Planner
@@ -30,15 +30,13 @@ from mailsvc.router.recipients.preferences import (
     load_rules,
     parse_rules,
 )
-from mailsvc.router.recipients.recipient import RecipientChange
+from mailsvc.router.recipients.recipient import RecipientChange, check_memberships
 from mailsvc.router.recipients.store import load_preferences, save_all_preferences
 from mailsvc.router.recipients.unsubscribes import Unsubscribes
 from mailsvc.router.replanning import Replanner
 from mailsvc.store.transaction import now
 
 BATCH_RECIPIENTS = 1000
-#: This many entries are checked between turns of the event loop.
-_CHECKED_AT_ONCE = 200
 _MOST_UNSUBSCRIBES = 500
 
 
@@ -103,9 +101,7 @@ class RecipientBatches:
                 f"body: a batch is a list of 1 to {BATCH_RECIPIENTS} recipients"
             )
         checked, errors = [], []
-        for index, entry in enumerate(entries):
-            if index and index % _CHECKED_AT_ONCE == 0:
-                await asyncio.sleep(0)
+        async for index, entry in in_turns(enumerate(entries)):
             try:
                 checked.append(await self.check(entry))
             except InvalidRequestError as error:
@@ -114,6 +110,7 @@ class RecipientBatches:
                         f"recipients[{index}]: {error.message}", name=error.name
                     ) from None
                 errors.append(BatchError(index, error.message))
+        check_memberships((entry.change for entry in checked), "body")
         return RecipientBatchResult(await self.store(checked), errors if permissive else None)
 
     async def check(self, fields: object) -> CheckedEntry:

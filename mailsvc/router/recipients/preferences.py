@@ -116,7 +116,8 @@ def dump_rules(rules: Iterable[Rule]) -> str:
 @lru_cache(maxsize=256)
 def load_rules(stored: str | None) -> tuple[Rule, ...]:
     """Reads `dump_rules`' text; None is no rules. Cached, since many recipients share theirs."""
-    return parse_rules(msgspec.json.decode(stored), None) if stored else ()
+    written = msgspec.json.decode(stored, type=_RulesFields).rules if stored else ()
+    return tuple(_parse_rule(rule, "rules", None) for rule in written)
 
 
 def resolve(

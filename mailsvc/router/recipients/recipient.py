@@ -1,9 +1,11 @@
 """A recipient as the router works with one, and a validated change to one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from mailsvc.model import limits
+from mailsvc.model.errors import InvalidRequestError
 from mailsvc.router.recipients.choices import NO_CHOICES, OwnChoices
 from mailsvc.router.recipients.preferences import Rule, TenantSwitch, Unsubscribe
 
@@ -69,3 +71,13 @@ class RecipientChange:
         if recipient is None:
             return Recipient(self.id, addresses=addresses, **self.fields)
         return replace(recipient, addresses=addresses, **self.fields)
+
+
+def check_memberships(changes: Iterable[RecipientChange], field: str) -> None:
+    """Limits the groups that one request gives, since saving them holds up every other write."""
+    count = sum(len(change.groups or ()) for change in changes)
+    if count > limits.MEMBERSHIPS:
+        raise InvalidRequestError(
+            f"{field}: the recipients' groups may number at most {limits.MEMBERSHIPS:,} together; "
+            "save them in several requests"
+        )

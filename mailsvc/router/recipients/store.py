@@ -24,7 +24,7 @@ from mailsvc.store.prepared import Prepared
 from mailsvc.store.signals import inbox_signal
 from mailsvc.store.tables.base import AnyRow
 from mailsvc.store.tables.recipients import memberships, preferences, recipients
-from mailsvc.store.transaction import now, signal
+from mailsvc.store.transaction import giving_way, now, signal
 
 _IDS = recipients.c.id.in_(bindparam("ids", expanding=True))
 _WITH_PREFERENCES = (
@@ -77,7 +77,8 @@ class RecipientStore:
         self._settings = core.settings
 
     def load(self, conn: Connection, ids: Collection[str]) -> dict[str, Recipient]:
-        return {row.id: self._from_row(row) for row in load_recipients(conn, ids)}
+        rows = giving_way(conn, load_recipients(conn, ids))
+        return {row.id: self._from_row(row) for row in rows}
 
     def load_deleted(self, conn: Connection, ids: Collection[str]) -> dict[str, Recipient]:
         """For ids that do not exist: the preferences that they would get back if added again."""

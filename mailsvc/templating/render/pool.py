@@ -21,7 +21,7 @@ from mailsvc.model.errors import InvalidRequestError, MailError, NotFoundError, 
 from mailsvc.model.logs import log
 from mailsvc.templating.catalog import Catalog
 from mailsvc.templating.render import protocol
-from mailsvc.templating.render.protocol import Answer, Batch, Check, Render
+from mailsvc.templating.render.protocol import Answer, Batch, Work
 from mailsvc.templating.source import Rendered
 
 IDLE_SECONDS = 20.0
@@ -43,7 +43,7 @@ _decode = msgspec.msgpack.Decoder(Answer).decode
 
 @dataclass(slots=True)
 class _Job:
-    work: Render | Check
+    work: Work
     result: asyncio.Future[Rendered]
     retried: bool = False
 
@@ -80,7 +80,7 @@ class Pool:
         self._workers: list[_Worker] = []
         self._tasks: set[asyncio.Task[None]] = set()
 
-    async def run(self, work: Render | Check, catalog: Catalog) -> Rendered:
+    async def run(self, work: Work, catalog: Catalog) -> Rendered:
         self._catalog = catalog
         job = _Job(work, asyncio.get_running_loop().create_future())
         self._lanes.setdefault(work.name, deque()).append(job)

@@ -15,12 +15,14 @@ from typing import BinaryIO, NoReturn
 
 import msgspec
 
+from mailsvc.mime.plain_text import text_from_html
 from mailsvc.model import limits
 from mailsvc.model.errors import MailError, NotFoundError
 from mailsvc.templating.render import protocol
 from mailsvc.templating.render.errors import OutOfTime
-from mailsvc.templating.render.protocol import Answer, Batch, Check, Render
+from mailsvc.templating.render.protocol import Answer, Batch, Derive, Render, Work
 from mailsvc.templating.render.renderer import Renderer
+from mailsvc.templating.source import Rendered
 
 #: How long past the limit a render may ignore the exception before the kernel ends the process.
 _GRACE_SECONDS = 0.2
@@ -44,17 +46,22 @@ def serve(requests: BinaryIO, answers: BinaryIO) -> None:
                 break
 
 
-def _answer(renderer: Renderer, work: Render | Check) -> Answer:
+def _answer(renderer: Renderer, work: Work) -> Answer:
+    if isinstance(work, Derive):
+        return Answer(Rendered(derived_text=text_from_html(work.html)))
     try:
         with _time_limit():
-            if isinstance(work, Render):
-                return Answer(renderer.render(work))
-            renderer.check(work.source, leftovers=work.leftovers)
-            return Answer()
+            if not isinstance(work, Render):
+                renderer.check(work.source, leftovers=work.leftovers)
+                return Answer()
+            rendered = renderer.render(work)
     except MailError as error:
         return Answer(error=error.message, not_found=isinstance(error, NotFoundError))
     except OutOfTime:
         return Answer(error=f"template {work.name!r}: {protocol.TOO_SLOW}")
+    if rendered.text is None and rendered.html and len(rendered.html) <= protocol.LONGEST_DERIVED:
+        rendered = msgspec.structs.replace(rendered, derived_text=text_from_html(rendered.html))
+    return Answer(rendered)
 
 
 @contextmanager

@@ -5,7 +5,7 @@ render process writes can run in the service.
 """
 
 import struct
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from msgspec import Struct
 
@@ -17,6 +17,8 @@ from mailsvc.templating.source import Rendered, TemplateSource
 LENGTH = struct.Struct("!I")
 #: A process hands back the rest of a batch after this long, so that others get their turn.
 TURN_SECONDS = 0.02
+#: Text is not derived from more characters than this, which could take more than a render may.
+LONGEST_DERIVED = 512 * 1024
 MEMORY_BYTES = 512 * 1024 * 1024
 
 TOO_SLOW = f"rendering was stopped at the limit of {limits.RENDER_SECONDS} s"
@@ -39,10 +41,21 @@ class Check(NamedTuple):
     leftovers: bool = True
 
 
+class Derive(NamedTuple):
+    """Asks only for the text of some HTML."""
+
+    html: str
+    #: Its lane, which no template can be called.
+    name: str = "*text"
+
+
+Work: TypeAlias = Render | Check | Derive
+
+
 class Batch(NamedTuple):
     #: Given only when the process does not have it yet.
     catalog: Catalog | None
-    work: list[Render | Check]
+    work: list[Work]
 
 
 class Answer(Struct, array_like=True):

@@ -105,10 +105,10 @@ async def provide_caller(request: ApiRequest, mail: Mail) -> Caller:
 class ApiController(Controller):
     """Base of the API's controllers.
 
-    A handler's docstring is its description in `/docs`. It takes three options of ours: `access`
-    says which keys may call it, `example` is a request body for `/docs`, and `only_id` is the one
-    `{id}` that it answers for. Success is always 200, so `@post` and `@delete` need
-    `status_code=200`.
+    A handler's docstring is its description in `/docs`. It takes four options of ours: `access`
+    says which keys may call it, `example` is a request body for `/docs`, `most_bytes` raises the
+    limit on its body, and `only_id` is the one `{id}` that it answers for. Success is always 200,
+    so `@post` and `@delete` need `status_code=200`.
     """
 
     #: A route needs a full-access key unless its controller or its handler says otherwise.

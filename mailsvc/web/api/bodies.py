@@ -6,7 +6,7 @@ validate again what a DTO returns.
 """
 
 from collections.abc import Generator
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 from litestar.dto import AbstractDTO, DTOFieldDefinition
@@ -26,10 +26,25 @@ class DynamicObject(dict[str, Any]):
         raise NotImplementedError
 
 
+class Decoded(bytes):
+    """Stands in for a body that has been through its DTO already."""
+
+    data: Any
+
+    def __new__(cls, data: Any) -> Self:
+        # Not empty, because Litestar skips the DTO for a false body.
+        decoded = super().__new__(cls, b"decoded")
+        decoded.data = data
+        return decoded
+
+
 class BodyDTO(AbstractDTO[Any]):
     """Passes the bytes on as they are. Subclasses decode them to the type declared for `data`."""
 
     def decode_bytes(self, value: bytes) -> Any:
+        return value.data if isinstance(value, Decoded) else self.decode(value)
+
+    def decode(self, value: bytes) -> Any:
         return bytes(value)
 
     @property
@@ -63,8 +78,8 @@ class JsonDTO(BodyDTO):
     `request.state.sent_fields` tells a field that was left out from one sent with its default.
     """
 
-    def decode_bytes(self, value: bytes) -> Any:
-        fields = clean_all(decode_json(value)) if value.strip() else {}
+    def decode(self, value: bytes) -> Any:
+        fields = clean_all(decode_json(value)) if len(value) and not value.isspace() else {}
         if not isinstance(fields, dict):
             raise InvalidRequestError("body: expected a JSON object")
         # Resend's SDKs repeat the path's id in the body of a PATCH.
@@ -80,15 +95,15 @@ class JsonDTO(BodyDTO):
 class EmailDTO(BodyDTO):
     """Leaves the text as it came: the service cleans or refuses each field of an email itself."""
 
-    def decode_bytes(self, value: bytes) -> Any:
-        return convert(decode_json(value), self.declared_type)
+    def decode(self, value: bytes) -> Any:
+        return convert(decode_json(value, byte_lists=True), self.declared_type)
 
 
 class BatchDTO(BodyDTO):
     """Only decodes. The service validates each message, since a batch may go on past a bad one."""
 
-    def decode_bytes(self, value: bytes) -> Any:
-        return decode_json(value)
+    def decode(self, value: bytes) -> Any:
+        return decode_json(value, byte_lists=True)
 
 
 def keywords(data: msgspec.Struct) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from litestar import Response, get, patch, post
 from litestar.params import FromPath, JSONBody
 
+from mailsvc.model import limits
 from mailsvc.model.emails import BatchResult, EmailRecord, EmailSummary, SendResult
 from mailsvc.model.errors import (
     NotFoundError,
@@ -41,6 +42,7 @@ class EmailController(ApiController):
             "attachments": [{"filename": "receipt.txt", "content": "VG90YWw6IDQyLjAwCg=="}],
             "tags": [{"name": "kind", "value": "receipt"}],
         },
+        most_bytes=limits.REQUEST_BYTES,
     )
     async def send(
         self,
@@ -63,6 +65,7 @@ class EmailController(ApiController):
             {"from": "shop@example.com", "to": to, "subject": "Hello", "text": "Welcome!"}
             for to in ("ada@example.com", "bo@example.com")
         ],
+        most_bytes=limits.REQUEST_BYTES,
     )
     async def send_batch(
         self,

@@ -6,6 +6,7 @@ from litestar import post
 from litestar.params import Body, FromPath, JSONBody
 
 from mailsvc.delivery.feedback import BouncePreview, BounceResult
+from mailsvc.model import limits
 from mailsvc.model.paging import Reference
 from mailsvc.model.requests import FeedbackRequest
 from mailsvc.web.api.base import ApiController, CurrentCaller, Mail
@@ -30,12 +31,12 @@ class FeedbackController(ApiController):
         """Record a delivery, bounce or complaint that a provider reported later."""
         return await mail.feedback.record(id, caller=caller, **keywords(data))
 
-    @post("/bounces", status_code=200, dto=BodyDTO)
+    @post("/bounces", status_code=200, dto=BodyDTO, most_bytes=limits.REQUEST_BYTES)
     async def read_bounce(self, mail: Mail, data: WholeMessage) -> BounceResult:
         """Record a whole bounce or complaint message, sent as `message/rfc822`."""
         return await mail.feedback.read_bounce(data)
 
-    @post("/bounces/preview", status_code=200, dto=BodyDTO)
+    @post("/bounces/preview", status_code=200, dto=BodyDTO, most_bytes=limits.REQUEST_BYTES)
     async def preview_bounce(self, mail: Mail, data: WholeMessage) -> BouncePreview:
         """Show what a bounce or complaint message says, and store nothing."""
         return await mail.feedback.preview_bounce(data)

@@ -3,6 +3,7 @@
 from litestar import get, post
 from litestar.params import FromPath, JSONBody
 
+from mailsvc.model import limits
 from mailsvc.model.paging import Page
 from mailsvc.router.cancel import Canceled, CancelRequest
 from mailsvc.router.notify import Accepted, NotificationRequest, Preview, PreviewRequest
@@ -26,7 +27,12 @@ class NotificationController(ApiController):
     tags = ("Notifications",)
     opt = {"access": Access.READ_NOTIFICATIONS}
 
-    @post(status_code=200, access=Access.SEND, example=_EXAMPLE)
+    @post(
+        status_code=200,
+        access=Access.SEND,
+        example=_EXAMPLE,
+        most_bytes=limits.PEOPLE_REQUEST_BYTES,
+    )
     async def notify(
         self,
         mail: Mail,
@@ -37,7 +43,13 @@ class NotificationController(ApiController):
         """Say what happened and to whom. The answer comes once it is safely stored."""
         return await mail.notifications.accept(data, caller=caller, idempotency_key=idempotency_key)
 
-    @post("/preview", status_code=200, access=Access.SEND, example=_EXAMPLE)
+    @post(
+        "/preview",
+        status_code=200,
+        access=Access.SEND,
+        example=_EXAMPLE,
+        most_bytes=limits.PEOPLE_REQUEST_BYTES,
+    )
     async def preview(self, mail: Mail, data: JSONBody[PreviewRequest]) -> Preview:
         """Learn who would hear of a notification, where, when and why. Nothing is stored."""
         return await mail.notifications.preview(**keywords(data))

@@ -5,6 +5,7 @@ from typing import Any, cast
 from litestar import delete, get, patch, post, put
 from litestar.params import FromPath, JSONBody
 
+from mailsvc.model import limits
 from mailsvc.model.paging import Deleted, Page
 from mailsvc.operations.activity import Export
 from mailsvc.router.digests.windows import DigestRecord
@@ -44,6 +45,7 @@ class RecipientController(ApiController):
         status_code=200,
         dto=BatchDTO,
         example=[{"id": "ada", "email": "ada@example.com", "unsubscribes": [{"topic": "news"}]}],
+        most_bytes=limits.PEOPLE_REQUEST_BYTES,
     )
     async def save_batch(
         self,

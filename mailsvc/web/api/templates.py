@@ -6,6 +6,7 @@ from litestar import delete, get, post, put
 from litestar.params import FromPath, JSONBody
 from msgspec import Struct
 
+from mailsvc.model import limits
 from mailsvc.model.paging import Deleted, Page
 from mailsvc.model.parsing import Shape
 from mailsvc.templating.admin import Template, TemplateRequest, TemplateSummary
@@ -47,7 +48,11 @@ class TemplateController(ApiController):
         """Read a template's default variant, or that of `locale`."""
         return mail.templates.get(name, locale=variant.locale)
 
-    @put("/{name:str}", example={"subject": "Hi {{ name }}", "html": "<p>Welcome, {{ name }}.</p>"})
+    @put(
+        "/{name:str}",
+        example={"subject": "Hi {{ name }}", "html": "<p>Welcome, {{ name }}.</p>"},
+        most_bytes=limits.REQUEST_BYTES,
+    )
     async def put_template(
         self,
         mail: Mail,
@@ -65,7 +70,12 @@ class TemplateController(ApiController):
         """Delete a saved template, or only its variant for `locale`."""
         return await mail.templates.delete(name, locale=variant.locale, caller=caller)
 
-    @post("/{name:str}/render", status_code=200, example={"variables": {"name": "Ada"}})
+    @post(
+        "/{name:str}/render",
+        status_code=200,
+        example={"variables": {"name": "Ada"}},
+        most_bytes=limits.REQUEST_BYTES,
+    )
     async def render(
         self, mail: Mail, name: FromPath[str], data: JSONBody[RenderRequest]
     ) -> RenderResult:
