@@ -8,6 +8,7 @@ or stop nesting, which brings hidden text and style sheets into view (turbohtml'
 import re
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
@@ -217,8 +218,6 @@ class _Reader:
         self._hiding = 0
         self._hidden_classes = {"preheader"}
         self._shown_classes: set[str] = set()
-        #: Mail repeats a few long inline styles many times.
-        self._styles: dict[str, dict[str, str]] = {}
 
     def read(self, html: str) -> None:
         self._read(html, is_nested=False)
@@ -268,8 +267,11 @@ class _Reader:
             tag in _UNSEEN,
             breaks,
         )
-        if attributes := dict(token.attrs or ()):
-            self._apply_style(element, attributes)
+        # Asking for three attributes costs a fraction of reading them all.
+        style, classes, hidden = token.attr("style"), token.attr("class"), token.attr("hidden")
+        declared = _declarations(style) if style else None
+        if declared or classes or hidden is not None:
+            self._apply_style(element, declared or {}, classes, hides=hidden is not None)
         self._stack.append(element)
         self._open[tag].append(place)
         if element.hides:
@@ -278,19 +280,17 @@ class _Reader:
             if element.breaks is not None:
                 self.text.end_block(element.breaks)
             if tag in _WRITING:
-                self._show(element, attributes)
+                self._show(element, token)
         if tag in _VOID:
             self._close_above(place - 1)
 
-    def _apply_style(self, element: _Element, attributes: dict[str, str]) -> None:
-        hides = "hidden" in attributes
-        if "class" in attributes:
-            names = attributes["class"].split()
+    def _apply_style(
+        self, element: _Element, style: dict[str, str], classes: str | None, *, hides: bool
+    ) -> None:
+        if classes:
+            names = classes.split()
             by_class = not self._hidden_classes.isdisjoint(names)
             hides = hides or (by_class and self._shown_classes.isdisjoint(names))
-        written = attributes.get("style", "")
-        if (style := self._styles.get(written)) is None:
-            style = self._styles[written] = _declarations(written)
         if style:
             if display := style.get("display"):
                 hides = display == "none"
@@ -312,7 +312,7 @@ class _Reader:
         elif hides:
             element.hides = True
 
-    def _show(self, element: _Element, attributes: dict[str, str]) -> None:
+    def _show(self, element: _Element, token: "Token") -> None:
         """Writes what an element's start tag puts on the page."""
         tag, text = element.tag, self.text
         if tag == "br":
@@ -320,20 +320,20 @@ class _Reader:
         elif tag == "sup":
             text.is_raised = True
         elif tag == "ol":
-            element.number = _number(attributes.get("start"), 1)
+            element.number = _number(token.attr("start"), 1)
         elif not element.is_visible:
             return
         elif tag == "li" and element.has_markers and element.breaks:
             parent = self._stack[self._nearest(_LISTS)]
             text.marker = " * "
             if parent.number is not None:
-                number = _number(attributes.get("value"), parent.number)
+                number = _number(token.attr("value"), parent.number)
                 text.marker, parent.number = f" {number}. ", number + 1
             element.indent = len(text.marker)
             text.indent += element.indent
-        elif tag in ("a", "area") and (url := _url(attributes.get("href", ""))):
+        elif tag in ("a", "area") and (url := _url(token.attr("href") or "")):
             element.link = _Link(url, len(text.pieces), text.length)
-        if tag in ("img", "area") and (words := attributes.get("alt")):
+        if tag in ("img", "area") and (words := token.attr("alt")):
             text.flow(f" {words} ")
 
     def _end_implied(self, tag: str) -> None:
@@ -423,7 +423,15 @@ class _Reader:
 
 
 def _declarations(style: str) -> dict[str, str]:
+    # Mail repeats a few inline styles many times, in one message and from one to the next.
+    return _read_remembered(style) if len(style) < 500 else _read_declarations(style)
+
+
+def _read_declarations(style: str) -> dict[str, str]:
     return dict(_DECLARATION.findall(";" + "".join(style.lower().split())))
+
+
+_read_remembered = lru_cache(maxsize=512)(_read_declarations)
 
 
 def _is_transparent_or_flat(style: dict[str, str]) -> bool:
