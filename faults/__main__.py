@@ -19,7 +19,7 @@ from mailsvc.cli.running import run
 
 @click.command(context_settings={"show_default": True})
 @click.option("--messages", type=click.IntRange(2), default=10_000, help="Over all databases.")
-@click.option("--faults", type=click.IntRange(0), default=22, help="Over all databases.")
+@click.option("--faults", type=click.IntRange(0), default=32, help="Over all databases.")
 @click.option("--seed", default=1)
 @click.option(
     "--database", "databases", type=click.Choice(FAULTS), multiple=True, default=[*FAULTS]
@@ -28,6 +28,11 @@ from mailsvc.cli.running import run
     "--only", "kinds", type=click.Choice(FAULTS["postgresql"]), multiple=True, help="These faults."
 )
 @click.option("--defect", type=click.Choice(DEFECTS), help="Break the service: the run must fail.")
+@click.option(
+    "--upgrade-from",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    help="In place of faults: start this other checkout, and replace it under load.",
+)
 @click.option("--keep-logs", is_flag=True, help="Though nothing went wrong.")
 def main(
     messages: int,
@@ -36,6 +41,7 @@ def main(
     databases: tuple[str, ...],
     kinds: tuple[str, ...],
     defect: str | None,
+    upgrade_from: Path | None,
     keep_logs: bool,
 ) -> None:
     """Sends mail through real processes while breaking things, and checks that none was lost.
@@ -48,10 +54,11 @@ def main(
         plan = Plan(
             database=database,
             messages=(messages + number) // len(databases),
-            faults=(faults + number) // len(databases),
+            faults=0 if upgrade_from else (faults + number) // len(databases),
             seed=seed,
             kinds=kinds,
             defect=defect,
+            upgrade_from=upgrade_from,
         )
         try:
             results.append(run(_campaign(plan, logs / database)))

@@ -10,12 +10,14 @@ from pathlib import Path
 
 from faults import evidence
 from faults.checker import Violation, check
-from faults.clients import Client, Traffic
+from faults.clients import Client
 from faults.evidence import Evidence, Ledger
 from faults.injections import Injector
 from faults.mail_server import MailServer
-from faults.nodes import CampaignError, Node
+from faults.nodes import CLOCK_FILE, CampaignError, Node
 from faults.plan import NODES, Plan
+from faults.traffic import Traffic
+from faults.vendor import Vendor
 from mailsvc.model.clock import Clock
 from mailsvc.store.database import Database
 from tests.support import postgres
@@ -55,8 +57,10 @@ async def run_campaign(plan: Plan, folder: Path, say: Callable[[str], object]) -
             url = database_server.url("mailsvc")
         await server.start()
         running.push_async_callback(server.stop)
+        (folder / CLOCK_FILE).write_bytes(bytes(8))
         nodes = _nodes(plan, url, server.port, folder)
         for node in nodes:
+            node.checkout = plan.upgrade_from
             running.push_async_callback(node.kill)
         async with asyncio.TaskGroup() as starting:
             for node in nodes:
@@ -67,8 +71,19 @@ async def run_campaign(plan: Plan, folder: Path, say: Callable[[str], object]) -
             running.enter_context(closing(Client(ports, ledger, first)))
             for first in range(1 + _CLIENTS)
         )
-        injector = Injector(nodes, server, place, operator, plan.lease_seconds)
-        load = _Load(plan, ledger, server, say)
+        load, vendor = _Load(plan, ledger, server, say), Vendor(plan.seed, server, ledger)
+        injector = Injector(
+            nodes,
+            server,
+            vendor,
+            place,
+            operator,
+            load.traffic,
+            folder / CLOCK_FILE,
+            plan.lease_seconds,
+        )
+        if not plan.upgrade_from:
+            await vendor.start(running, operator, ports)
         await load.traffic.prepare(operator)
         async with asyncio.TaskGroup() as tasks:
             for _ in range(plan.faults_at_once):
@@ -76,11 +91,16 @@ async def run_campaign(plan: Plan, folder: Path, say: Callable[[str], object]) -
             for client in clients:
                 tasks.create_task(load.keep_sending(client))
 
-        # Nothing is restarted or prodded from here on: the service must finish by itself.
-        say("waiting for the queue to empty")
         database = Database(url, Clock())
         running.push_async_callback(database.close)
         await database.open()
+        limited = await database.read(evidence.count_limited)
+        await load.traffic.lift_limit(operator)
+
+        # Nothing is restarted or prodded from here on: the service must finish by itself.
+        say("waiting for the queue to empty")
+        await _drain(database)
+        await vendor.events_posted()
         await _drain(database)
         rows, open_jobs = await database.read(
             lambda conn: (evidence.read_rows(conn), evidence.read_open_jobs(conn))
@@ -90,7 +110,9 @@ async def run_campaign(plan: Plan, folder: Path, say: Callable[[str], object]) -
         offers=server.offers,
         rows=rows,
         open_jobs=open_jobs,
-        faults=load.injected.total(),
+        # An upgrade excuses no repeat.
+        faults=0 if plan.upgrade_from else load.injected.total(),
+        limited=limited,
         mishaps=[mishap for node in nodes for mishap in node.mishaps],
     )
     return Result(plan, found, load.injected, check(found), time.monotonic() - started)
@@ -104,6 +126,8 @@ def _nodes(plan: Plan, url: str, smtp_port: int, folder: Path) -> list[Node]:
             # The server tells the nodes apart by their greetings.
             smtp_url=f"smtp://127.0.0.1:{smtp_port}?tls=none&connections=16&ehlo={name}.test",
             from_="shop@example.com",
+            # Nothing connects to it: the vendor posts its events to the nodes' own ports.
+            public_url="https://mail.example.com",
             lease_seconds=plan.lease_seconds,
         )
         return Node(name, settings, folder, plan.defect)
@@ -118,7 +142,7 @@ class _Load:
     def __init__(
         self, plan: Plan, ledger: Ledger, server: MailServer, say: Callable[[str], object]
     ) -> None:
-        self.traffic = Traffic(plan.seed, plan.messages, ledger)
+        self.traffic = Traffic(plan, ledger, server)
         self.injected: Counter[str] = Counter()
         self._messages = plan.messages
         self._ledger = ledger

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from faults.evidence import Evidence, Offer, Row
+from faults.evidence import LIMIT, Evidence, Offer, Row
 
 RULES = {
     1: "every accepted message arrived, or failed for a true reason",
@@ -13,6 +13,8 @@ RULES = {
     4: "every notification is in exactly one email or digest",
     5: "nothing is left stuck",
     6: "no process crashes, logs a traceback or answers 500",
+    7: "every event is on its email's timeline, once",
+    8: "a cancel stops what it says it does, and a limit holds",
 }
 #: Stated here afresh, so that a change to the product's own number is noticed.
 _MOST_UNCONFIRMED = 3
@@ -29,6 +31,12 @@ def check(evidence: Evidence) -> list[Violation]:
     for row in evidence.rows:
         rows[row.address].append(row)
     found = [*_check_ledger(evidence, rows), *_check_notes(evidence, rows), *_check_jobs(evidence)]
+    found += _check_events(evidence, rows)
+    found += [
+        Violation(8, f"{person} got {count} emails under a limit of {LIMIT}")
+        for person, count in evidence.limited.items()
+        if count > LIMIT
+    ]
     for address in sorted({*rows, *evidence.offers}):
         offers = evidence.offers.get(address, ())
         found += _check_address(address, rows[address], offers, evidence)
@@ -64,7 +72,9 @@ def _check_address(
         seen = by_id.pop(row.message_id, [])
         if row.attempt_count < len(seen) and len(rows) > 1:
             yield Violation(2, f"{_name(row)}: the server saw {len(seen)} attempts")
-        yield from _check_ending(row, [*seen, *refusals])
+        # If it held a notification that was not canceled, rule 4 misses that.
+        if not (row.status == "canceled" and address not in evidence.ledger.emails):
+            yield from _check_ending(row, [*seen, *refusals])
         yield from _check_repeats(row, seen, evidence.faults)
     for message_id in by_id:
         yield Violation(3, f"{address} was offered {message_id}, which is no row's Message-ID")
@@ -102,8 +112,20 @@ def _check_notes(evidence: Evidence, rows: dict[str, list[Row]]) -> Iterator[Vio
         # An email that was cut short three times may never have shown the server what it holds.
         unseen = any(_ended_in_doubt(r) and r.message_id not in offered for r in rows[address])
         to = [recipient for recipient, _ in carriers[note]]
-        if to != [address] and (to or not unseen):
+        if note in evidence.ledger.canceled and len(to) <= 1:
+            # A frozen worker may still send what it held, after its attempt was given up.
+            in_doubt = {r.message_id for r in rows[address] if "unconfirmed" in r.outcomes}
+            if evidence.ledger.canceled[note] and {id for _, id in carriers[note]} - in_doubt:
+                yield Violation(8, f"{note} was stopped, and then sent")
+        elif to != [address] and (to or not unseen):
             yield Violation(4, f"{note}, for {address}, is in {len(to)} emails: {to}")
+
+
+def _check_events(evidence: Evidence, rows: dict[str, list[Row]]) -> Iterator[Violation]:
+    for address, event in evidence.ledger.events.items():
+        for row in rows[address]:
+            if row.news != (event,):
+                yield Violation(7, f"{_name(row)} was {event}, and shows {list(row.news)}")
 
 
 def _check_jobs(evidence: Evidence) -> Iterator[Violation]:

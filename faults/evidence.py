@@ -6,9 +6,12 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import Connection, func, select, text
 
-from mailsvc.store.tables.emails import attempts, email_recipients, emails
+from mailsvc.store.tables.emails import attempts, email_events, email_recipients, emails
+from mailsvc.store.tables.notifications import deliveries
 from mailsvc.store.tables.queue import jobs
 
+#: The emails an hour that the limited topic allows each recipient.
+LIMIT = 2
 _OPEN = text("status <> 'processed'")
 
 
@@ -37,6 +40,10 @@ class Ledger:
     emails: dict[str, set[str]] = field(default_factory=dict)
     #: By the words that mark a notification, its recipient's address.
     notes: dict[str, str] = field(default_factory=dict)
+    #: The notifications that were canceled. True if it was answered that none was being sent.
+    canceled: dict[str, bool] = field(default_factory=dict)
+    #: By address, what the vendor reported of its email.
+    events: dict[str, str] = field(default_factory=dict)
     retries: int = 0
     #: Answers that no fault explains, such as a 500.
     surprises: list[str] = field(default_factory=list)
@@ -52,6 +59,8 @@ class Row:
     error: str | None = None
     #: Each attempt's outcome, in order.
     outcomes: tuple[str, ...] = ()
+    #: The deliveries and bounces on its timeline.
+    news: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +81,8 @@ class Evidence:
     open_jobs: Sequence[OpenJob]
     faults: int
     mishaps: Sequence[str] = ()
+    #: By recipient, the emails of the limited topic that were made while its limit held.
+    limited: Mapping[str, int] = field(default_factory=dict)
 
 
 def count_unfinished(conn: Connection) -> int:
@@ -82,15 +93,25 @@ def count_unfinished(conn: Connection) -> int:
     return count("pending") + count("processing")
 
 
+def count_limited(conn: Connection) -> dict[str, int]:
+    emailed = (deliveries.c.topic == "limited", deliveries.c.email_id.is_not(None))
+    query = select(deliveries.c.recipient_id, func.count()).where(*emailed)
+    return dict(conn.execute(query.group_by(deliveries.c.recipient_id)).all())
+
+
 def read_rows(conn: Connection) -> list[Row]:
     outcomes = defaultdict(list)
     timeline = select(attempts.c.email_id, attempts.c.outcome).order_by(*attempts.primary_key)
     for id, outcome in conn.execute(timeline):
         outcomes[id].append(outcome)
+    news = defaultdict(list)
+    reported = email_events.c.type.in_(("delivered", "bounced"))
+    for id, type in conn.execute(select(*email_events.c["email_id", "type"]).where(reported)):
+        news[id].append(type)
     to = dict(conn.execute(select(email_recipients.c.email_id, email_recipients.c.address)).all())
     query = select(*emails.c["id", "message_id", "status", "attempt_count", "error"])
     return [
-        Row(id, to.get(id, ""), message_id, status, count, error, tuple(outcomes[id]))
+        Row(id, to.get(id, ""), message_id, status, count, error, tuple(outcomes[id]), (*news[id],))
         for id, message_id, status, count, error in conn.execute(query)
     ]
 

@@ -2,7 +2,9 @@
 
 import asyncio
 import random
+import signal
 import sqlite3
+import struct
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager, suppress
@@ -13,6 +15,8 @@ from faults.clients import Client
 from faults.mail_server import MailServer
 from faults.nodes import Node
 from faults.plan import Fault
+from faults.traffic import Traffic
+from faults.vendor import Vendor
 from tests.support.postgres import PostgresServer
 
 T = TypeVar("T")
@@ -24,6 +28,7 @@ WHERE datname = 'mailsvc' AND backend_type = 'client backend'
 #: The longest wait for mail to reach the point at which a fault is aimed.
 _AIM_SECONDS = 2
 _TAKEOVER_SECONDS = 8
+_HEAVY_SECONDS = 30
 
 
 class Injector:
@@ -31,14 +36,21 @@ class Injector:
         self,
         nodes: Sequence[Node],
         server: MailServer,
+        vendor: Vendor,
         database: PostgresServer | Path,
         operator: Client,
+        traffic: Traffic,
+        clock_file: Path,
         lease_seconds: float,
     ) -> None:
         self._nodes = nodes
         self._apis = [node for node in nodes if node.port]
         self._workers = [node for node in nodes if not node.port]
         self._server = server
+        self._vendor = vendor
+        self._traffic = traffic
+        self._clock_file = clock_file
+        self._clock_turn = asyncio.Lock()
         self._database = database
         self._postgres = database if isinstance(database, PostgresServer) else None
         self._operator = operator
@@ -141,6 +153,49 @@ class Injector:
         self._server.deferring += 1
         await asyncio.sleep(chance.uniform(0.3, 1.5))
         self._server.deferring -= 1
+
+    async def _api_stall(self, chance: random.Random) -> None:
+        self._vendor.stalling += 1
+        await asyncio.sleep(self._lease * chance.uniform(0.5, 1.5))
+        self._vendor.stalling -= 1
+
+    async def _api_drop(self, chance: random.Random) -> None:
+        self._vendor.dropping += 1
+        await asyncio.sleep(chance.uniform(0.3, 1.5))
+        self._vendor.dropping -= 1
+
+    async def _api_throttle(self, chance: random.Random) -> None:
+        self._vendor.throttling += 1
+        await asyncio.sleep(chance.uniform(0.3, 1.5))
+        self._vendor.throttling -= 1
+
+    async def _clock_step(self, chance: random.Random) -> None:
+        """Forward or back by several leases, and then the other way."""
+        async with self._clock_turn:
+            self._shift_clock(chance.choice([-1, 1]) * self._lease * chance.uniform(1, 3))
+            await asyncio.sleep(chance.uniform(1, 3))
+            self._shift_clock(0)
+
+    async def _heavy(self, chance: random.Random) -> None:
+        with closing(self._operator.with_patience(_HEAVY_SECONDS)) as client:
+            await self._traffic.send_heavy(client, chance)
+
+    async def _upgrade(self, chance: random.Random) -> None:
+        """With work waiting: node by node on PostgreSQL, and all at once on SQLite."""
+        await self._operator.call("POST", "/queue/pause", {})
+        await asyncio.sleep(2)
+        await self._operator.call("POST", "/queue/resume", {})
+        nodes = chance.sample(self._nodes, len(self._nodes))
+        for group in [[node] for node in nodes] if self._postgres else [nodes]:
+            await asyncio.gather(*(node.kill(signal.SIGTERM) for node in group))
+            for node in group:
+                node.checkout = None
+            await asyncio.gather(*(node.start() for node in group))
+            await asyncio.sleep(2)
+
+    def _shift_clock(self, seconds: float) -> None:
+        with self._clock_file.open("r+b") as file:
+            file.write(struct.pack("q", round(seconds * 1e9)))
 
     @asynccontextmanager
     async def _between_transactions(self) -> AsyncIterator[None]:

@@ -1,11 +1,14 @@
-"""Runs `mailsvc` with a defect patched in, to show that the checker can fail.
+"""Runs `mailsvc` on a clock that can be stepped, and perhaps with a defect for the checker to find.
 
-python -m faults.launcher DEFECT ARGUMENTS…
+python -m faults.launcher CLOCK_FILE DEFECT ARGUMENTS…
 """
 
 import asyncio
+import mmap
 import sys
+import time
 from collections.abc import Collection, Sequence
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Connection, update
@@ -31,6 +34,14 @@ def _replace(owner: object, name: str, value: object) -> None:
     # Fails if the product has renamed it, rather than patch nothing.
     getattr(owner, name)
     setattr(owner, name, value)
+
+
+def follow_clock(path: str) -> None:
+    """Shifts the wall clock by the nanoseconds that the file holds, as they change."""
+    with Path(path).open("rb") as file:
+        shift = memoryview(mmap.mmap(file.fileno(), 8, access=mmap.ACCESS_READ)).cast("q")
+    real = time.time_ns
+    _replace(time, "time_ns", lambda: real() + shift[0])
 
 
 def no_fencing() -> None:
@@ -78,5 +89,8 @@ def split_transaction() -> None:
 
 
 if __name__ == "__main__":
-    {"no-fencing": no_fencing, "split-transaction": split_transaction}[sys.argv[1]]()
-    main(sys.argv[2:], prog_name="mailsvc")
+    _, clock_file, defect, *arguments = sys.argv
+    follow_clock(clock_file)
+    if defect:
+        {"no-fencing": no_fencing, "split-transaction": split_transaction}[defect]()
+    main(arguments, prog_name="mailsvc")

@@ -91,17 +91,11 @@ class MailServer:
         return reply
 
     async def _message(self, node: str, address: str, data: bytes) -> str | None:
-        message_id = _MESSAGE_ID.search(data)
         if address.startswith("spam"):
             reply = "554 5.6.0 Content refused"
         else:
             reply = "451 4.3.0 Try again later" if self._strikes(self.deferring) else _OK
-        offer = Offer(
-            reply,
-            message_id=message_id[1].decode() if message_id else "",
-            digest=hashlib.sha256(data).digest(),
-            notes=_notes_in(data) if address.startswith("person") else frozenset(),
-        )
+        offer = offer_of(reply, address, data)
         self.offers[address].append(offer)
         self.taken += offer.arrived
         await self._stall(node, "dot", address)
@@ -115,6 +109,16 @@ class MailServer:
 
     def _strikes(self, faults: int) -> bool:
         return faults > 0 and self._chance.random() < _SHARE
+
+
+def offer_of(reply: str, address: str, data: bytes) -> Offer:
+    message_id = _MESSAGE_ID.search(data)
+    return Offer(
+        reply,
+        message_id=message_id[1].decode() if message_id else "",
+        digest=hashlib.sha256(data).digest(),
+        notes=_notes_in(data) if address.startswith("person") else frozenset(),
+    )
 
 
 def _notes_in(data: bytes) -> frozenset[str]:

@@ -13,6 +13,8 @@ from tests.support.ports import free_port
 
 _ROOT = Path(__file__).resolve().parent.parent
 _START_SECONDS = 120
+#: In the campaign's folder. It holds the nanoseconds by which the nodes' clocks are out.
+CLOCK_FILE = "clock"
 
 
 class CampaignError(Exception):
@@ -30,9 +32,10 @@ class Node:
         self.turn = asyncio.Lock()
         #: Crashes and tracebacks: no fault excuses them.
         self.mishaps: list[str] = []
-        program = ["faults.launcher", defect] if defect else ["mailsvc"]
-        role = ["serve", "--no-worker", "--port", str(self.port)] if self.port else ["worker"]
-        self._command = [sys.executable, "-m", *program, *role]
+        #: Another checkout, to run in place of this one.
+        self.checkout: Path | None = None
+        self._launcher = ["faults.launcher", str(folder / CLOCK_FILE), defect or ""]
+        self._role = ["serve", "--no-worker", "--port", str(self.port)] if self.port else ["worker"]
         self._environment = environment
         self._process: asyncio.subprocess.Process | None = None
         self._is_wanted = False
@@ -46,10 +49,10 @@ class Node:
                 return
         raise CampaignError(f"{self.name} would not start: {self.log.read_text()[-2000:]}")
 
-    async def kill(self) -> None:
+    async def kill(self, how: signal.Signals = signal.SIGKILL) -> None:
         self._is_wanted = False
         if self._process:
-            self._signal(signal.SIGKILL)
+            self._signal(how)
             await self._process.wait()
             await self._following
 
@@ -82,9 +85,10 @@ class Node:
     async def _start_once(self) -> bool:
         # The log goes through a pipe, so that a full disk doesn't silence it.
         self._process = await asyncio.create_subprocess_exec(
-            *self._command,
+            *(sys.executable, "-m", *(["mailsvc"] if self.checkout else self._launcher)),
+            *self._role,
             env=self._environment,
-            cwd=_ROOT,
+            cwd=self.checkout or _ROOT,
             stdin=asyncio.subprocess.DEVNULL,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.STDOUT,

@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import dataclass
+from pathlib import Path
 
 _EVERYWHERE = (
     "kill-worker",
@@ -13,6 +14,11 @@ _EVERYWHERE = (
     "smtp-stall",
     "smtp-drop",
     "smtp-defer",
+    "api-stall",
+    "api-drop",
+    "api-throttle",
+    "clock-step",
+    "heavy",
 )
 FAULTS = {
     "sqlite": _EVERYWHERE,
@@ -42,6 +48,8 @@ class Plan:
     #: Empty for every kind.
     kinds: tuple[str, ...] = ()
     defect: str | None = None
+    #: A checkout to start the nodes from. They are replaced under load, which is the only fault.
+    upgrade_from: Path | None = None
 
     @property
     def lease_seconds(self) -> float:
@@ -55,6 +63,8 @@ class Plan:
 
     def schedule(self) -> list[Fault]:
         """Every kind comes once before any comes again."""
+        if self.upgrade_from:
+            return [Fault("upgrade", self.messages // 5, self.seed)]
         chance = random.Random(f"faults {self.seed} {self.database}")
         wanted = self.kinds or ((DEFECTS[self.defect],) if self.defect else FAULTS[self.database])
         kinds = [kind for kind in wanted if kind in FAULTS[self.database]]

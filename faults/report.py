@@ -35,6 +35,8 @@ def _figures(result: Result) -> dict[str, int]:
         "emails accepted": len(found.ledger.emails),
         "notifications accepted": len(found.ledger.notes),
         "emails and digests made of them": len(found.rows) - len(found.ledger.emails),
+        "notifications canceled": len(found.ledger.canceled),
+        "emails with a vendor's event": len(found.ledger.events),
         "faults": found.faults,
         **{f"… {kind}": result.injected[kind] for kind in FAULTS["postgresql"]},
         "requests retried": found.ledger.retries,

@@ -27,7 +27,8 @@ async def test_every_guarantee_holds_under_every_kind_of_fault(database, campaig
     assert list(report.violations(result)) == []
     assert set(result.injected) == set(FAULTS[database])
     ledger = result.evidence.ledger
-    assert (len(ledger.emails), len(ledger.notes)) == (810, 90)
+    assert (len(ledger.emails), len(ledger.notes)) == (810 + 36, 90)
+    assert ledger.events and ledger.canceled and result.evidence.limited
     # The faults were felt.
     assert ledger.retries
     assert any("unconfirmed" in row.outcomes for row in result.evidence.rows)

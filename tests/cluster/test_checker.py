@@ -16,6 +16,8 @@ OTHER = replace(SENT, id="2", message_id="<2>")
 COPY = Offer("250 Ok", "<1>", b"bytes")
 NOTED = replace(COPY, notes=frozenset({"note"}))
 NOTE = Ledger(notes={"note": ADA})
+STOPPED = replace(NOTE, canceled={"note": True})
+BOUNCED = Ledger(events={ADA: "bounced"})
 
 
 def evidence(rows, offers, **changes):
@@ -54,6 +56,16 @@ CASES = {
     "an email stuck": (evidence([replace(SENT, status="sending")], [COPY]), {5}),
     "a job stuck": (evidence([SENT], [COPY], open_jobs=[OpenJob(1, "x", "pending", None)]), {5}),
     "a job dead": (evidence([SENT], [COPY], open_jobs=[OpenJob(1, "x", "failed", None)]), {5}),
+    "an event": (evidence([replace(SENT, news=("bounced",))], [COPY], ledger=BOUNCED), set()),
+    "an event lost": (evidence([SENT], [COPY], ledger=BOUNCED), {7}),
+    "an event twice": (
+        evidence([replace(SENT, news=("bounced",) * 2)], [COPY], ledger=BOUNCED),
+        {7},
+    ),
+    "stopped": (evidence([replace(SENT, status="canceled")], [], ledger=STOPPED), set()),
+    "stopped, and sent": (evidence([SENT], [NOTED], ledger=STOPPED), {8}),
+    "canceled unasked": (evidence([replace(SENT, status="canceled")], [], ledger=NOTE), {4}),
+    "over a limit": (evidence([SENT], [COPY], limited={"ada": 3}), {8}),
     "a crash": (evidence([SENT], [COPY], mishaps=["it ended by itself"]), {6}),
 }
 

@@ -4,8 +4,11 @@ The samples in `stored/` were written by the releases themselves; see `stored/ma
 never edited: when a test here fails, the code or a migration must change.
 """
 
+import asyncio
 import json
 import re
+import signal
+import sys
 from collections import Counter
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,6 +17,9 @@ import dkim
 import pytest
 from standardwebhooks import Webhook
 
+from mailsvc.model.clock import Clock
+from mailsvc.store import schema
+from mailsvc.store.database import Database
 from tests.released.stored import scenario
 from tests.released.stored.scenario import BOOT, BUSY, CROWD, FILE, RELAYED, Scenario
 from tests.support import samples
@@ -42,14 +48,19 @@ def outside(monkeypatch):
 
 
 @pytest.fixture
-def open_sample(outside, release, dialect, held, start, request, tmp_path):
+def sample_url(release, dialect, request, tmp_path):
     if dialect == "sqlite":
         url = f"sqlite:///{tmp_path}/released.db"
     else:
         url = request.getfixturevalue("postgres_server").new_database()
     samples.load(release / f"{dialect}.sql", url)
+    return url
+
+
+@pytest.fixture
+def open_sample(outside, sample_url, held, start):
     outside.tokens.refresh_token = held["refresh_token"]
-    return lambda **changes: start(**BOOT | {"database_url": url} | changes)
+    return lambda **changes: start(**BOOT | {"database_url": sample_url} | changes)
 
 
 def as_far_as(old, new):
@@ -240,3 +251,33 @@ async def test_new_jobs_keep_the_released_kinds_lanes_and_fields(
     mail = await start(**BOOT)
     await Scenario(mail, client_for, outside, monkeypatch).run()
     assert released - await job_shapes(mail) == set()
+
+
+KILLED_WHILE_MIGRATING = """
+import asyncio, os, signal, sys
+from sqlalchemy import Engine, event
+from mailsvc.model.clock import Clock
+from mailsvc.store.database import Database
+
+@event.listens_for(Engine, "after_cursor_execute")
+def kill(conn, cursor, statement, *_):
+    if "CREATE TABLE mailsvc_tenants" in statement:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+asyncio.run(Database(sys.argv[1], Clock()).open())
+"""
+
+
+async def test_a_migration_that_is_killed_half_way_has_changed_nothing(
+    sample_url, open_sample, held, client_for
+):
+    command = (sys.executable, "-c", KILLED_WHILE_MIGRATING, sample_url)
+    process = await asyncio.create_subprocess_exec(*command)
+    assert await process.wait() == -signal.SIGKILL
+    database, found = Database(sample_url, Clock()), []
+    await database.open(lambda conn: found.append(schema.current_revision(conn)))
+    await database.close()
+    assert found == ["0008"]
+    api = client_for(await open_sample(worker=False))
+    for path, old in held["reads"].items():
+        assert as_far_as(old, (await api.get(path)).json()) == old, path
