@@ -44,6 +44,12 @@ class DataReader:
             await self._read_block()
         return self._ended and len(self._buffer) <= most + 2
 
+    @property
+    def has_long_header(self) -> bool:
+        """Whether the header section alone is too much work for the event loop."""
+        most = 16 * 1024
+        return len(self._buffer) > most and self._buffer.find(b"\n\r\n", 0, most) < 0
+
     async def discard(self) -> None:
         """Reads to the end, keeping nothing."""
         while not self._ended:
@@ -114,7 +120,7 @@ async def draft_of(
             id, now, relayed, envelope.sender, envelope.recipients, caller
         )
 
-    return await off_loop(build) if large else build()
+    return await off_loop(build) if large or data.has_long_header else build()
 
 
 async def submit(mail: MailService, draft: Draft) -> str:

@@ -2,14 +2,19 @@
 
 import logging
 import re
-import traceback
 from typing import Annotated, Any
 
 from litestar import Request, Response
 from litestar.exceptions import HTTPException
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
-from mailsvc.model.errors import DeliveryError, MailError, RateLimitError, quoted
+from mailsvc.model.errors import (
+    DeliveryError,
+    InvalidRequestError,
+    MailError,
+    RateLimitError,
+    quoted,
+)
 from mailsvc.model.logs import log
 from mailsvc.model.text import clean
 from mailsvc.web.api.resend_gaps import explain_gap
@@ -28,7 +33,8 @@ class ErrorBody(Struct, frozen=True):
 
 def error_reply(request: Request[Any, Any, Any], raised: Exception) -> Response[ErrorBody]:
     error = _as_mail_error(request, raised)
-    _free_frames(raised)
+    if isinstance(raised, InvalidRequestError):
+        _drop_tracebacks(raised)
     email_id = error.id if isinstance(error, DeliveryError) else UNSET
     body = ErrorBody(error.status, error.name, clean(error.message), email_id)
     headers = dict(raised.headers or {}) if isinstance(raised, HTTPException) else {}
@@ -55,8 +61,8 @@ def _as_mail_error(request: Request[Any, Any, Any], error: Exception) -> MailErr
     return MailError(error.detail, name="validation_error", status=error.status_code)
 
 
-def _free_frames(error: BaseException | None) -> None:
+def _drop_tracebacks(error: BaseException | None) -> None:
     """A traceback's frames hold the refused body, in a cycle that may not be collected for long."""
     while error:
-        traceback.clear_frames(error.__traceback__)
+        error.__traceback__ = None
         error = error.__context__

@@ -2,11 +2,12 @@
 
 import asyncio
 import socket
+import threading
 
 import pytest
 
 from mailsvc.config.boot import load_config
-from mailsvc.ingress import listener
+from mailsvc.ingress import listener, submission
 from mailsvc.ingress.policy import IngressPolicy, peer_of
 from mailsvc.ingress.session import IDLE, LOGIN_REPLIES, LOGIN_TIME
 from mailsvc.model import limits
@@ -176,3 +177,17 @@ async def test_setting_the_machines_clock_neither_ends_nor_prolongs_a_session(in
     clock.step(-hour)
     clock.advance(6 * 60_000)
     assert (await client.reply()).startswith("421 4.4.2")
+
+
+async def test_a_short_message_of_many_headers_is_read_off_the_loop(open_ingress, monkeypatch):
+    real, on_loop = submission.prepare_relayed, []
+
+    def watched(*args, **keywords):
+        on_loop.append(threading.current_thread() is threading.main_thread())
+        return real(*args, **keywords)
+
+    monkeypatch.setattr(submission, "prepare_relayed", watched)
+    client = await (await open_ingress()).logged_in()
+    for message in (MESSAGE + b"A line\r\n" * 9000, b"X-Note: a\r\n" * 9000 + MESSAGE):
+        assert (await client.send(message)).startswith("250")
+    assert on_loop == [True, False]
