@@ -11,6 +11,7 @@ from contextlib import AsyncExitStack
 
 from benchmarks import postfix
 from benchmarks.contenders import tuned_postfix
+from benchmarks.harness import messages
 from benchmarks.harness.history import add_waiting
 from benchmarks.harness.load import Client, HttpClient, Request, SmtpClient, smtp_request
 from benchmarks.harness.messages import recipient
@@ -46,7 +47,8 @@ async def idle(count: int) -> tuple[list[float], list[float]]:
         for number in range(0, 2 * (_WARM_UP + count), 2):
             ours.append(await _journey_ms(http, service.single(number), server, number))
             if smtp:
-                theirs.append(await _journey_ms(smtp, smtp_request(number + 1), server, number + 1))
+                request = smtp_request(number + 1, messages.mime(number + 1))
+                theirs.append(await _journey_ms(smtp, request, server, number + 1))
     return ours[_WARM_UP:], theirs[_WARM_UP:]
 
 

@@ -100,7 +100,7 @@ def fill_history(database_file: Path | str, count: int, *, tenants: int = 0) -> 
         while roll_up(conn, 20_000):
             pass
         # And what the service does as mail comes.
-        while index_some(conn, 20_000):
+        while index_some(conn, 1000):
             pass
 
 

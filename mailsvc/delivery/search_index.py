@@ -6,11 +6,12 @@ by one. Until then a search reads them directly. The same goes for the emails of
 
 import asyncio
 import logging
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 import msgspec
-from sqlalchemy import Connection, bindparam, delete, insert, select, text, update
+from sqlalchemy import Connection, bindparam, delete, select, text, update
 
 from mailsvc.delivery.queries import StoredAddresses
 from mailsvc.delivery.status import EmailEvent
@@ -29,6 +30,8 @@ BATCH = 200
 _MOST_CANDIDATES = 2000
 #: PostgreSQL limits what one row may put in the index. A longer text is always read directly.
 _LONGEST_ENTRY = 60_000
+#: A batch shares the mail's own transaction, so it ends early once it has this much text.
+_BATCH_CHARACTERS = 100_000
 
 _NOT_INDEXED = select(emails.c.id).where(text(NOT_INDEXED))
 _NEXT = Prepared(
@@ -41,8 +44,7 @@ _NEXT = Prepared(
 _TAGS = Prepared(
     select(tags.c.email_id, tags.c.value).where(AnyOf(tags.c.email_id, bindparam("ids")))
 )
-_INSERT = Prepared(insert(search_entries))
-_MARK = Prepared(update(emails).where(emails.c.id == bindparam("email")))
+_MARK = Prepared(update(emails).where(AnyOf(emails.c.id, bindparam("ids"))))
 
 
 class SearchIndexer:
@@ -77,7 +79,7 @@ class SearchIndexer:
 
     async def catch_up(self) -> None:
         while True:
-            if await self._database.write_heavy(index_some, BATCH) < BATCH:
+            if not await self._database.write(index_some, BATCH):
                 return
             # Leaves a gap in which another process can take SQLite's lock.
             await asyncio.sleep(0.005)
@@ -103,16 +105,24 @@ def forget(conn: Connection, ids: Collection[str]) -> None:
     conn.execute(update(emails).where(emails.c.id.in_(ids)).values(is_indexed=None))
 
 
-def index_some(conn: Connection, most: int) -> int:
-    """Returns how many emails it indexed."""
-    texts = {id: _words(*fields) for id, *fields in _NEXT.rows(conn, most=most)}
-    for id, value in _TAGS.rows(conn, ids=list(texts)):
-        texts[id].append(value)
-    entries = {id: text_search.entry_text(" ".join(words)) for id, words in texts.items()}
+def index_some(conn: Connection, most: int) -> bool:
+    """Returns whether a further batch may be waiting."""
+    rows = _NEXT.rows(conn, most=most)
+    tagged = defaultdict(list)
+    for id, value in _TAGS.rows(conn, ids=[row[0] for row in rows]):
+        tagged[id].append(value)
+    entries, characters = {}, 0
+    for id, subject, addresses in rows:
+        words = " ".join([*_words(subject, addresses), *tagged[id]])
+        entries[id] = text_search.entry_text(words)
+        if (characters := characters + len(words)) > _BATCH_CHARACTERS:
+            break
     fitting = {id: entry for id, entry in entries.items() if len(entry) <= _LONGEST_ENTRY}
-    _INSERT.run_each(conn, [{"email_id": id, "text": entry} for id, entry in fitting.items()])
-    _MARK.run_each(conn, [{"email": id, "is_indexed": id in fitting} for id in texts])
-    return len(texts)
+    text_search.add_entries(conn, fitting)
+    for is_indexed, ids in ((True, [*fitting]), (False, [*(entries.keys() - fitting.keys())])):
+        if ids:
+            _MARK.run(conn, ids=ids, is_indexed=is_indexed)
+    return len(rows) == most or len(entries) < len(rows)
 
 
 def _words(subject: str | None, addresses: str) -> list[str]:

@@ -19,6 +19,7 @@ from mailsvc.model.errors import InvalidRequestError, check_all, quoted
 
 #: RFC 8301 §3.2: verifiers must refuse shorter keys.
 _LEAST_BITS = 1024
+_SPACES = re.compile(rb"  +")
 _SELECTOR = re.compile(r"(?=.{1,100}\Z)\w[\w-]{0,62}(?:\.\w[\w-]{0,62})*", re.ASCII)
 #: RFC 6376 §5.4.1, and the two that one-click unsubscribing needs signed (RFC 8058 §4).
 _SIGNED = frozenset(
@@ -142,7 +143,4 @@ def _body_hash(data: bytes, start: int) -> bytes:
 
 
 def _single_spaced(text: bytes) -> bytes:
-    text = text.replace(b"\t", b" ")
-    while b"  " in text:
-        text = text.replace(b"  ", b" ")
-    return text
+    return _SPACES.sub(b" ", text.replace(b"\t", b" "))

@@ -9,7 +9,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import ClauseElement, Connection
+from sqlalchemy import ClauseElement, Connection, CursorResult
 from sqlalchemy.sql.compiler import SQLCompiler
 
 from mailsvc.store.dialect import is_postgres
@@ -30,14 +30,17 @@ class Prepared:
         self._statement = statement
         self._compiled_by_keys: dict[tuple[str, ...], _Compiled] = {}
 
-    def rows(self, conn: Connection, **values: Any) -> Sequence[AnyRow]:
+    def run(self, conn: Connection, **values: Any) -> CursorResult[Any]:
         """A list among the values is for `dialect.AnyOf`."""
         if not is_postgres(conn):
             for name, value in values.items():
                 if isinstance(value, list):
                     values[name] = msgspec.json.encode(value).decode()
         sql, constants, in_order = self._compile(conn, values)
-        return conn.exec_driver_sql(sql, in_order(constants | values)).all()
+        return conn.exec_driver_sql(sql, in_order(constants | values))
+
+    def rows(self, conn: Connection, **values: Any) -> Sequence[AnyRow]:
+        return self.run(conn, **values).all()
 
     def run_each(self, conn: Connection, rows: Sequence[dict[str, Any]]) -> None:
         """The rows all have the same keys."""

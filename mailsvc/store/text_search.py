@@ -5,10 +5,11 @@ The index only proposes candidates: every run of three characters in a word must
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import TypeAlias
 
+import msgspec
 from sqlalchemy import ColumnElement, Connection, and_, func, or_, text
 
 from mailsvc.model.text import fold
@@ -24,6 +25,10 @@ _LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789abcdefghijklmnopqrstuvwxyz"
 _MOST_TRIGRAMS = 24
 _ACCENTS = "[\u0300-\u036f]*"
 
+# One statement for all rows, because FTS5 writes a segment of its index at the end of each.
+_ADD = "INSERT INTO mailsvc_search_entries (email_id, text) SELECT key, value FROM "
+_SQLITE_ADD = text(_ADD + "json_each(:entries)")
+_POSTGRES_ADD = text(_ADD + "json_each_text(CAST(CAST(:entries AS text) AS json))")
 _SQLITE_MATCH = text(
     "SELECT email_id FROM mailsvc_search_entries WHERE id IN (SELECT rowid FROM "
     "mailsvc_search_index WHERE mailsvc_search_index MATCH :query LIMIT :most)"
@@ -60,6 +65,12 @@ def entry_text(words: str) -> str:
     """The text to index. Spaces pad it to whole trigrams, and let every character start one."""
     indexed = _in_ascii(words)
     return indexed + " " * (3 + -len(indexed) % 3)
+
+
+def add_entries(conn: Connection, entries: Mapping[str, str]) -> None:
+    """Takes what `entry_text` gave, by the email's id."""
+    written = msgspec.json.encode(entries).decode()
+    conn.execute(_POSTGRES_ADD if is_postgres(conn) else _SQLITE_ADD, {"entries": written})
 
 
 def candidates(conn: Connection, words: Sequence[Word], most: int) -> Sequence[str]:
