@@ -14,8 +14,8 @@ from mailsvc.model.sharing import off_loop
 from mailsvc.templating.render.protocol import LONGEST_DERIVED, Derive
 from mailsvc.templating.source import Rendered
 
-#: The longest HTML that is read on the event loop.
-_SHORT = 16 * 1024
+#: The most characters, and tags, of HTML that is read on the event loop.
+_SHORT, _FEW_TAGS = 16 * 1024, 1000
 #: Characters in a second, from which on a render process is worth its memory.
 BUSY_CHARACTERS = 500_000
 #: Below this, handing HTML over costs as much as reading it.
@@ -33,7 +33,7 @@ class TextDeriver:
             # A process is only a faster way, so mail does not fail for want of one.
             with suppress(MailError):
                 return (await self._in_process(Derive(html))).derived_text or ""
-        if len(html) <= _SHORT:
+        if len(html) <= _SHORT and html.count("<") <= _FEW_TAGS:
             return text_from_html(html)
         # Megabytes of tags take seconds, for which other heavy work should not wait.
         return await off_loop(text_from_html, html, line="text", urgent=urgent)

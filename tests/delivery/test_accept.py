@@ -6,8 +6,9 @@ from datetime import timedelta
 import pytest
 
 from mailsvc import ConflictError, InvalidRequestError, UnavailableError
-from mailsvc.delivery import prepare
+from mailsvc.model import sharing
 from mailsvc.model.clock import DAY, HOUR, MINUTE, to_datetime
+from mailsvc.templating import derived_text
 from tests.support.mail import HELLO, count_rows, drained, hello, send_many, sql
 from tests.support.waiting import at_rest, reaches
 
@@ -269,14 +270,15 @@ async def test_a_repeat_says_that_its_email_failed(mail, clock):
 
 
 async def test_other_work_runs_between_the_derived_texts_of_a_batch(mail, monkeypatch):
-    steps, derive = [], prepare.text_from_html
+    steps, derive = [], derived_text.text_from_html
 
     def derive_and_queue_other_work(html):
         steps.append("derived")
         asyncio.get_running_loop().call_soon(steps.append, "other work")
         return derive(html)
 
-    monkeypatch.setattr(prepare, "text_from_html", derive_and_queue_other_work)
+    monkeypatch.setattr(sharing, "_TURN_SECONDS", -1)
+    monkeypatch.setattr(derived_text, "text_from_html", derive_and_queue_other_work)
     await mail.send_batch([hello(text=None, html="<p>Hi</p>")] * 3)
     assert steps == ["derived", "other work"] * 3
 

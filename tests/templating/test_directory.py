@@ -25,7 +25,7 @@ async def test_files_make_variants_that_follow_edits(folder_bench, tmp_path):
     )
     bench, library = folder_bench, folder_bench.library
     assert await bench.named("order.new", {"n": 1}) == Rendered(
-        "Order 1", "<p>1</p>", priority="bulk"
+        "Order 1", "<p>1</p>", priority="bulk", derived_text="1"
     )
     assert await bench.named("order.new", {"n": 1}, locale="pt-BR") == Rendered(
         "Order 1", None, "Pedido 1", priority="bulk"

@@ -36,7 +36,7 @@ async def test_a_subject_is_one_line(bench):
 async def test_a_blank_body_beside_a_real_one_is_left_out(bench):
     bench.library.load([Source("t", html=" \n", text="a"), Source("u", html="a", text="")])
     assert await bench.named("t") == Rendered(text="a")
-    assert await bench.named("u") == Rendered(html="a")
+    assert await bench.named("u") == Rendered(html="a", derived_text="a")
 
 
 async def test_null_prints_nothing_and_a_key_beats_a_method(bench):

@@ -14,6 +14,7 @@ from mailsvc.delivery.status import Lifecycle
 from mailsvc.mime.addresses import parse_address
 from mailsvc.mime.bounces.findings import Finding, is_dead, statuses_in
 from mailsvc.mime.bounces.reports import BounceReport, read_report
+from mailsvc.model import limits
 from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.errors import ConflictError, InvalidRequestError, quoted
 from mailsvc.model.paging import Reference
@@ -65,9 +66,11 @@ class Feedback:
         address = request.address and parse_address(request.address, "address").mailbox
         permanent = request.permanent and request.type == "bounced"
         # A permanent bounce is a dead mailbox, unless its own status code says otherwise.
-        statuses = statuses_in(request.detail)
-        dead = permanent and (not statuses or any(is_dead(s, request.detail) for s in statuses))
-        finding = Finding(request.type, address, permanent, dead, one_line(request.detail)[:1000])
+        # It may be a whole bounce, whose cause is near its start.
+        detail = request.detail[: limits.LARGE_BYTES]
+        statuses = statuses_in(detail)
+        dead = permanent and (not statuses or any(is_dead(s, detail) for s in statuses))
+        finding = Finding(request.type, address, permanent, dead, one_line(detail)[:1000])
 
         def apply(conn: Connection) -> str:
             email = find_email(conn, id, caller).email

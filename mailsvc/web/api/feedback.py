@@ -24,6 +24,7 @@ class FeedbackController(ApiController):
         "/emails/{id:str}/events",
         status_code=200,
         example={"type": "bounced", "permanent": True, "detail": "550 5.1.1"},
+        most_bytes=limits.REQUEST_BYTES,
     )
     async def record_event(
         self, mail: Mail, caller: CurrentCaller, id: FromPath[str], data: JSONBody[FeedbackRequest]
