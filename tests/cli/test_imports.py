@@ -40,7 +40,8 @@ async def test_recipients_come_with_their_preferences_and_a_second_run_changes_n
     stored = await held(mail)
     second = await run("recipients", PEOPLE)
 
-    assert (first.exit_code, first.stderr) == (0, "These columns are left out: Notes\n")
+    # The oldest rich ends even a hidden progress bar with an empty line.
+    assert (first.exit_code, first.stderr.strip()) == (0, "These columns are left out: Notes")
     assert second.stdout == "Imported 2 recipients: 0 added, 0 changed, 2 unchanged.\n"
     assert await held(mail) == stored
     ada = await mail.recipients.get("7")
