@@ -23,6 +23,7 @@ from mailsvc.model.errors import ConfigError, InvalidRequestError, NotFoundError
 from mailsvc.model.ids import new_id
 from mailsvc.model.paging import Deleted, Effect, Page, Paging
 from mailsvc.model.parsing import Shape, from_keywords
+from mailsvc.model.sharing import in_turns
 from mailsvc.model.text import one_line
 from mailsvc.store.database import Database
 from mailsvc.store.dialect import AnyOf, insert_or
@@ -47,8 +48,6 @@ _AMONG = Prepared(
         AnyOf(suppressions.c.address_key, bindparam("keys"))
     )
 )
-#: No address with its name is longer, so no more is read of what a caller looks up.
-_LONGEST_KEY = 2000
 
 
 class SuppressionRequest(Shape, frozen=True):
@@ -167,7 +166,7 @@ class Suppressions:
 
     async def remove(self, id_or_email: str, *, caller: Caller = LOCAL) -> Deleted:
         def remove(conn: Connection) -> Deleted:
-            row = _remove(conn, id_or_email)
+            row = _delete(conn, _find(conn, id_or_email))
             _audit(conn, caller, "suppression.removed", [row.address])
             return Deleted("suppression", row.id)
 
@@ -178,11 +177,11 @@ class Suppressions:
     ) -> list[Deleted]:
         """Those that are not on the list are left out of the answer."""
 
+        # Long names are slow to read, so that is not done while other writes wait.
+        keys = [_key(entry) async for entry in in_turns(ids_or_emails)]
+
         def remove(conn: Connection) -> list[Deleted]:
-            removed = []
-            for entry in ids_or_emails:
-                with ignoring(NotFoundError):
-                    removed.append(_remove(conn, entry))
+            removed = [_delete(conn, row) for key in keys if (row := find_suppression(conn, key))]
             _audit(conn, caller, "suppression.removed", [row.address for row in removed])
             return [Deleted("suppression", row.id) for row in removed]
 
@@ -216,7 +215,7 @@ class Suppressions:
 
 def _key(written: str) -> str:
     """A whole address is put as it is stored: with no name, and its domain in ASCII."""
-    key = one_line(written[:_LONGEST_KEY])
+    key = one_line(written)
     with ignoring(InvalidRequestError):
         key = parse_address(key, "email").mailbox
     return address_key(key)
@@ -228,8 +227,7 @@ def _find(conn: Connection, id_or_email: str) -> AnyRow:
     return row
 
 
-def _remove(conn: Connection, id_or_email: str) -> AnyRow:
-    row = _find(conn, id_or_email)
+def _delete(conn: Connection, row: AnyRow) -> AnyRow:
     conn.execute(delete(suppressions).where(suppressions.c.id == row.id))
     return row
 

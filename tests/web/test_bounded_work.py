@@ -192,3 +192,10 @@ async def test_under_load_the_text_comes_from_a_render_process_if_one_starts(
     sent = await mail.send(to="ada@example.com", html=HTML)
     assert (await mail.emails.get(sent.id)).text == text_from_html(HTML)
     assert len(derived_here) == (not has_process)
+
+
+async def test_a_suppression_is_removed_by_the_long_name_that_it_was_added_with(api, mail):
+    written = "Ada " * 1000 + "<ada@example.com>"
+    assert (await api.post("/suppressions", json={"email": written})).status_code == 200
+    reply = await api.post("/suppressions/batch/remove", json={"emails": [written, written]})
+    assert (len(reply.json()["data"]), await count_rows(mail, "suppressions")) == (1, 0)
