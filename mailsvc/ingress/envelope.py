@@ -31,8 +31,6 @@ _RCPT_PARAMETER = re.compile(r"(?:NOTIFY|ORCPT)=\S*", re.I)
 class Envelope:
     #: Empty for the null reverse path.
     sender: str
-    #: As the client declared it (RFC 1870), or 0.
-    size: int
     smtputf8: bool
     recipients: list[str] = field(default_factory=list)
 
@@ -47,7 +45,7 @@ def read_mail(argument: str | None, default_sender: str | None) -> Envelope:
     if size > limits.REQUEST_BYTES:
         raise too_large()
     smtputf8 = "SMTPUTF8" in map(str.upper, parameters)
-    return Envelope(path and _sender(_normalized(path, default_sender)), size, smtputf8)
+    return Envelope(path and _sender(_normalized(path, default_sender)), smtputf8)
 
 
 def read_rcpt(argument: str | None, default_sender: str | None) -> str:
