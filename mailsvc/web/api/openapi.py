@@ -35,7 +35,8 @@ Send `Authorization: Bearer KEY` with each request. Success is always 200. An er
 field is an error.
 
 Lists come newest first, and take `limit`, `after` and `before`. Times are RFC 3339. Durations \
-are written `90s`, `10m`, `2h` or `5d`. A request may be up to 40 MB."""
+are written `90s`, `10m`, `2h` or `5d`. A body may be 40 MB if it carries mail or a
+template, 8 MB for a notification or a batch of recipients, and otherwise 1 MB."""
 
 _FIELD_DESCRIPTIONS = {
     Paging: {
