@@ -10,7 +10,8 @@ from mailsvc.providers.contract import Fault
 from mailsvc.testing.conformance import outgoing
 from tests.support.vendors import VENDORS
 
-ADA, BO, CY, DI, ED = (f"{name}@example.com" for name in ("ada", "bo", "cy", "di", "ed"))
+# A Message-ID ends in hex digits and @example.com, so no blind name is made of hex digits.
+ADA, BO, CY, DI, JO = (f"{name}@example.com" for name in ("ada", "bo", "cy", "di", "jo"))
 ZOE = "zoë@example.com"
 SES, GRAPH, MAILGUN, POSTMARK, SENDGRID, RESEND = VENDORS
 FIELDS = {POSTMARK, SENDGRID, RESEND}
@@ -20,7 +21,7 @@ PNG = Attachment("logo.png", "image/png", b"\x89PNG\r\n", "logo")
 
 def relayed(rest, *recipients, head=f"From: shop@example.com\nTo: {ADA}\nSubject: Hi\n"):
     data = (head + rest).encode(errors="surrogateescape")
-    data = prepare_relayed(data, received="by x", email_id="1", envelope_sender=ED, now=0).data
+    data = prepare_relayed(data, received="by x", email_id="1", envelope_sender=JO, now=0).data
     return dataclasses.replace(outgoing(*recipients), data=data, message=read_message(data))
 
 
@@ -49,20 +50,20 @@ async def test_exactly_those_waiting_get_it_and_nobody_sees_a_blind_copy(stand_i
     vendor = stand_in(kind)
     provider = provide(vendor.fields())
     to, cc = (Address(ADA, 'Ada "A", Ltd'), Address(BO)), (Address(CY), Address(ADA.upper()))
-    named = {"to": to, "cc": cc, "bcc": (Address(DI), Address(ED))}
-    everyone = (ADA, BO, CY, DI, ED)
-    for waiting in (everyone, (BO,), (CY,), (CY, DI), (DI,), (DI, ED), (ADA, ED)):
+    named = {"to": to, "cc": cc, "bcc": (Address(DI), Address(JO))}
+    everyone = (ADA, BO, CY, DI, JO)
+    for waiting in (everyone, (BO,), (CY,), (CY, DI), (DI,), (DI, JO), (ADA, JO)):
         copies = await reached(vendor, provider, outgoing(*waiting, **named))
         assert [to for to, _ in copies] == list(waiting)
         for to, data in copies:
-            assert not [blind for blind in (DI, ED) if blind != to and blind.encode() in data]
+            assert not [blind for blind in (DI, JO) if blind != to and blind.encode() in data]
 
 
 @pytest.mark.parametrize("kind", VENDORS)
 async def test_relayed_mail_goes_to_its_envelope_whatever_its_headers_say(stand_in, provide, kind):
     vendor = stand_in(kind)
     provider = provide(vendor.fields())
-    for names in (f"To: Team: {ADA},\n {BO};\nCC : {CY}\nto: root\nBcc: {ED}\n", ""):
+    for names in (f"To: Team: {ADA},\n {BO};\nCC : {CY}\nto: root\nBcc: {JO}\n", ""):
         mail = relayed(TEXT, BO, DI, head=f"From: shop@example.com\nSubject: Hi\n{names}")
         copies = await reached(vendor, provider, mail)
         assert [to for to, _ in copies] == [BO, DI]
