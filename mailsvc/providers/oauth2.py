@@ -230,7 +230,7 @@ class Tokens:
 
     def _error(self, what: str) -> TokenError:
         secrets = [s for s in (self._grant.client_secret, self._refresh_token, *self._issued) if s]
-        forms = sorted({*secrets, *map(quote_plus, secrets)}, key=len, reverse=True)
+        forms = {*secrets, *map(quote_plus, secrets)}
         return TokenError(redact(f"The token endpoint {what}", forms))
 
 

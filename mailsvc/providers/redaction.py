@@ -11,8 +11,9 @@ _TOKEN = re.compile(r"[A-Za-z0-9+/_-]{16,}")
 
 
 def redact(text: str, secrets: Collection[str]) -> str:
-    """`secrets` holds each form in which a secret was sent, such as base64, longest first."""
-    for secret in secrets:
+    """`secrets` holds each form in which a secret was sent, such as base64."""
+    # Longest first, or a secret that contains another would be only partly hidden.
+    for secret in sorted(secrets, key=len, reverse=True):
         if secret in text:
             if len(secret) >= _SHORT:
                 text = text.replace(secret, HIDDEN)

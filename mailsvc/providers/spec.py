@@ -324,5 +324,5 @@ def _as_invalid_request(kind: ProviderKind, settings: Mapping[str, Any]) -> Iter
         # would hide the name of the field.
         if not isinstance(error, InvalidRequestError):
             secrets = [str(settings[name]) for name in _secret_names(kind) if settings[name]]
-            message = redact(message, sorted(secrets, key=len, reverse=True))
+            message = redact(message, secrets)
         raise InvalidRequestError(message) from None

@@ -243,7 +243,7 @@ def _refusal(provider: str, cause: str) -> AccessError:
 
 def _without_secrets(spec: ProviderSpec, text: str) -> str:
     values = (spec.settings[s.name] for s in find_kind(spec.kind).settings if s.secret)
-    return redact(text, sorted((str(value) for value in values if value), key=len, reverse=True))
+    return redact(text, [str(value) for value in values if value])
 
 
 def _digest(data: bytes) -> str:

@@ -70,7 +70,7 @@ class Folder:
     def __init__(self, spec: MailboxSpec) -> None:
         self._spec = spec
         self._client: Any = None
-        self._secrets: list[str] = []
+        self._secrets: set[str] = set()
 
     async def open(self, tokens: Tokens | None) -> None:
         spec = self._spec
@@ -180,7 +180,7 @@ class Folder:
         # The library's errors hold the `repr` of a reply, in which a quote may be escaped.
         shown = [repr(form.encode())[2:-1] for form in forms]
         shown += [form.replace("'", "\\'") for form in shown]
-        self._secrets = sorted({*self._secrets, *forms, *shown}, key=len, reverse=True)
+        self._secrets.update(forms, shown)
 
     async def _call(self, what: str, hint: str | None, call: Callable[[], T]) -> T:
         def quietly() -> T:

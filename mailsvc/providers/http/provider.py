@@ -185,7 +185,7 @@ class HttpProvider(Provider):
         return wait and wait / SECOND
 
     def hide(self, text: str) -> str:
-        return redact(text[:_REPLY_CHARACTERS], sorted(self.secrets(), key=len, reverse=True))
+        return redact(text[:_REPLY_CHARACTERS], self.secrets())
 
     def read_refusals(self, response: Response, mail: Outgoing) -> dict[str, Result]:
         result = self.refusal(response)
