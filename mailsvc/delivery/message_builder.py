@@ -13,7 +13,7 @@ from mailsvc.delivery import contents
 from mailsvc.delivery.contents import Content, message_of, unpack
 from mailsvc.delivery.dkim_keys import DkimKeys
 from mailsvc.delivery.queries import Email
-from mailsvc.mime.read.relayed import read_message
+from mailsvc.mime.read.message import read_message
 from mailsvc.mime.write.message import compose, needs_smtputf8
 from mailsvc.model import limits
 from mailsvc.model.emails import Priority

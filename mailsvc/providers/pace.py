@@ -14,8 +14,7 @@ from dataclasses import dataclass
 import msgspec
 
 from mailsvc.model.clock import MINUTE, SECOND
-from mailsvc.model.rates import BULK_SHARE
-from mailsvc.providers.spec import Rate
+from mailsvc.model.rates import BULK_SHARE, Rate
 
 #: Sends are remembered in at most this many groups, however high the rate.
 _GROUPS = 500

@@ -24,12 +24,12 @@ from mailsvc.model.logs import log
 from mailsvc.providers import calling, queries
 from mailsvc.providers.active import ActiveProvider, ProcessContext
 from mailsvc.providers.contract import Provider
-from mailsvc.providers.kinds import find_kind
+from mailsvc.providers.kinds import GROUP, find_kind
 from mailsvc.providers.selector import ProviderSelector
+from mailsvc.providers.smtp.url import fields_from_url
 from mailsvc.providers.spec import (
     ProviderSpec,
     create_provider,
-    fields_from_url,
     parse_boot_spec,
     parse_spec,
     with_secret,
@@ -211,5 +211,5 @@ def _fails_to_import(kind: str) -> bool:
     try:
         find_kind(kind)
     except InvalidRequestError:
-        return bool(entry_points(group="mailsvc.providers", name=kind))
+        return bool(entry_points(group=GROUP, name=kind))
     return False

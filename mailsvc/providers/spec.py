@@ -15,21 +15,7 @@ from mailsvc.model.times import format_duration
 from mailsvc.providers.contract import Provider, ProviderKind, Setting, Setup
 from mailsvc.providers.kinds import find_kind
 from mailsvc.providers.redaction import redact
-from mailsvc.providers.smtp.url import fields_from_url
 from mailsvc.providers.values import check_name, flatten, nest, read_value, with_secrets_fetched
-
-__all__ = [
-    "ProviderSpec",
-    "Rate",
-    "create_provider",
-    "fields_from_url",
-    "merge_fields",
-    "message_settings",
-    "parse_boot_spec",
-    "parse_spec",
-    "public_fields",
-    "with_secret",
-]
 
 _COMMON = ("kind", "connections", "rate", "order", "from_domains", "enabled")
 #: Fields that `GET` adds. They are ignored on input, so that its answer can be sent back.

@@ -7,8 +7,9 @@ from importlib.metadata import EntryPoint, entry_points
 import pytest
 
 from mailsvc.model.errors import InvalidRequestError
+from mailsvc.model.rates import Rate
 from mailsvc.providers import builtin, kinds
-from mailsvc.providers.spec import Rate, merge_fields, parse_spec, public_fields
+from mailsvc.providers.spec import merge_fields, parse_spec, public_fields
 from mailsvc.testing.conformance import outgoing
 from tests.support.vendors import VENDORS
 

@@ -4,8 +4,8 @@ import random
 import pytest
 
 from mailsvc.model.clock import MINUTE, SECOND
+from mailsvc.model.rates import Rate
 from mailsvc.providers.pace import Pace
-from mailsvc.providers.spec import Rate
 
 
 def arrivals(rate, duration, took, *, bulk=False):

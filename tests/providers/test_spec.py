@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mailsvc.model.errors import InvalidRequestError
+from mailsvc.model.rates import Rate
+from mailsvc.providers.smtp.url import fields_from_url
 from mailsvc.providers.spec import (
-    Rate,
-    fields_from_url,
     merge_fields,
     parse_boot_spec,
     parse_spec,

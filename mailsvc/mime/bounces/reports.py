@@ -13,8 +13,6 @@ from mailsvc.mime.read.message import read_addresses, read_message_id
 from mailsvc.mime.read.parts import HEADER_BYTES, Part, leaves, read_part, split_header
 from mailsvc.model import limits
 
-__all__ = ["BounceReport", "Finding", "read_report"]
-
 _MOST_IDS = 10
 _MOST_BLOCKS = 2 * limits.RECIPIENTS
 #: The `global` types are for international mail (RFC 6533).

@@ -12,15 +12,13 @@ from msgspec.structs import replace
 
 from mailsvc.mime.addresses import ascii_domain, parse_address
 from mailsvc.mime.encoded_words import decode_words
-from mailsvc.mime.read.message import read_addresses, read_message, read_message_id, read_summary
+from mailsvc.mime.read.message import read_addresses, read_message_id, read_summary
 from mailsvc.mime.read.parts import HEADER_BYTES, Field, field_text, split_header
 from mailsvc.mime.transfer_encodings import line_chunks
 from mailsvc.mime.write.headers import address_header, date_header, structured_header
 from mailsvc.model.errors import InvalidRequestError
 from mailsvc.model.message import Address, Message
 from mailsvc.model.text import one_line
-
-__all__ = ["Relayed", "prepare_relayed", "read_message"]
 
 _OPTION = b"x-mailsvc-"
 _BLIND = (b"bcc", b"resent-bcc")

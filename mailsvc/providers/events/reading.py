@@ -10,8 +10,11 @@ from mailsvc.model import limits
 from mailsvc.model.clock import SECOND
 from mailsvc.providers.contract import SignatureError
 
-#: RFC 6430 and RFC 6591: feedback reports that no reader complained in.
+#: RFC 6430 and RFC 6591: the types of feedback report that are not a reader's complaint.
 NOT_COMPLAINTS = ("not-spam", "auth-failure", "virus")
+#: The subtypes of an Amazon SES bounce that can mean a dead mailbox. The others mean that SES did
+#: not try, as with an address on its suppression list. Resend passes on the same subtypes.
+SES_DEAD_SUBTYPES = ("", "General", "NoEmail")
 
 
 class Json:

@@ -12,13 +12,17 @@ from mailsvc.model.clock import MINUTE, SECOND
 from mailsvc.model.errors import InvalidRequestError
 from mailsvc.outbound import signed_headers
 from mailsvc.providers.contract import Event, EventRequest, Events, SignatureError
-from mailsvc.providers.events.reading import Json, header, require_recent, server_reply
+from mailsvc.providers.events.reading import (
+    SES_DEAD_SUBTYPES,
+    Json,
+    header,
+    require_recent,
+    server_reply,
+)
 from mailsvc.providers.events.vendors import ID_NAME
 
 #: Each try is signed afresh.
 _TOLERANCE = 5 * MINUTE
-#: Resend passes on the subtypes of Amazon SES. The others mean that it did not try.
-_DEAD_SUBTYPES = ("", "General", "NoEmail")
 
 
 def check(settings: Mapping[str, Any]) -> None:
@@ -76,7 +80,7 @@ def _events(body: Json) -> Iterator[Event]:
                 reply=reply,
                 description=bounce["message"].text,
                 permanent=bounce["type"].text == "Permanent",
-                dead_mailbox=bounce["subType"].text in _DEAD_SUBTYPES,
+                dead_mailbox=bounce["subType"].text in SES_DEAD_SUBTYPES,
             )
         case "email.failed" | "email.suppressed":
             cause = data["failed"]["reason"].text or data["suppressed"]["message"].text

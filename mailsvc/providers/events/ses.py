@@ -7,11 +7,14 @@ from typing import Any
 from mailsvc.model.errors import InvalidRequestError
 from mailsvc.providers.contract import Event, EventRequest, Events
 from mailsvc.providers.events import sns
-from mailsvc.providers.events.reading import NOT_COMPLAINTS, Json, header, server_reply
+from mailsvc.providers.events.reading import (
+    NOT_COMPLAINTS,
+    SES_DEAD_SUBTYPES,
+    Json,
+    header,
+    server_reply,
+)
 from mailsvc.providers.events.vendors import ID_NAME
-
-#: The other subtypes mean that SES did not try, as with an address on its suppression list.
-_DEAD_SUBTYPES = ("", "General", "NoEmail")
 
 
 def check(settings: Mapping[str, Any]) -> None:
@@ -62,7 +65,7 @@ def _events(body: Json) -> Iterator[Event]:
                     reply=_reply(to),
                     description=f"{type} bounce: {subtype}",
                     permanent=type == "Permanent",
-                    dead_mailbox=subtype in _DEAD_SUBTYPES,
+                    dead_mailbox=subtype in SES_DEAD_SUBTYPES,
                 )
         case "Complaint":
             kind = body["complaint"]["complaintFeedbackType"].text

@@ -6,7 +6,7 @@ from email.message import EmailMessage
 import msgspec
 import pytest
 
-from mailsvc.mime.read.relayed import read_message
+from mailsvc.mime.read.message import read_message
 from mailsvc.model.message import Address, Attachment
 
 INNER = b"Subject:  inner\r\n\r\nIts own  bytes\r\n"

@@ -4,7 +4,8 @@ import dataclasses
 
 import pytest
 
-from mailsvc.mime.read.relayed import prepare_relayed, read_message
+from mailsvc.mime.read.message import read_message
+from mailsvc.mime.read.relayed import prepare_relayed
 from mailsvc.model.message import Address, Attachment
 from mailsvc.providers.contract import Fault
 from mailsvc.testing.conformance import outgoing
