@@ -33,7 +33,7 @@ from mailsvc.providers.active import ActiveProvider, Permit
 from mailsvc.providers.calling import Handover, StopSendingError
 from mailsvc.providers.contract import Fault, Outgoing, Result
 from mailsvc.providers.selector import HELD_LANES, ProviderSelector, Route
-from mailsvc.providers.suspicion import Finding, Offered
+from mailsvc.providers.suspicion import Diagnosis, Offered
 from mailsvc.queue.handler import Dead, Done, Outcome, Wait
 from mailsvc.queue.queries.jobs import Job
 from mailsvc.store.transaction import DAMAGED, after_commit, now
@@ -277,7 +277,7 @@ class AttemptRunner:
             is_held = job.lane.startswith(HELD_LANES)
             offered = Offered(report.email.id, job.id, is_held, report.is_at_fault)
             verdict = permit.judge(offered, results)
-        if verdict and verdict.finding in (Finding.SUSPECTED, Finding.HELD):
+        if verdict and verdict.diagnosis in (Diagnosis.SUSPECTED, Diagnosis.HELD):
             probe_at = self._clock.now() + permit.active.suspicion.wait
         report.add(permit.active.name, results, probe_at=probe_at, verdict=verdict)
 

@@ -20,7 +20,7 @@ from mailsvc.delivery.outcome import AttemptReport
 from mailsvc.model.logs import log
 from mailsvc.providers.queries import delete_hold, read_holds, save_hold
 from mailsvc.providers.selector import HELD_LANES, ProviderSelector, Route
-from mailsvc.providers.suspicion import Finding, Hold, Verdict, fingerprint
+from mailsvc.providers.suspicion import Diagnosis, Hold, Verdict, fingerprint
 from mailsvc.queue.handler import Wait
 from mailsvc.queue.queries import jobs, lane_moves
 from mailsvc.queue.queries.jobs import Job
@@ -58,14 +58,14 @@ def keep_back(
 def follow_verdicts(conn: Connection, job: Job, report: AttemptReport) -> None:
     """Runs in the transaction that records the attempt."""
     for verdict in report.verdicts:
-        if verdict.finding is Finding.SUSPECTED:
+        if verdict.diagnosis is Diagnosis.SUSPECTED:
             _begin(conn, verdict, job.priority)
-        elif verdict.finding is Finding.WORKS:
+        elif verdict.diagnosis is Diagnosis.WORKS:
             release(conn, verdict.provider, verdict.hold)
-        elif verdict.finding is Finding.UNFOUNDED and _standing(conn, verdict.provider):
+        elif verdict.diagnosis is Diagnosis.UNFOUNDED and _standing(conn, verdict.provider):
             delete_hold(conn, verdict.provider)
             announce_change(conn, Section.PROVIDERS)
-        if verdict.finding in (Finding.SUSPECTED, Finding.HELD):
+        if verdict.diagnosis in (Diagnosis.SUSPECTED, Diagnosis.HELD):
             route = Route.of_lane(job.lane)
             if not route.held:
                 jobs.update_if_leased(conn, [(job, {"lane": route.held_lane})])

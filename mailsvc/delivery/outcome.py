@@ -8,7 +8,7 @@ from mailsvc.delivery.queries import Email, EnvelopeRecipient
 from mailsvc.delivery.status import describe_recipients
 from mailsvc.model.emails import HANDED_OVER, RecipientStatus
 from mailsvc.providers.contract import Fault, Result
-from mailsvc.providers.suspicion import Finding, Verdict
+from mailsvc.providers.suspicion import Diagnosis, Verdict
 from mailsvc.queue.handler import Dead, Done, Outcome, Retry, Wait
 from mailsvc.queue.runner import backoff
 
@@ -85,10 +85,10 @@ class AttemptReport:
         probe_at: int | None,
         verdict: Verdict | None = None,
     ) -> None:
-        finding = verdict.finding if verdict else None
+        diagnosis = verdict.diagnosis if verdict else None
         if verdict:
             self.verdicts.append(verdict)
-        if finding is Finding.DEFERRING:
+        if diagnosis is Diagnosis.DEFERRING:
             # So many recipients are not all at fault, so the next provider may have these.
             results = {to: Result(r.reply, Fault.PROVIDER, r.stage) for to, r in results.items()}
         self.results |= results
@@ -99,9 +99,9 @@ class AttemptReport:
             if (id := result.provider_message_id) and (provider, id) not in self.ids:
                 self.ids.append((provider, id))
             self.unconfirmed |= fault is Fault.UNCONFIRMED
-            if finding is Finding.DEFERRING:
+            if diagnosis is Diagnosis.DEFERRING:
                 self.has_fallback = self.backs_off = True
-            elif fault is Fault.UNKNOWN and finding in (Finding.SUSPECTED, Finding.HELD):
+            elif fault is Fault.UNKNOWN and diagnosis in (Diagnosis.SUSPECTED, Diagnosis.HELD):
                 self.has_fallback = True
             elif fault in _REFUSED_HERE:
                 self.backs_off = True
@@ -112,7 +112,7 @@ class AttemptReport:
     @property
     def is_at_fault(self) -> bool:
         """Whether a provider that is known to work has refused this message."""
-        return any(verdict.finding is Finding.EXCUSED for verdict in self.verdicts)
+        return any(verdict.diagnosis is Diagnosis.EXCUSED for verdict in self.verdicts)
 
     def to_offer(self) -> tuple[str, ...]:
         """The addresses for the next provider."""

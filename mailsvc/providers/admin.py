@@ -26,9 +26,13 @@ from mailsvc.store.tables.base import AnyRow
 
 class Providers:
     def __init__(
-        self, database: Database, cache: ConfigCache, registry: ProviderRegistry, mail_kind: str
+        self,
+        database: Database,
+        cache: ConfigCache,
+        registry: ProviderRegistry,
+        email_job_kind: str,
     ) -> None:
-        self._mail_kind = mail_kind
+        self._email_job_kind = email_job_kind
         self._database = database
         self._cache = cache
         self._registry = registry
@@ -168,8 +172,9 @@ class Providers:
                 columns = {"enabled": fields["enabled"]}
             else:
                 old = self._registry.spec_of(name, queries.read_provider(conn, name))
-                known = isinstance(old, ProviderSpec)
-                merged = merge_fields(old, fields, replace=replace) if known else fields  # type: ignore[arg-type]
+                merged = fields
+                if isinstance(old, ProviderSpec):
+                    merged = merge_fields(old, fields, replace=replace)
                 sealed = self._registry.seal(parse_spec(name, merged).written)
                 columns = {"sealed_fields": sealed, "sealed_rotations": None, "enabled": None}
             queries.save_provider(conn, name, by_operator=True, **columns)
@@ -180,7 +185,7 @@ class Providers:
 
         await self._cache.change(Section.PROVIDERS, save)
         # The change may have fixed what made mail fail, so retry that mail now.
-        await self._database.write_heavy(job_control.hasten_retries, self._mail_kind)
+        await self._database.write_heavy(job_control.hasten_retries, self._email_job_kind)
         return await self.get(name)
 
 

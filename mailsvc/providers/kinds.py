@@ -10,7 +10,7 @@ from mailsvc.model.text import one_line
 from mailsvc.providers.contract import ProviderKind
 
 GROUP = "mailsvc.providers"
-#: The kinds of the first release. A plug-in may have had any other name before we did.
+#: The kinds of the first release. A plug-in may already use the name of a kind added since.
 _RESERVED = frozenset(
     {
         "smtp",
@@ -50,12 +50,12 @@ def all_kinds() -> dict[str, ProviderKind]:
 
 
 def _installed() -> dict[str, EntryPoint]:
-    entries = sorted(entry_points(group=GROUP), key=_keeps_its_name)
+    entries = sorted(entry_points(group=GROUP), key=_wins_name_clash)
     return dict(sorted({entry.name: entry for entry in entries}.items()))
 
 
-def _keeps_its_name(entry: EntryPoint) -> bool:
-    """A reserved name stays ours, so that no plug-in gets its secrets. Others go to a plug-in."""
+def _wins_name_clash(entry: EntryPoint) -> bool:
+    """Ours wins a reserved name, so that no plug-in gets its secrets. A plug-in wins any other."""
     return entry.value.startswith(f"{GROUP}.") == (entry.name in _RESERVED)
 
 

@@ -39,7 +39,7 @@ def save_provider(conn: Connection, name: str, *, by_operator: bool, **columns: 
     )
     if by_operator:
         delete_hold(conn, name)
-        # Saving proves nothing, so a fault stays on show until mail gets through.
+        # Saving does not show that it works, so its last error stays until mail gets through.
         health = provider_health.c
         conn.execute(delete(provider_health).where(health.provider == name, health.error.is_(None)))
         conn.execute(
@@ -99,7 +99,7 @@ def delete_hold(conn: Connection, name: str) -> None:
 
 
 def lock_pace(conn: Connection, name: str) -> AnyRow:
-    """Locks the rate lease: its `holder`, `lease_left` in milliseconds, and `spent` (a dump)."""
+    """Locks the rate lease: its `holder`, `lease_left` in milliseconds, and `spent` (see `pace`)."""
     terms = {"name": name, "lease_now": lease_now(conn)}
     if row := conn.execute(_LOCK_PACE, terms).first():
         return row

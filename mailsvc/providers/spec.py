@@ -38,7 +38,7 @@ class ProviderSpec:
     #: In lower-case ASCII. Empty means every domain.
     from_domains: tuple[str, ...]
     enabled: bool
-    #: In one offer. None is no limit.
+    #: For each call to `Provider.send`. None is no limit.
     max_recipients: int | None
     max_bytes: int | None
     #: Whether mail is signed for this provider, where its domain has a key.
@@ -52,17 +52,17 @@ def parse_spec(name: str, fields: Mapping[str, Any]) -> ProviderSpec:
     kind_name = _kind_name(fields, "smtp")
     kind = find_kind(kind_name)
     flat = _known_fields(kind_name, fields)
-    _, settings, routing = check_all(
+    _, settings, common = check_all(
         partial(check_name, name),
         partial(_read_settings, kind, flat),
-        partial(_read_routing, kind, flat),
+        partial(_read_common_fields, kind, flat),
     )
     spec = ProviderSpec(
         name=name,
         kind=kind_name,
         settings=settings,
         written=nest({key: value for key, value in flat.items() if value is not None}),
-        **routing,
+        **common,
     )
     with _as_invalid_request(kind, settings):
         kind.create(Setup(name=name, settings=settings, connections=spec.connections))
@@ -236,7 +236,7 @@ def _require(name: str, value: object) -> None:
         raise InvalidRequestError(f"{name}: this field is required", name="missing_required_field")
 
 
-def _read_routing(kind: ProviderKind, flat: Mapping[str, Any]) -> dict[str, Any]:
+def _read_common_fields(kind: ProviderKind, flat: Mapping[str, Any]) -> dict[str, Any]:
     """The fields of `ProviderSpec` that every kind has."""
     rate = kind.rate if flat.get("rate") in (None, "") else flat["rate"]
     own = {s.name: s for s in message_settings(kind)}
@@ -293,7 +293,7 @@ def _shown(setting: Setting, value: Any) -> Any:
 
 
 def _shown_limit(setting: Setting, value: Any) -> Any:
-    """A lifted limit is shown as 0, since null would bring the kind's back when it is written."""
+    """Shows "no limit" as 0, because a PUT of null would restore the kind's default limit."""
     return 0 if value is None and setting.default else value
 
 

@@ -1,8 +1,8 @@
-"""Tells an account's trouble from a message's, where the provider's replies don't say which it is.
+"""Decides whether an unknown refusal is the fault of the provider's account or of the message.
 
 The same unknown refusal for five messages in a row starts a hold: the provider's waiting mail is
 kept back, and one message at a time is let through as a probe. Any message that gets through
-releases the hold. The refusal was then about the held mail, and may fail it.
+releases the hold. That shows the account works, so the same refusal now fails the held mail.
 
 Holds are stored, so that every process obeys them. The counts and the probes' times are each
 process's own, on the monotonic clock.
@@ -49,7 +49,7 @@ class Hold:
     released: bool = False
 
 
-class Finding(Enum):
+class Diagnosis(Enum):
     #: The refusal that starts a hold.
     SUSPECTED = auto()
     #: A refusal during a hold, after which the message stays queued.
@@ -58,7 +58,7 @@ class Finding(Enum):
     EXCUSED = auto()
     #: A message got through during a hold.
     WORKS = auto()
-    #: A provider that works has refused the same message, so this one's hold has lost its ground.
+    #: A provider that works has refused the same message, so this provider's hold is dropped.
     UNFOUNDED = auto()
     #: Every recipient was deferred, as for many messages before.
     DEFERRING = auto()
@@ -66,14 +66,14 @@ class Finding(Enum):
 
 class Verdict(NamedTuple):
     provider: str
-    finding: Finding
+    diagnosis: Diagnosis
     reply: str
-    #: The hold that stood when the offer began.
+    #: The hold that was in force when the offer began.
     hold: Hold | None
 
 
 class Offered(NamedTuple):
-    """What matters here about the message."""
+    """The message that was offered to the provider."""
 
     email_id: str
     job_id: int
@@ -91,10 +91,10 @@ def fingerprint(reply: str) -> str:
 
 
 class Suspicion:
-    """One provider's, in this process."""
+    """Counts one provider's unknown refusals and deferrals in this process, and times probes."""
 
     def __init__(self) -> None:
-        #: The hold that stands.
+        #: The hold that is in force.
         self.hold: Hold | None = None
         #: The reply to show, while the provider defers everything.
         self.deferral: Result | None = None
@@ -136,49 +136,49 @@ class Suspicion:
             self._probe_at = now + self._wait
 
     def forget(self) -> None:
-        """A message has got through."""
+        """Resets the counts, because a message has got through."""
         self._refused.clear()
         self._deferred.clear()
         self.deferral = None
 
     def judge(
         self, offered: Offered, results: Mapping[str, Result], hold: Hold | None
-    ) -> tuple[Finding, str] | None:
+    ) -> tuple[Diagnosis, str] | None:
         """What the provider's answers to one attempt show, with the reply that shows it.
 
-        `hold` is the one that stood when the offer began. A message that was taken before the
-        trouble, and answered late, must not release a newer one.
+        `hold` is the one in force when the offer began, so that a late success does not release
+        a hold that began after the message was offered.
         """
         is_taken = False
         for result in results.values():
             if result.fault is Fault.UNKNOWN:
-                finding = self._refused_unknown(offered, fingerprint(result.reply))
-                return (finding, result.reply) if finding else None
+                diagnosis = self._refused_unknown(offered, fingerprint(result.reply))
+                return (diagnosis, result.reply) if diagnosis else None
             is_taken |= result.fault is None
         if is_taken:
             self.forget()
-            return (Finding.WORKS, "") if hold else None
+            return (Diagnosis.WORKS, "") if hold else None
         if all(result.fault is Fault.RECIPIENT_FOR_NOW for result in results.values()):
             return self._deferred_whole(offered, results)
         return None
 
-    def _refused_unknown(self, offered: Offered, refusal: str) -> Finding | None:
+    def _refused_unknown(self, offered: Offered, refusal: str) -> Diagnosis | None:
         hold, released = self.hold, self._released
         if released and refusal in released.refusals and offered.job_id <= released.last_job:
-            return Finding.EXCUSED
+            return Diagnosis.EXCUSED
         if offered.is_at_fault:
-            return Finding.UNFOUNDED if hold and refusal in hold.refusals else None
+            return Diagnosis.UNFOUNDED if hold and refusal in hold.refusals else None
         if hold and (offered.is_held or refusal in hold.refusals):
-            return Finding.HELD
+            return Diagnosis.HELD
         if refusal != self._refusal:
             self._refusal, self._refused = refusal, set()
         if len(self._refused) < REFUSALS_TO_HOLD:
             self._refused.add(offered.email_id)
-        return Finding.SUSPECTED if len(self._refused) == REFUSALS_TO_HOLD else None
+        return Diagnosis.SUSPECTED if len(self._refused) == REFUSALS_TO_HOLD else None
 
     def _deferred_whole(
         self, offered: Offered, results: Mapping[str, Result]
-    ) -> tuple[Finding, str] | None:
+    ) -> tuple[Diagnosis, str] | None:
         first = next(iter(results.values()))
         if self.deferral is None:
             # One full mailbox counts once, however much mail it is sent.
@@ -187,4 +187,4 @@ class Suspicion:
             if len(self._deferred) < DEFERRALS_TO_BLAME:
                 return None
             self.deferral = replace(first, hint=_DEFERRAL_HINT)
-        return Finding.DEFERRING, first.reply
+        return Diagnosis.DEFERRING, first.reply

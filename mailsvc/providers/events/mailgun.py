@@ -32,7 +32,7 @@ async def read(request: EventRequest) -> Events:
 
 
 def _verify(signature: Json, key: str, now: int) -> str:
-    """Returns what was signed, as a whole: the line between its two parts is not signed."""
+    """Returns the nonce: timestamp and token joined, since where one ends is not signed."""
     signed = signature["timestamp"].text + signature["token"].text
     expected = hmac.digest(key.encode(), signed.encode(), "sha256").hex().encode()
     # A subaccount's events are signed with its own key and with its parent's.

@@ -26,6 +26,8 @@ _BODIES = Prepared(
 
 
 class Nonce(NamedTuple):
+    """The hashes of a signed one-time value and of the body that it came with."""
+
     nonce: str
     body: str
 
@@ -40,7 +42,7 @@ def change_salt(conn: Connection, provider: str) -> None:
 
 
 def retire_source(conn: Connection, provider: str) -> None:
-    """A later provider of the same name gets another URL, and has had no event."""
+    """On deleting a provider: a later one of that name gets a new URL and no `last_event_at`."""
     fresh = {"salt": secrets.token_hex(16), "last_event_at": None}
     upsert(conn, event_sources, {"provider": provider, **fresh})
 

@@ -61,7 +61,7 @@ def header(headers: Json, name: str) -> str:
 
 
 def server_reply(words: str, *codes: str) -> str:
-    """The receiving server's words, after those of its codes that they don't already hold."""
+    """The receiving server's reply, prefixed with any of `codes` that it lacks."""
     words = words.strip()
     if words[:5].lower() == "smtp;":
         words = words[5:].lstrip()

@@ -61,7 +61,7 @@ def _events(body: Json) -> Iterator[Event]:
     event = partial(
         Event,
         address=_address(to, reply),
-        # Resend's documentation says that `to` is whom it concerns. Others have seen the header.
+        # Resend documents `to` as the affected recipient, but it may only repeat the To header.
         address_is_to_header=True,
         email_id=data["tags"][ID_NAME].text or header(data["tags"], ID_NAME),
         provider_message_id=data["email_id"].text,
@@ -88,7 +88,7 @@ def _events(body: Json) -> Iterator[Event]:
 
 
 def _address(to: list[str], reply: str) -> str | None:
-    """The one whom the event is about, if that can be told."""
+    """The recipient that the event is about, or None if that is ambiguous."""
     if len(to) > 1:
         named = addresses_in(reply)
         to = [address for address in to if address_key(address) in named]

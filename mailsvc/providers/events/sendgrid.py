@@ -48,7 +48,7 @@ def _public_key(written: str) -> ec.EllipticCurvePublicKey:
 
 
 def _verify(request: EventRequest, key: ec.EllipticCurvePublicKey) -> None:
-    """The time is not checked: the body is signed, and to get it again is harmless."""
+    """The time is not checked: the body is signed, and a replayed event changes nothing."""
     try:
         signature = base64.b64decode(request.headers.get(f"{_HEADER}signature", ""))
         timestamp = request.headers.get(f"{_HEADER}timestamp", "")

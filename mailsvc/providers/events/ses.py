@@ -32,7 +32,7 @@ def check(settings: Mapping[str, Any]) -> None:
 
 async def read(request: EventRequest) -> Events | None:
     message = await sns.open_envelope(request)
-    # SES tries a new destination with a plain sentence.
+    # SES tests a new destination by publishing plain text, not JSON.
     if message is None or not message.lstrip().startswith("{"):
         return None
     return Events(list(_events(Json.parse(message))))

@@ -45,7 +45,7 @@ _NO_CREDENTIALS = (
 )
 
 
-class Signer:
+class RequestSigner:
     def __init__(self, setup: Setup, service: str, region: str) -> None:
         if importlib.util.find_spec("botocore") is None:
             raise InvalidRequestError(

@@ -13,21 +13,21 @@ import h11
 
 _PIECE = 64 * 1024
 _REPLY_BYTES = 256 * 1024
-#: A request that meets the server's closing of an idle connection looks like a lost reply, so
-#: close it before any server is likely to.
+#: If a server closes an idle connection just as a request is sent, it looks like a lost reply. So
+#: close idle connections before any server is likely to.
 _IDLE_SECONDS = 4
 
 
 class UnreadableError(Exception):
-    """The reply is not worth reading on. The message follows the words "The reply"."""
+    """The reply is compressed or too long. The message completes "The reply …"."""
 
 
 class Connection(asyncio.Protocol):
     transport: asyncio.Transport
 
     def __init__(self) -> None:
-        #: Of the latest request: whether the server may have all of it, and its reply so far.
-        self.went = False
+        #: For the latest request: whether its last byte was written, and its reply so far.
+        self.request_sent = False
         self.status: int | None = None
         self.headers: dict[str, str] = {}
         self.closed = asyncio.Event()
@@ -48,7 +48,7 @@ class Connection(asyncio.Protocol):
         `before_piece` is called before each write, and told whether it is the last.
         """
         method, target, headers = head
-        self.went, self.status, self.headers, self._received = False, None, {}, 0
+        self.request_sent, self.status, self.headers, self._received = False, None, {}, 0
         request = h11.Request(method=method, target=target, headers=list(headers.items()))
         unsent, sent, reply = self._http.send(request), 0, bytearray()
         while True:
@@ -67,16 +67,18 @@ class Connection(asyncio.Protocol):
                 case h11.InformationalResponse():
                     pass
                 # A server may refuse a request before it has all of it.
-                case h11.NEED_DATA if self._may_write and not self.went and self.status is None:
+                case h11.NEED_DATA if (
+                    self._may_write and not self.request_sent and self.status is None
+                ):
                     piece, sent = body[sent : sent + _PIECE], sent + _PIECE
                     before_piece(sent >= len(body))
                     unsent += self._http.send(h11.Data(data=piece))
                     if sent >= len(body):
                         unsent += self._http.send(h11.EndOfMessage())
-                        self.went = True
+                        self.request_sent = True
                     self.transport.write(unsent)
                     unsent = b""
-                    if not self.went:
+                    if not self.request_sent:
                         await asyncio.sleep(0)
                 case h11.NEED_DATA:
                     self._changed.clear()
@@ -85,10 +87,10 @@ class Connection(asyncio.Protocol):
                     raise ConnectionError
 
     def restart(self) -> None:
-        """For what follows a proxy's CONNECT."""
+        """Resets the HTTP state, for the requests that go through a proxy's CONNECT tunnel."""
         self._http = h11.Connection(h11.CLIENT, _REPLY_BYTES)
 
-    def rest(self) -> None:
+    def keep_alive(self) -> None:
         """Keeps it open for another request, if the last one left it fit for that."""
         is_done = self._http.our_state is self._http.their_state is h11.DONE
         if is_done and self._http.trailing_data == (b"", False):
@@ -97,14 +99,14 @@ class Connection(asyncio.Protocol):
         else:
             self.close()
 
-    def wake(self) -> bool:
-        """Ends its rest. False if it is closed, or the server has begun to close it."""
+    def reuse(self) -> bool:
+        """Stops the idle timer. False if it is closed, or the server has begun to close it."""
         if self._idle_timer:
             self._idle_timer.cancel()
             self._idle_timer = None
         if self.transport.is_closing():
             return False
-        # A busy loop may not have seen that yet.
+        # A busy event loop may not have seen the server's close yet, so poll the socket.
         with selectors.DefaultSelector() as selector:
             socket = self.transport.get_extra_info("socket")
             selector.register(socket.fileno(), selectors.EVENT_READ)

@@ -28,18 +28,18 @@ _MOST_PARTS = 2 * limits.ATTACHMENTS
 
 
 class UnsupportedError(Exception):
-    """Its message follows the words "The vendor cannot carry"."""
+    """The API can't send this mail unchanged. The message completes "VENDOR cannot carry …"."""
 
 
 @dataclass(frozen=True, slots=True)
-class Recipients:
+class RecipientFields:
     to: list[Address]
     cc: list[Address]
     bcc: list[Address]
 
 
-def sort_recipients(mail: Outgoing) -> Recipients:
-    """Those who are to get this attempt, each once. Whom To and Cc don't name is a blind copy."""
+def split_recipients(mail: Outgoing) -> RecipientFields:
+    """Puts each of this attempt's recipients in one field. Anyone not in To or Cc goes in Bcc."""
     waiting = {address_key(mailbox): mailbox for mailbox in mail.recipients}
 
     def take(named: Iterable[Address]) -> list[Address]:
@@ -47,7 +47,7 @@ def sort_recipients(mail: Outgoing) -> Recipients:
         return [Address(mailbox, name) for mailbox, name in found if mailbox]
 
     to, cc = take(mail.message.to), take(mail.message.cc)
-    return Recipients(to, cc, [Address(mailbox) for mailbox in waiting.values()])
+    return RecipientFields(to, cc, [Address(mailbox) for mailbox in waiting.values()])
 
 
 def base64_pieces(data: bytes) -> Iterator[bytes]:
@@ -79,7 +79,7 @@ def single_headers(mail: Outgoing) -> dict[str, str]:
     return dict(mail.message.headers)
 
 
-def check_fields_say_it_all(mail: Outgoing) -> None:
+def check_expressible_as_fields(mail: Outgoing) -> None:
     """Raises unless a message built from the fields of `mail.message` would read as `mail.data`."""
     message, root = mail.message, read_part(mail.data)
     if has_senders_signature(root.fields):

@@ -14,7 +14,7 @@ from mailsvc.providers.http.content import (
     UnsupportedError,
     base64_pieces,
     has_senders_signature,
-    sort_recipients,
+    split_recipients,
 )
 from mailsvc.providers.http.pool import NoResponseError, Request, Response
 from mailsvc.providers.http.provider import SETTINGS, HttpProvider, Rule, joined, json_object
@@ -118,8 +118,8 @@ class GraphProvider(HttpProvider):
 def _readdressed(mail: Outgoing) -> bytes:
     """The message with To, Cc and Bcc naming exactly those who are to get this attempt.
 
-    The fields are always written anew, so that Exchange can find nobody in them whom we did not.
-    It removes Bcc before it delivers.
+    The headers are always rewritten, so that Exchange can't parse an extra recipient out of them.
+    Exchange removes Bcc before it delivers.
     """
     data = mail.ascii_data or mail.data
     fields, _ = split_header(data)
@@ -127,7 +127,7 @@ def _readdressed(mail: Outgoing) -> bytes:
         raise UnsupportedError("Resent-To or Resent-Cc, which Exchange might deliver to")
     if has_senders_signature(fields):
         raise UnsupportedError("a message that its sender has signed with DKIM")
-    named = sort_recipients(mail)
+    named = split_recipients(mail)
     groups = (("To", named.to), ("Cc", named.cc), ("Bcc", named.bcc))
     written = "".join(address_header(name, group) for name, group in groups if group)
     kept = b"".join(raw for name, raw in fields if name not in (b"to", b"cc", b"bcc"))

@@ -106,7 +106,8 @@ class MailgunProvider(HttpProvider):
                 return self.signed_in("Mailgun accepts the key, and the domain is active")
             return Result(self.hide(f"The domain is {state}"), Fault.PROVIDER, Stage.AUTH, _ACCOUNT)
         if response.status in (401, 403):
-            # A domain's sending key may do nothing but send, so send no message to nobody.
+            # A domain's sending key can only send, so post an empty request: a 400 shows that the
+            # key was accepted.
             response = await self.call(Request("POST", self._path))
             if response.status == 400 and self.refusal(response).fault is not Fault.PROVIDER:
                 return self.signed_in("Mailgun accepts the key, which may only send")

@@ -1,6 +1,7 @@
 """Makes HTTP requests to one API on kept connections, in bounded time and memory.
 
-It follows no redirect and repeats no request. With no reply, it says whether the request went.
+It follows no redirect and repeats no request. If no reply comes, the error says whether the
+server may have got the whole request.
 """
 
 import asyncio
@@ -87,7 +88,7 @@ class Pool:
         except (ConnectionError, TimeoutError) as error:
             raise NoResponseError(self._broken_off(connection, error)) from None
         finally:
-            connection.rest()
+            connection.keep_alive()
             self._idle.append(connection)
 
     async def close(self) -> None:
@@ -112,7 +113,7 @@ class Pool:
     def _take_idle(self) -> Connection | None:
         while self._idle:
             connection = self._idle.pop()
-            if connection.wake():
+            if connection.reuse():
                 return connection
             connection.close()
         return None
@@ -161,7 +162,7 @@ class Pool:
             what = f"answered {status}, but its reply did not end"
         elif isinstance(error, TimeoutError):
             what = f"did not answer within {self._timeout:g}s"
-        if connection.went and (status is None or 200 <= status < 300):
+        if connection.request_sent and (status is None or 200 <= status < 300):
             return Result(f"{host} {what}; it may have taken the message", Fault.UNCONFIRMED)
         return Result(f"{host} {what}", Fault.PROVIDER, Stage.CONNECT, _SLOW)
 

@@ -9,7 +9,11 @@ from mailsvc.model.errors import InvalidRequestError
 from mailsvc.model.message import Address, Attachment
 from mailsvc.providers.contract import Fault, Outgoing, ProviderKind, Result, Setting, Setup, Stage
 from mailsvc.providers.events.vendors import ID_NAME, POSTMARK, with_events
-from mailsvc.providers.http.content import base64_json, check_fields_say_it_all, sort_recipients
+from mailsvc.providers.http.content import (
+    base64_json,
+    check_expressible_as_fields,
+    split_recipients,
+)
 from mailsvc.providers.http.pool import Request, Response
 from mailsvc.providers.http.provider import (
     MEGABYTE,
@@ -62,8 +66,8 @@ class PostmarkProvider(HttpProvider):
             raise InvalidRequestError("message_stream: must be a stream's id, such as outbound")
 
     def build(self, mail: Outgoing) -> Request:
-        check_fields_say_it_all(mail)
-        message, named = mail.message, sort_recipients(mail)
+        check_expressible_as_fields(mail)
+        message, named = mail.message, split_recipients(mail)
         headers = [*message.headers, ("Message-ID", message.message_id)]
         if all(name.lower() != "x-pm-keepid" for name, _ in headers):
             headers.append(("X-PM-KeepID", "true"))

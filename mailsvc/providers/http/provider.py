@@ -37,7 +37,7 @@ SETTINGS = (
 
 _LONGEST_TIMEOUT = 600
 #: A whole send may take this many timeouts, for a slow upload.
-_STEPS = 15
+_TIMEOUTS_PER_SEND = 15
 #: More of a reply than is shown, and little enough to search quickly.
 _REPLY_CHARACTERS = 16_000
 _KEY = re.compile(r"[!-~]+")
@@ -61,7 +61,7 @@ _NOT_THE_API = Rule(
     Stage.CONNECT,
     "Check `base_url` and `region`, and the vendor's status page.",
 )
-#: After the vendor's own rules.
+#: Tried after the vendor's own rules.
 _BY_STATUS = (
     Rule("^402", Fault.PROVIDER, Stage.AUTH, "Check the account's plan and billing."),
     Rule("^413", Fault.TOO_LARGE, hint="Send smaller `attachments`, or lower `max_bytes`."),
@@ -84,7 +84,7 @@ class HttpProvider(Provider):
         timeout = setup.settings["timeout"]
         if timeout > _LONGEST_TIMEOUT:
             raise InvalidRequestError("timeout: must be at most 10m")
-        self.time_limit = _STEPS * timeout
+        self.time_limit = _TIMEOUTS_PER_SEND * timeout
         self.clock = setup.clock
         self.pool = Pool(_read_base_url(setup.settings["base_url"] or vendor_url), timeout)
 
@@ -191,8 +191,8 @@ class HttpProvider(Provider):
         result = self.refusal(response)
         if result.fault is not Fault.RECIPIENT_FOR_GOOD or len(mail.recipients) == 1:
             return mail.for_all(result)
-        # One address spoils the whole request. Have the others offered again, and if the reply
-        # does not say which it is, smaller groups will show that.
+        # One bad address fails the whole request, so the others are offered again. If the reply
+        # does not name it, TOO_MANY_RECIPIENTS splits the group until that address is alone.
         words = self.read_error(response) or ""
         again = dataclasses.replace(result, fault=Fault.TOO_MANY_RECIPIENTS, hint=None)
         return {to: result if is_named(to, words) else again for to in mail.recipients}
@@ -228,7 +228,7 @@ def json_object(response: Response) -> dict[str, Any]:
 
 
 def joined(*words: object) -> str | None:
-    """Those that are text, separated by colons."""
+    """Joins the non-empty strings with colons, and ignores other values."""
     return ": ".join(word for word in words if word and isinstance(word, str)) or None
 
 
@@ -258,7 +258,7 @@ def _read_base_url(url: str) -> str:
 
 
 def _describe(response: Response) -> str:
-    """For a response that is not the vendor's API speaking."""
+    """Describes a response that is not in the API's error format, such as a proxy's page."""
     if 300 <= response.status < 400:
         return "The reply is a redirect, which is not followed"
     if response.flaw:

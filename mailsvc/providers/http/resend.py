@@ -14,9 +14,9 @@ from mailsvc.providers.events.vendors import ID_NAME, RESEND, with_events
 from mailsvc.providers.http.content import (
     UnsupportedError,
     base64_json,
-    check_fields_say_it_all,
+    check_expressible_as_fields,
     single_headers,
-    sort_recipients,
+    split_recipients,
 )
 from mailsvc.providers.http.pool import Request, Response
 from mailsvc.providers.http.provider import (
@@ -30,7 +30,7 @@ from mailsvc.providers.http.provider import (
     read_key,
 )
 
-#: Outcomes that say nothing of what a copy to someone else would meet.
+#: Outcomes that apply to one blind copy only, so the other copies are still offered.
 _OF_ONE_COPY = (None, Fault.RECIPIENT_FOR_GOOD, Fault.MESSAGE_FOR_NOW, Fault.UNCONFIRMED)
 # fmt: off
 _RULES = (
@@ -60,7 +60,7 @@ class ResendProvider(HttpProvider):
         self._key = read_key(setup.settings, "api_key")
 
     async def offer(self, mail: Outgoing) -> dict[str, Result]:
-        named = sort_recipients(mail)
+        named = split_recipients(mail)
         if named.to or named.cc or len(named.bcc) == 1:
             return await super().offer(mail)
         # A request needs a `to`, which all its recipients see, so blind copies go one by one.
@@ -73,8 +73,8 @@ class ResendProvider(HttpProvider):
         )
 
     def build(self, mail: Outgoing) -> Request:
-        check_fields_say_it_all(mail)
-        message, named = mail.message, sort_recipients(mail)
+        check_expressible_as_fields(mail)
+        message, named = mail.message, split_recipients(mail)
         if not message.subject:
             raise UnsupportedError("a message with no subject")
         to, cc, bcc = ([display(one) for one in g] for g in (named.to, named.cc, named.bcc))

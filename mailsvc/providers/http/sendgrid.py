@@ -13,9 +13,9 @@ from mailsvc.providers.events.vendors import ID_NAME, SENDGRID, with_events
 from mailsvc.providers.http.content import (
     UnsupportedError,
     base64_json,
-    check_fields_say_it_all,
+    check_expressible_as_fields,
     single_headers,
-    sort_recipients,
+    split_recipients,
 )
 from mailsvc.providers.http.pool import Request, Response
 from mailsvc.providers.http.provider import (
@@ -57,7 +57,7 @@ class SendGridProvider(HttpProvider):
         self._key = read_key(setup.settings, "api_key")
 
     def build(self, mail: Outgoing) -> Request:
-        check_fields_say_it_all(mail)
+        check_expressible_as_fields(mail)
         message, headers = mail.message, single_headers(mail)
         if not message.subject:
             raise UnsupportedError("a message with no subject")
@@ -111,7 +111,7 @@ class SendGridProvider(HttpProvider):
 
 def _personalizations(mail: Outgoing) -> list[dict[str, list[dict[str, str]]]]:
     """Each needs a `to`. Cc stands in for a missing one, and blind copies alone go one by one."""
-    named = sort_recipients(mail)
+    named = split_recipients(mail)
     if not named.to and not named.cc:
         return [{"to": [_address(one)]} for one in named.bcc]
     groups = {"to": named.to or named.cc, "cc": named.to and named.cc, "bcc": named.bcc}

@@ -10,7 +10,7 @@ from mailsvc.model.errors import InvalidRequestError
 from mailsvc.providers.contract import Fault, Outgoing, ProviderKind, Result, Setting, Setup, Stage
 from mailsvc.providers.events.vendors import ID_NAME, SES, with_events
 from mailsvc.providers.http import aws
-from mailsvc.providers.http.content import UnsupportedError, base64_json, sort_recipients
+from mailsvc.providers.http.content import UnsupportedError, base64_json, split_recipients
 from mailsvc.providers.http.pool import Request, Response
 from mailsvc.providers.http.provider import (
     MEGABYTE,
@@ -71,7 +71,7 @@ class SesProvider(HttpProvider):
         if not re.fullmatch(AWS_REGION, region):
             raise InvalidRequestError("region: must be a region's code, such as eu-west-1")
         super().__init__(setup, f"https://email.{region}.amazonaws.com")
-        self._signer = aws.Signer(setup, "ses", region)
+        self._signer = aws.RequestSigner(setup, "ses", region)
         self._configuration_set = name = setup.settings["configuration_set"]
         if name and not _CONFIGURATION_SET.fullmatch(name):
             raise InvalidRequestError(
@@ -85,7 +85,7 @@ class SesProvider(HttpProvider):
             raise UnsupportedError("headers with unencoded characters other than ASCII")
         if any(max(map(len, chunk.split(b"\r\n"))) > LINE_OCTETS for chunk in line_chunks(data)):
             raise UnsupportedError(f"a line of over {LINE_OCTETS} characters")
-        named = sort_recipients(mail)
+        named = split_recipients(mail)
         groups = {"ToAddresses": named.to, "CcAddresses": named.cc, "BccAddresses": named.bcc}
         # `FromEmailAddress` is left out, because SES would write it over the From header.
         fields = {
