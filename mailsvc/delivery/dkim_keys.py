@@ -150,7 +150,7 @@ class DkimKeys:
         before: str | None = None,
         **unknown: Never,
     ) -> Page[DkimRecord]:
-        """A part of `list`, in order of domain."""
+        """One page of the keys, in order of domain."""
         wanted = from_keywords(Paging, unknown, limit=limit, after=after, before=before)
         rows = wanted.of_names(self._rows).map(self._rows.__getitem__)
         return await asyncio.to_thread(rows.map, self._shown)

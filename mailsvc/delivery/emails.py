@@ -1,4 +1,4 @@
-"""Reading emails, and changing those that have not gone yet."""
+"""`mail.emails`: reading emails, and rescheduling, canceling or retrying one."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -77,8 +77,8 @@ class Emails:
     async def raw(self, id: str, *, caller: Caller = LOCAL) -> bytes:
         """The message as a provider got it, or would get it now."""
         email, content = await self._content(id, caller)
-        offered, signature = await self._database.read(search.last_signature, email.id)
-        built = await self._builder.build(email, content, sign=not offered and self._signs(email))
+        was_sent, signature = await self._database.read(search.last_signature, email.id)
+        built = await self._builder.build(email, content, sign=not was_sent and self._signs(email))
         return (signature or b"") + built.data
 
     async def attachment(self, id: str, index: int, *, caller: Caller = LOCAL) -> Attachment:

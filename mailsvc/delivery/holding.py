@@ -1,8 +1,8 @@
 """Keeps mail back while a provider's account is suspected, and releases it.
 
 `providers/suspicion.py` decides when. Held mail moves to a lane of its own, which gets only probes
-from that provider, so that newer mail does not wait behind it. Once no provider holds, that lane
-is served like any other.
+from that provider, so that newer mail does not wait behind it. Once no provider has a hold, that
+lane is served like any other.
 """
 
 import logging
@@ -34,7 +34,7 @@ def keep_back(
 ) -> dict[int, Wait]:
     """Moves the jobs that a hold covers to the held lane, and gives their outcomes by id.
 
-    They are of one lane and priority. Those that wait behind them go too, a batch at a time.
+    The claimed jobs share a lane and priority. A batch of the jobs waiting behind them moves too.
     """
     first, route = claimed[0], Route.of_lane(claimed[0].lane)
     holds = [
@@ -56,13 +56,13 @@ def keep_back(
 
 
 def follow_verdicts(conn: Connection, job: Job, report: AttemptReport) -> None:
-    """Runs in the transaction that records the attempt."""
+    """Begins, releases or drops holds, in the transaction that records the attempt."""
     for verdict in report.verdicts:
         if verdict.diagnosis is Diagnosis.SUSPECTED:
-            _begin(conn, verdict, job.priority)
+            _begin_hold(conn, verdict, job.priority)
         elif verdict.diagnosis is Diagnosis.WORKS:
             release(conn, verdict.provider, verdict.hold)
-        elif verdict.diagnosis is Diagnosis.UNFOUNDED and _standing(conn, verdict.provider):
+        elif verdict.diagnosis is Diagnosis.UNFOUNDED and _lock_hold(conn, verdict.provider):
             delete_hold(conn, verdict.provider)
             announce_change(conn, Section.PROVIDERS)
         if verdict.diagnosis in (Diagnosis.SUSPECTED, Diagnosis.HELD):
@@ -70,13 +70,14 @@ def follow_verdicts(conn: Connection, job: Job, report: AttemptReport) -> None:
             if not route.held:
                 jobs.update_if_leased(conn, [(job, {"lane": route.held_lane})])
             elif verdict.hold:
-                # If one campaign is at fault, other mail is likeliest to be at the far end.
+                # Probe with the last job next: if one campaign is at fault, that job is the
+                # likeliest not to belong to it.
                 lane_moves.put_last_first(conn, job, due_by=verdict.hold.since)
 
 
 def release(conn: Connection, provider: str, hold: Hold | None) -> None:
-    """Ends the hold that stood when a message that got through was offered, if it still stands."""
-    if hold is None or (stored := _standing(conn, provider)) is None:
+    """Releases `hold` after a message got through, unless a newer hold has replaced it."""
+    if hold is None or (stored := _lock_hold(conn, provider)) is None:
         return
     if (stored.since, stored.last_job) == (hold.since, hold.last_job):
         last_job = lane_moves.last_job_id(conn)
@@ -86,9 +87,9 @@ def release(conn: Connection, provider: str, hold: Hold | None) -> None:
         after_commit(conn, partial(log, logging.INFO, "held mail released", provider=provider))
 
 
-def _begin(conn: Connection, verdict: Verdict, priority: int) -> None:
+def _begin_hold(conn: Connection, verdict: Verdict, priority: int) -> None:
     provider, reply, refusal = verdict.provider, verdict.reply, fingerprint(verdict.reply)
-    known = hold.refusals if (hold := _standing(conn, provider)) else ()
+    known = hold.refusals if (hold := _lock_hold(conn, provider)) else ()
     if refusal not in known:
         refusals = (*known, refusal)[-_MOST_REFUSALS:]
         last_job = lane_moves.last_job_id(conn)
@@ -97,8 +98,8 @@ def _begin(conn: Connection, verdict: Verdict, priority: int) -> None:
         after_commit(conn, partial(log, logging.ERROR, "mail held", provider=provider, error=reply))
 
 
-def _standing(conn: Connection, provider: str) -> Hold | None:
-    """The provider's hold as it is stored. No other process changes it until the commit."""
+def _lock_hold(conn: Connection, provider: str) -> Hold | None:
+    """The provider's unreleased hold, if any. No other process changes it until the commit."""
     lock_versions(conn)
     hold = read_holds(conn).get(provider)
     return None if hold is None or hold.released else hold

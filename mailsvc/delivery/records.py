@@ -61,13 +61,13 @@ def obstacle_to(
         return Obstacle(f"the queue is paused for {Priority(email.priority).label} priority")
     health = read_health(conn)
     found = [health.get(provider.name) for provider in selector.eligible(route_of(email))]
-    away = [row for row in found if row and row.state in ("down", "held")]
-    if len(away) < len(found):
+    unavailable = [row for row in found if row and row.state in ("down", "held")]
+    if len(unavailable) < len(found):
         return None
-    return Obstacle("; ".join(map(_why_away, away)))
+    return Obstacle("; ".join(map(_why_unavailable, unavailable)))
 
 
-def _why_away(health: AnyRow) -> str:
+def _why_unavailable(health: AnyRow) -> str:
     if health.is_suspected:
         return (
             f"{health.provider} gave {REFUSALS_TO_HOLD} messages in a row the same refusal, and "
@@ -103,7 +103,9 @@ def record(
         erased=erased,
         next_attempt_at=optional_datetime(next_attempt_at),
         waiting_reason=obstacle.reason if obstacle else None,
-        recipients=[EmailRecipient(r.address, r.status, _for(caller, r.reply)) for r in recipients],
+        recipients=[
+            EmailRecipient(r.address, r.status, _visible_error(caller, r.reply)) for r in recipients
+        ],
         attempts=[_attempt(row) for row in timeline.attempts],
         events=[
             EventRecord(row.type, to_datetime(row.created_at), row.address, row.detail)
@@ -128,7 +130,7 @@ def _common(found: Found, obstacle: Obstacle | None, caller: Caller) -> dict[str
         "attempt_count": email.attempt_count,
         "error": obstacle.reason
         if obstacle and obstacle.is_stranded
-        else _for(caller, email.error),
+        else _visible_error(caller, email.error),
         "message_id": email.message_id,
         "priority": Priority(email.priority).label,
         "sensitive": email.sensitive,
@@ -140,8 +142,9 @@ def _common(found: Found, obstacle: Obstacle | None, caller: Caller) -> dict[str
     }
 
 
-def _for(caller: Caller, words: str | None) -> str | None:
-    return without_reason(words) if caller.tenant else words
+def _visible_error(caller: Caller, error: str | None) -> str | None:
+    """Suppressions are shared between tenants, so a tenant's key never sees the reason for one."""
+    return without_reason(error) if caller.tenant else error
 
 
 def _attachments(shown: Content | Message) -> list[AttachmentRecord]:

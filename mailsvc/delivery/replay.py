@@ -1,4 +1,4 @@
-"""Queues an email that has ended again, on the same row, for those whom it did not reach."""
+"""Requeues a finished email, on the same row, for the recipients whom it did not reach."""
 
 from collections.abc import Sequence
 
@@ -62,7 +62,7 @@ def _check(conn: Connection, email: Email, recipients: list[EnvelopeRecipient]) 
 
 
 def _pending(recipient: EnvelopeRecipient) -> EnvelopeRecipient:
-    # A server's last words stay until there are new ones, but a suppression may be over.
+    # Keep the server's last reply, but not the reason for a suppression that may have been lifted.
     reply = None if recipient.status == RecipientStatus.SUPPRESSED else recipient.reply
     return replace(recipient, status=RecipientStatus.PENDING.value, reply=reply)
 

@@ -67,7 +67,7 @@ _BY_PROVIDER_ID = Prepared(
     .limit(100)
 )
 _ADDRESS_KEYS = (*StoredAddresses.__struct_fields__, *Address.__struct_fields__)
-#: A provider's id of this length is taken to be in no subject or address, which saves a scan.
+#: A provider's id at least this long is assumed not to be in a subject or address, to save a scan.
 _UNMISTAKABLE_ID = 10
 
 
@@ -95,7 +95,7 @@ class IdMatch(NamedTuple):
 
 
 def find_email(conn: Connection, id: str, caller: Caller) -> Found:
-    """Another key's or tenant's mail does not exist."""
+    """Raises `NotFoundError`, also for another key's or tenant's mail."""
     rows = conn.execute(
         _visible(_WITH_SESSION, caller).where(emails.c.id == clean(id).lower())
     ).all()
@@ -117,7 +117,7 @@ def find_by_provider_id(conn: Connection, id: str, provider: str | None = None) 
 
 
 def search(conn: Connection, wanted: EmailFilter, caller: Caller) -> Page[Found]:
-    query, key = _narrowed(conn, _WITH_SESSION, wanted, in_subject=caller.reads_subjects)
+    query, key = _filtered(conn, _WITH_SESSION, wanted, in_subject=caller.reads_subjects)
     page = read_page(conn, _visible(query, caller), key, wanted)
     return Page(has_more=page.has_more, data=_with_tags(conn, page.data))
 
@@ -139,7 +139,7 @@ def find_emails(conn: Connection, ids: Collection[str], caller: Caller) -> list[
 
 
 def filter_emails(conn: Connection, query: Query, wanted: EmailFilter, in_subject: bool) -> Query:
-    return _narrowed(conn, query, wanted, in_subject=in_subject)[0]
+    return _filtered(conn, query, wanted, in_subject=in_subject)[0]
 
 
 def _visible(query: Query, caller: Caller) -> Query:
@@ -156,10 +156,10 @@ def _with_tags(conn: Connection, rows: Sequence[AnyRow]) -> list[Found]:
     return list(found.values())
 
 
-def _narrowed(
+def _filtered(
     conn: Connection, query: Query, wanted: EmailFilter, *, in_subject: bool = True
 ) -> tuple[Query, ColumnElement[Any]]:
-    """Applies the filters. Also gives the copy of the email's id that an index has in order."""
+    """Applies the filters. Also returns the email id column to page by, which an index covers."""
     key: ColumnElement[Any] = emails.c.id
     if wanted.tag:
         query, key = _with_tag(query, wanted.tag), tags.c.email_id
@@ -179,7 +179,7 @@ def _narrowed(
     if wanted.until:
         query = query.where(key < first_id(parse_bound(wanted.until, "until") + 1))
     if words := (wanted.q or "").strip():
-        query = query.where(_mentions(conn, words, in_subject=in_subject))
+        query = query.where(_matches_search(conn, words, in_subject=in_subject))
     return query, key
 
 
@@ -205,7 +205,7 @@ def _key_of(written: str) -> str:
         return address_key(written.strip())
 
 
-def _mentions(conn: Connection, words: str, *, in_subject: bool) -> ColumnElement[bool]:
+def _matches_search(conn: Connection, words: str, *, in_subject: bool) -> ColumnElement[bool]:
     exact = or_(emails.c.id == words.lower(), emails.c.message_id == f"<{words.strip('<>')}>")
     if conn.scalar(select(emails.c.id).where(exact).limit(1)):
         return exact
@@ -256,7 +256,7 @@ def read_timeline(conn: Connection, id: str) -> Timeline:
 
 
 def last_signature(conn: Connection, id: str) -> tuple[bool, bytes | None]:
-    """Whether the email has been offered to a provider, and the DKIM header that went with it."""
+    """Whether a provider has accepted the email, and the DKIM header that was sent with it."""
     query = select(attempts.c.signature).where(
         attempts.c.email_id == id, attempts.c.outcome.in_(("sent", "partial"))
     )

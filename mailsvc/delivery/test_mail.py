@@ -110,7 +110,7 @@ class TestMail:
         return attempt
 
     def _end(self, conn: Connection, report: AttemptReport, result: Result | None) -> None:
-        """`result` is None if the settings were not the saved ones, of which it says nothing."""
+        """`result` is None for unsaved settings, which must not change the provider's health."""
         outcome = report.outcome(0)
         if not isinstance(outcome, Done):
             outcome = Dead(describe_recipients(report.recipients_after()) or "", report)

@@ -84,7 +84,7 @@ class ProviderRegistry:
         if row.enabled is not None:
             spec = dataclasses.replace(spec, enabled=row.enabled)
         for secret, (given, rotated) in self._unseal(row.sealed_rotations).items():
-            # A secret that the operator has replaced since wins.
+            # Ignore the rotated secret if the operator has set a new one since.
             if spec.settings.get(secret) == given:
                 spec = with_secret(spec, secret, rotated)
         return spec

@@ -27,9 +27,9 @@ from mailsvc.store.prepared import Prepared
 from mailsvc.store.tables.emails import attempts, email_events
 from mailsvc.store.transaction import now
 
-#: A vendor reports each try at a mailbox that defers, in other words each time, for days.
+#: Delays kept for each recipient. A vendor may report every retry for days, each worded anew.
 _MOST_DELAYS = 20
-_SHOW_ARRIVAL = ("delivered", "complained")
+_PROVES_DELIVERY = ("delivered", "complained")
 _NOT_REACHED = (RecipientStatus.PENDING, RecipientStatus.FAILED)
 _SELECT_ATTEMPTS = Prepared(
     select(*attempts.c["email_id", "provider", "outcome", "failed_over"]).where(
@@ -87,12 +87,12 @@ def apply_reports(
 ) -> list[Applied]:
     """Applies each report to the email that it names.
 
-    An attempt that is under way will write over its email, so a report on that email waits. If it
-    cannot, it is still applied to the recipients whom an earlier attempt reached.
+    A running attempt will overwrite its email's row, so a report on that email has to wait. With
+    `can_wait=False` it is applied anyway, if it is only about recipients who were already reached.
     """
     named = [candidates(conn, report) for report in reports]
     histories = _lock_histories(conn, {id for ids in named for id in ids})
-    changes, results = _Changes(conn), []
+    changes, results = _FeedbackBatch(conn), []
     for report, ids in zip(reports, named, strict=True):
         found = [histories[id] for id in ids if id in histories]
         sending = [each.email.id for each in found if each.email.status == Status.SENDING]
@@ -153,7 +153,7 @@ def _is_being_offered(history: _History, finding: Finding) -> bool:
     return history.email.status == Status.SENDING and not is_reached
 
 
-class _Changes:
+class _FeedbackBatch:
     """Gathers what a batch of findings changes, so that it takes one statement for each table."""
 
     def __init__(self, conn: Connection) -> None:
@@ -161,7 +161,7 @@ class _Changes:
         self._emails: list[tuple[Email, Email]] = []
         self._recipients: list[EnvelopeRecipient] = []
         self._events: list[EmailEvent] = []
-        self._needless_jobs: list[str] = []
+        self._emails_to_dequeue: list[str] = []
 
     def add(self, history: _History, report: Report, finding: Finding) -> RecordedFeedback:
         before, recipient = history.email, history.recipient(finding.address)
@@ -180,7 +180,7 @@ class _Changes:
         elif suppresses:
             suppress(self._conn, recorded.address, "bounce", entry.detail, before.id)
         if recipient is None or recipient.status in HANDED_OVER:
-            self._weigh(history, recipient, finding)
+            self._raise_status(history, recipient, finding)
         elif _confirms(history, recipient, report, finding):
             self._confirm(history, recipient, finding)
         if history.email != before:
@@ -192,13 +192,14 @@ class _Changes:
 
     def save(self, lifecycle: Lifecycle) -> None:
         queries.save_recipients(self._conn, self._recipients)
-        if self._needless_jobs:
-            job_control.delete_unless_leased(self._conn, self._needless_jobs)
+        if self._emails_to_dequeue:
+            job_control.delete_unless_leased(self._conn, self._emails_to_dequeue)
         lifecycle.change(self._conn, self._emails, self._events)
 
-    def _weigh(
+    def _raise_status(
         self, history: _History, recipient: EnvelopeRecipient | None, finding: Finding
     ) -> None:
+        """Updates the recipient's status and `last_event`, where the finding outranks them."""
         email, weight = history.email, weight_of(finding.type)
         if recipient and weight > weight_of(recipient.status):
             self._set_status(history, recipient, finding.type, finding.detail or recipient.reply)
@@ -213,7 +214,7 @@ class _Changes:
         is_waiting = any(r.status == RecipientStatus.PENDING for r in history.recipients)
         if not is_waiting and email.status in (Status.QUEUED, Status.FAILED, Status.SENT):
             history.email = ended(email, history.recipients, email.finished_at or now(self._conn))
-            self._needless_jobs.append(email.id)
+            self._emails_to_dequeue.append(email.id)
 
     def _set_status(
         self, history: _History, recipient: EnvelopeRecipient, status: str, reply: str | None
@@ -230,6 +231,7 @@ def _is_repeat(timeline: list[_Entry], entry: _Entry) -> bool:
 
 
 def _is_sure_of_address(history: _History, report: Report, entry: _Entry) -> bool:
+    """False if the vendor may have given the To address for an event about a Cc or a Bcc."""
     if entry.address is None:
         return False
     if not report.address_is_to_header or len(history.recipients) == 1:
@@ -244,4 +246,4 @@ def _confirms(
 ) -> bool:
     """Whether it shows that an attempt which got no answer did reach the recipient."""
     in_doubt = report.provider in history.unconfirmed if report.provider else history.unconfirmed
-    return bool(in_doubt) and finding.type in _SHOW_ARRIVAL and recipient.status in _NOT_REACHED
+    return bool(in_doubt) and finding.type in _PROVES_DELIVERY and recipient.status in _NOT_REACHED

@@ -45,8 +45,8 @@ Fetch: TypeAlias = Callable[[str], Awaitable[bytes]]
 
 #: SendGrid's batches, the largest, are up to 768 kB.
 BODY_BYTES = 2 * 1024 * 1024
-#: The events of one request that are applied in one transaction, so that mail goes on meanwhile.
-_AT_ONCE = 100
+#: A large request is applied in several transactions, so that sending goes on between them.
+_EVENTS_PER_TRANSACTION = 100
 #: SNS waits 15 s for an answer.
 _READING_SECONDS = 12
 _TYPES = ("delivered", "delayed", "bounced", "complained")
@@ -119,14 +119,18 @@ class ProviderEvents:
         nonce = (
             queries.Nonce(_digest(posted.nonce.encode()), _digest(body)) if posted.nonce else None
         )
-        for start in range(0, len(events) or 1, _AT_ONCE):
-            reports = [report_of(name, event) for event in events[start : start + _AT_ONCE]]
+        for start in range(0, len(events) or 1, _EVENTS_PER_TRANSACTION):
+            reports = [
+                report_of(name, event) for event in events[start : start + _EVENTS_PER_TRANSACTION]
+            ]
             try:
                 is_taken = await self._core.database.write_together(
-                    self._store, _Post(name, reports, nonce), heavy=len(reports) > _AT_ONCE // 2
+                    self._store,
+                    _Post(name, reports, nonce),
+                    heavy=len(reports) > _EVENTS_PER_TRANSACTION // 2,
                 )
             except StoreError as error:
-                # The cause can name hosts, and the vendor has no key.
+                # The error can name our database's host, so it is logged and not returned.
                 log(logging.ERROR, "events were not stored", provider=name, error=error.message)
                 raise UnavailableError("the events cannot be stored now") from None
             if not is_taken:
@@ -151,7 +155,7 @@ class ProviderEvents:
         except SignatureError as error:
             raise _refusal(name, _without_secrets(spec, str(error))) from None
         except (ValueError, RecursionError) as error:
-            # It would be no clearer the next time, so the vendor is not asked to try again.
+            # A retry would fail in the same way, so answer 200.
             cause = type(error).__name__
             log(logging.WARNING, "events were not understood", provider=name, error=cause)
             return None
@@ -210,7 +214,7 @@ def check_body_size(size: int) -> None:
 
 
 def report_of(provider: str, event: Event) -> Report:
-    """The event with its text made safe, and the vendor's verdict weighed against the reply."""
+    """Cleans the event's text, and checks a "dead mailbox" verdict against the server's reply."""
     reply = as_detail(clean(event.reply))
     permanent = event.permanent and event.type == "bounced"
     dead = False

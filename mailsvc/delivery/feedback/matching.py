@@ -18,7 +18,7 @@ class Report(Struct, frozen=True, kw_only=True, omit_defaults=True):
     findings: tuple[Finding, ...]
     #: What to record if none of the findings is about a recipient.
     fallback: Finding | None = None
-    #: The provider that posted it. It can speak only of mail that it took.
+    #: The provider that posted it. It matches only mail that was sent through that provider.
     provider: str | None = None
     email_id: str | None = None
     provider_message_id: str | None = None

@@ -65,10 +65,10 @@ class Feedback:
         )
         address = request.address and parse_address(request.address, "address").mailbox
         permanent = request.permanent and request.type == "bounced"
-        # A permanent bounce is a dead mailbox, unless its own status code says otherwise.
-        # It may be a whole bounce, whose cause is near its start.
+        # `detail` may be a whole bounce message, whose cause is near its start.
         detail = request.detail[: limits.LARGE_BYTES]
         statuses = statuses_in(detail)
+        # A permanent bounce is a dead mailbox, unless its own status code says otherwise.
         dead = permanent and (not statuses or any(is_dead(s, detail) for s in statuses))
         finding = Finding(request.type, address, permanent, dead, one_line(detail)[:1000])
 
@@ -105,7 +105,7 @@ class Feedback:
         return self._waiting.apply_or_keep(conn, [_report_of(bounce)])[0].recorded
 
     def _apply_now(self, conn: Connection, report: Report) -> list[RecordedFeedback]:
-        """For a caller who is told the result, and can send an early report again."""
+        """Refuses an early report rather than storing it, since this caller can send it again."""
         [applied] = apply_reports(conn, self._lifecycle, [report], can_wait=False)
         if applied.waits_for:
             raise ConflictError("the email's attempt has not ended yet; send this again shortly")

@@ -38,7 +38,7 @@ class WaitingReports(Handler[None]):
         self._lifecycle = lifecycle
 
     def apply_or_keep(self, conn: Connection, reports: Sequence[Report]) -> list[Applied]:
-        """Applies the reports that match an email, and keeps those that may yet."""
+        """Applies the reports that match an email, and stores those that may match one later."""
         results = apply_reports(conn, self._lifecycle, reports)
         rows, dropped, instant = [], [], now(conn)
         for report, result in zip(reports, results, strict=True):
@@ -57,8 +57,8 @@ class WaitingReports(Handler[None]):
                 dropped.append(report)
         if rows:
             conn.execute(insert_or(conn, waiting_reports).on_conflict_do_nothing(), rows)
-            self._run_by(conn, instant + SECOND)
-        _count(conn, dropped)
+            self._schedule_job(conn, instant + SECOND)
+        _count_dropped(conn, dropped)
         return results
 
     def apply_for(self, conn: Connection, email_ids: Collection[str]) -> None:
@@ -74,7 +74,7 @@ class WaitingReports(Handler[None]):
 
     def sweep(self, conn: Connection) -> None:
         if (due_at := _next_due(conn)) is not None:
-            self._run_by(conn, due_at)
+            self._schedule_job(conn, due_at)
 
     def _try_due(self, conn: Connection) -> Outcome:
         instant = now(conn)
@@ -97,14 +97,14 @@ class WaitingReports(Handler[None]):
                 update(waiting_reports).where(_WAITING.digest == bindparam("which")), later
             )
         conn.execute(delete(waiting_reports).where(_WAITING.digest.in_(over)))
-        _count(conn, dropped)
+        _count_dropped(conn, dropped)
         next_at = _next_due(conn)
         # A report that came while this job ran has queued another, and one is enough.
         if next_at is None or job_control.hasten_kind(conn, self.kind, next_at):
             return Done()
         return Wait(next_at)
 
-    def _run_by(self, conn: Connection, instant: int) -> None:
+    def _schedule_job(self, conn: Connection, instant: int) -> None:
         if not job_control.hasten_kind(conn, self.kind, instant):
             job = NewJob(kind=self.kind, payload={}, priority=Priority.HIGH, due_at=instant)
             jobs.publish(conn, [job])
@@ -116,12 +116,15 @@ def delete_older(conn: Connection, before: int, most: int) -> int:
     digests = conn.scalars(old.limit(most).with_for_update(skip_locked=True)).all()
     if digests:
         deleted = delete(waiting_reports).where(_WAITING.digest.in_(digests))
-        _count(conn, [*map(_REPORT.decode, conn.scalars(deleted.returning(_WAITING.report)))])
+        _count_dropped(
+            conn, [*map(_REPORT.decode, conn.scalars(deleted.returning(_WAITING.report)))]
+        )
     return len(digests)
 
 
 def _may_yet_match(report: Report, result: Applied) -> bool:
-    # Only a provider's id is stored late. An email has ours before any provider sees it.
+    # A provider's id is stored only when the attempt is recorded, so it may match later. Our own id
+    # is stored before sending, so a report with an unknown `email_id` never will.
     is_open = not report.email_id and bool(report.provider_message_id or report.message_ids)
     return bool(result.waits_for) or (is_open and not result.recorded)
 
@@ -138,5 +141,5 @@ def _next_due(conn: Connection) -> int | None:
     return due_at
 
 
-def _count(conn: Connection, dropped: Sequence[Report]) -> None:
+def _count_dropped(conn: Connection, dropped: Sequence[Report]) -> None:
     count_unmatched(conn, Counter(report.provider or "" for report in dropped))

@@ -47,7 +47,7 @@ def renew(conn: Connection, name: str, token: str, lease: int) -> None:
 
 
 def delete_undeclared(conn: Connection, declared: Collection[str], before: int) -> None:
-    """One that was tried since `before` may be declared in another process's file."""
+    """Keeps a mailbox that was tried since `before`: another process's config may declare it."""
     unused = _COLUMNS.name.not_in(declared), _COLUMNS.tried_at < before
     conn.execute(delete(bounce_mailboxes).where(*unused))
 

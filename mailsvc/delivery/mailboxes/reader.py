@@ -1,4 +1,4 @@
-"""Reads one mailbox every `every`, in whichever process takes its lease."""
+"""Reads one mailbox at its `every` interval, in whichever process takes its lease."""
 
 import asyncio
 import logging
@@ -72,7 +72,7 @@ class Reader:
         return was_read
 
     async def _keep_reading(self) -> None:
-        # The first read does not wait its turn: the restart may have corrected a setting.
+        # The first read happens even if it is not due: the restart may have corrected a setting.
         only_if_due = False
         while True:
             wait = self.spec.every
@@ -147,7 +147,7 @@ class Reader:
 
         if self.spec.grant and row and row.sealed_refresh_token:
             given, rotated = msgspec.json.decode(self._vault.unseal(row.sealed_refresh_token))
-            # A token that the operator has replaced since wins.
+            # Ignore the rotated token if the operator has configured a new one since.
             if given == self.spec.grant.refresh_token:
                 self._rotated[_REFRESH_TOKEN] = rotated
         return open_folder(self.spec, self._tokens)

@@ -31,13 +31,13 @@ ApplyBounce: TypeAlias = Callable[[Connection, BounceReport], object]
 FIRST_READ = 7 * DAY
 MOST_MESSAGES = 500
 MOST_TRIES = 5
-_LONGEST = MINUTE
-#: With this many put off, the fault is likely the server's, so no more are begun.
+_LONGEST_ROUND = MINUTE
+#: With this many messages waiting for a retry, the server is likely at fault: read no new ones.
 _MOST_PUT_OFF = 20
 
 
 @dataclass(frozen=True, slots=True)
-class Progress:
+class ReadProgress:
     """Columns of the mailbox's row, where they are explained."""
 
     source: str | None
@@ -59,21 +59,21 @@ class Round:
     def __init__(
         self, database: Database, apply: ApplyBounce, spec: MailboxSpec, row: AnyRow
     ) -> None:
-        """`row` is the mailbox's, as its lease was taken."""
+        """`row` is the mailbox's row, as `queries.claim` returned it."""
         self._database = database
         self._apply = apply
         self._spec = spec
         self._row = row
-        self._progress = Progress.of(row)
-        #: Whether new messages are left that the next round should go on to without waiting.
+        self._progress = ReadProgress.of(row)
+        #: Whether new messages are left, so that the next round should start soon.
         self.has_more = False
-        #: Why the latest message that could not be read was not.
+        #: The error of the latest message that could not be read.
         self.error: MailboxError | None = None
 
     async def run(self, folder: "Folder") -> None:
         clock = self._database.clock
-        deadline = clock.monotonic() + _LONGEST
-        await self._find_place(folder)
+        deadline = clock.monotonic() + _LONGEST_ROUND
+        await self._reset_position_if_stale(folder)
         earlier = sorted(self._progress.put_off, key=self._progress.put_off.__getitem__)
         uids, end = await folder.uids_after(self._progress.last_uid)
         for number, uid in enumerate(uids):
@@ -94,11 +94,11 @@ class Round:
             if clock.monotonic() >= deadline:
                 break
 
-    async def _find_place(self, folder: "Folder") -> None:
+    async def _reset_position_if_stale(self, folder: "Folder") -> None:
         """With a new UIDVALIDITY, the stored UIDs mean nothing (RFC 3501 §2.3.1.1)."""
         before, source = self._progress, self._spec.source
         is_same = (before.source, before.uid_validity) == (source, folder.uid_validity)
-        # UIDs that have gone down are of a folder that was restored from a backup.
+        # If the UIDs have gone down, the folder was restored from a backup.
         if is_same and before.last_uid <= folder.top_uid:
             return
         since = self._database.clock.now() - FIRST_READ
@@ -141,7 +141,7 @@ class Round:
             self.has_more = more_follow
             raise failure
 
-    async def _save(self, progress: Progress, report: BounceReport | None = None) -> None:
+    async def _save(self, progress: ReadProgress, report: BounceReport | None = None) -> None:
         columns = asdict(progress) | {"put_off": msgspec.json.encode(progress.put_off).decode()}
 
         def save(conn: Connection) -> None:

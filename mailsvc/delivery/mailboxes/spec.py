@@ -47,7 +47,7 @@ class MailboxSpec:
 
     @property
     def source(self) -> str:
-        """Stands for the folder that is read. Two folders may have the same UIDVALIDITY."""
+        """A hash that identifies the folder, since two folders may have the same UIDVALIDITY."""
         return hashlib.sha256(f"{self.host}\n{self.username}\n{self.folder}".encode()).hexdigest()
 
 

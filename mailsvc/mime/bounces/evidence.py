@@ -9,9 +9,9 @@ import re
 
 from mailsvc.mime.bounces.findings import DEAD_STATUSES, blames_sender, statuses_in
 
-#: These leave it to the words (RFC 3463 §3): "other or undefined", a bad address, a mailbox that
-#: takes no mail, and a vendor's own three-digit detail under "undefined" or "addressing".
-_OPEN_STATUS = re.compile(r"5\.[0-35]\.0|5\.1\.3|5\.2\.1|5\.[01]\.[0-9]{3}")
+#: With these, the reply's text decides (RFC 3463 §3): "other or undefined", a bad address, a
+#: mailbox that takes no mail, and a vendor's three-digit detail under "undefined" or "addressing".
+_INCONCLUSIVE_STATUS = re.compile(r"5\.[0-35]\.0|5\.1\.3|5\.2\.1|5\.[01]\.[0-9]{3}")
 #: RFC 5321 §4.2. Not a piece of a longer number, a name or a path.
 _REPLY_CODE = re.compile(r"(?<![\w./=+#-])[45][0-5][0-9](?=[\s:,-]|\Z)")
 #: An address, URL or host name. `spam@example.org` says nothing about the cause.
@@ -52,7 +52,7 @@ _OTHER_CAUSE = re.compile(
     r"relay(?:ing)? (?:access )?(?:denied|prohibited)|too (?:many|large|big)|\blimit|"
     r"\b(?:sender|from|return[ -]path|reply-to)(?:'s)? (?:\w{1,20} ){0,2}"
     r"(?:unknown|invalid|rejected|not (?:found|exist))|\binvalid (?:from|return)|"
-    # It may heal.
+    # It may be temporary.
     r"temporar|try (?:again )?later|permission denied|"
     r"(?:can(?:no|')t|could(?: not|n't)|unable to) (?:create|open|write)|"
     r"(?:host|domain)(?: name)? "
@@ -77,7 +77,7 @@ def shows_dead_mailbox(status: str, words: str) -> bool:
     for code, reply in _MICROSOFT_REPLIES.items():
         if code in statuses and reply in prose.lower():
             statuses = statuses - {code} | {"5.1.1"}
-    if not all(map(leaves_it_to_words, statuses - DEAD_STATUSES)):
+    if not all(map(is_inconclusive, statuses - DEAD_STATUSES)):
         return False
     if _NO_SUCH_USER.search(prose) or _ADDRESS_REFUSED.search(prose):
         return True
@@ -92,9 +92,9 @@ def confirms_verdict(words: str) -> bool:
     return shows_dead_mailbox("5.1.1", words)
 
 
-def leaves_it_to_words(status: str) -> bool:
+def is_inconclusive(status: str) -> bool:
     """Whether the status, which may be missing, speaks neither for a dead mailbox nor against."""
-    return not status or bool(_OPEN_STATUS.fullmatch(status))
+    return not status or bool(_INCONCLUSIVE_STATUS.fullmatch(status))
 
 
 def reply_code_in(words: str) -> str:

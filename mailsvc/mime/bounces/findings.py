@@ -39,7 +39,7 @@ def statuses_in(text: str) -> list[str]:
 
 
 def is_dead(status: str, words: str) -> bool:
-    """Goes by the code. A bounce message is held to more: see `evidence.shows_dead_mailbox`."""
+    """Trusts the status code. Bounce messages get the stricter `evidence.shows_dead_mailbox`."""
     return status in DEAD_STATUSES and not blames_sender(words)
 
 

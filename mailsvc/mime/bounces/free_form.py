@@ -77,7 +77,7 @@ def read_notice(root: Part, text: str) -> tuple[list[Finding], Finding | None]:
             else _bounce(address, words, assume_permanent=True)
             for address, words in words_by_address(notice, addresses).items()
         ], None
-    # A subject in another language says nothing to us, but a quoted refusal does.
+    # A subject in another language won't match, so a quoted SMTP reply code also counts.
     is_notice = from_system and (titled or (automatic and bool(reply_code_in(notice))))
     if not is_notice or "success" in subject.lower():
         return [], None

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from mailsvc.mime.bounces.evidence import leaves_it_to_words, shows_dead_mailbox
+from mailsvc.mime.bounces.evidence import is_inconclusive, shows_dead_mailbox
 from mailsvc.mime.bounces.findings import Finding, as_detail, mailbox_in, statuses_in
 from mailsvc.mime.bounces.free_form import read_notice, words_by_address
 from mailsvc.mime.plain_text import text_from_html
@@ -24,12 +24,12 @@ _ORIGINAL_TYPES = (
     "message/rfc822-headers",
     "text/rfc822-headers",
 )
-#: Not `not-spam` (RFC 6430), `auth-failure` (RFC 6591) or `virus`, which no reader complained of.
+#: Not `not-spam` (RFC 6430), `auth-failure` (RFC 6591) or `virus`, which are not complaints.
 _COMPLAINTS = ("abuse", "fraud", "opt-out", "other")
 #: What a server writes when it has not understood the reply that it quotes.
 _VAGUE_STATUSES = ("", "5.0.0")
 _QUOTED_ID = re.compile(r"^[> \t]{0,9}message-id:\s{0,20}(<[^<>\s]{1,900}>)", re.I | re.M)
-#: Only the text for people says which command was refused.
+#: Only the human-readable part says which command was refused.
 _AT_MAIL_FROM = re.compile(r"(?:after|reply\s++to)\s++(?:pipelined\s++)?MAIL\s++FROM", re.I)
 _ESCAPED = re.compile(r"\\x\{([0-9A-Fa-f]{2,5}|10[0-9A-Fa-f]{4})\}")
 
@@ -122,9 +122,9 @@ def _delivery(block: Part, address: str | None, prose: str) -> Finding | None:
     detail = as_detail(words if status in words else f"{status} {words}")
     if action.startswith("fail"):
         permanent = not status.startswith("4")
-        # Where no server's reply is quoted, the cause may be only in the text for people. That
-        # text also holds general advice, so it is not asked when the status is clear.
-        if not diagnostic.lower().startswith("smtp") and leaves_it_to_words(status):
+        # Where no server's reply is quoted, the cause may be only in the human-readable part.
+        # That also holds general advice, so it is ignored when the status is clear.
+        if not diagnostic.lower().startswith("smtp") and is_inconclusive(status):
             words = f"{words} {prose}"
         dead = permanent and shows_dead_mailbox(status, words) and not _AT_MAIL_FROM.search(prose)
         return Finding("bounced", address, permanent, dead, detail)
