@@ -14,17 +14,17 @@ _FIELDS_AND_CAUSE = re.compile(r"([\w.\[\]]+(?:, [\w.]+)*): (.+)", re.DOTALL)
 #: A mistake in a template is worded as `template 'x', html, line 3: …`.
 _IN_TEMPLATE = re.compile(r"template '[^']*'(?: \(\S+\))?, (subject|html|text)[,:] (.+)", re.DOTALL)
 #: What the API says of a value, and what a person who typed it is told instead.
-_ON_A_SCREEN = {
+_FIELD_REWORDINGS = {
     r"^this field is required$": "fill this in",
     r"^expected str of length >= 1$": "fill this in",
     r"^expected str of length <= (\d+)$": r"use at most \1 characters",
     r"^expected int, got str$": "must be a whole number",
     r"set replace and give a new selector": "open it and give a new selector",
 }
-HELP = "daily, weekly, off, every 10m, or cron such as 0 9 * * 1."
-#: Where the service speaks of JSON, what to say instead: by a pattern for the end of its message.
-_REWORDED = {
-    r"(?<=is not a schedule; use ).*": HELP,
+DIGEST_HELP = "daily, weekly, off, every 10m, or cron such as 0 9 * * 1."
+#: The API's errors for a rule or a topic describe JSON. These replace the end of such a message.
+_RULE_REWORDINGS = {
+    r"(?<=is not a schedule; use ).*": DIGEST_HELP,
     r"(?<=^quiet_hours: )must be .*": "write them like 22:00 to 07:00, or off",
     r"(?<=^quiet_hours.days: )name at least .*": "tick at least one day",
     r"(?<=^quiet_hours.end: )must differ .*": "the end must differ from the start",
@@ -77,7 +77,7 @@ class PostedForm:
         self.labels.setdefault(name, label)
         return label
 
-    def complaints(self) -> list[str]:
+    def error_messages(self) -> list[str]:
         """Each of the error's messages, with the field's label in place of its name."""
 
         def labeled(message: str) -> str:
@@ -103,25 +103,25 @@ class PostedForm:
 
 
 def _reworded(cause: str) -> str:
-    for pattern, instead in _ON_A_SCREEN.items():
+    for pattern, instead in _FIELD_REWORDINGS.items():
         cause = re.sub(pattern, instead, cause)
     return cause
 
 
 @contextmanager
-def in_the_forms_words() -> Iterator[None]:
+def reworded_errors() -> Iterator[None]:
     """Rewords the refusal of a topic or a rule for someone who filled in a form."""
     try:
         yield
     except InvalidRequestError as error:
         # The form holds one rule, so its fields have no `rules[n].` before their names.
         messages = [re.sub(r"^rules\[\d+\]\.", "", each) for each in messages_of(error)]
-        for pattern, instead in _REWORDED.items():
+        for pattern, instead in _RULE_REWORDINGS.items():
             messages = [re.sub(pattern, instead, each) for each in messages]
         raise SeveralMistakesError(messages) from None
 
 
-def words(text: str) -> list[str]:
+def split_list(text: str) -> list[str]:
     """The items of a list that is separated by commas or spaces."""
     return re.findall(r"[^\s,]+", text)
 

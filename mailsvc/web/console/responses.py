@@ -91,8 +91,8 @@ def done(mail: MailService, notice: str, path: str) -> Redirect:
     return response
 
 
-def as_it_was(request: ConsoleRequest, path: str) -> str:
-    """`path` with the search and the page that it had, if the form was posted from it."""
+def with_referring_query(request: ConsoleRequest, path: str) -> str:
+    """`path` with its search and paging parameters, if the form was posted from that page."""
     came_from, _, query = request.referring_page.partition("?")
     return f"{path}?{query}" if query and came_from == path else path
 
@@ -123,7 +123,7 @@ def on_error(
 
 @cache
 def static_file_hashes() -> dict[str, str]:
-    """By name. A page puts it in the file's URL, which so changes whenever the content does."""
+    """Each static file's content hash, by name. Pages put it in the URL to bust caches."""
     return {
         file.name: hashlib.sha256(file.read_bytes()).hexdigest()[:10]
         for file in STATIC_FOLDER.iterdir()

@@ -11,7 +11,7 @@ from mailsvc.web.forms import Checkboxes, Form, ticked
 
 _Rule: TypeAlias = dict[str, Any]
 #: A topic, a channel, and a tenant, which may be empty.
-Scope: TypeAlias = tuple[str, str, str]
+RuleScope: TypeAlias = tuple[str, str, str]
 
 _SCOPE = ("topic", "channel", "tenant")
 #: Matched against the whole field: ignoring a trailing "pm" would be twelve hours wrong.
@@ -66,9 +66,9 @@ class RuleForm(Form):
         }
 
 
-def rules_by_scope(rules: Sequence[Mapping[str, Any]]) -> dict[Scope, _Rule]:
+def rules_by_scope(rules: Sequence[Mapping[str, Any]]) -> dict[RuleScope, _Rule]:
     """One rule for each scope. The API lets several share one, if they agree."""
-    merged: dict[Scope, _Rule] = {}
+    merged: dict[RuleScope, _Rule] = {}
     for rule in rules:
         merged.setdefault((rule["topic"], rule["channel"], rule.get("tenant", "")), {}).update(rule)
     return merged

@@ -1,7 +1,7 @@
 """The preference page's form: how it shows a recipient's choices, and what a post of it changes.
 
 The page posts back what it first showed, in `was_*`, and only the differences are saved. So an
-untouched form pins nothing, and an old tab does not undo a later unsubscribe.
+untouched form overrides no default, and an old tab does not undo a later unsubscribe.
 """
 
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ from mailsvc.web.forms import Checkboxes, Form, ticked
 
 DIGESTS = ("off", "every 1h", "daily", "weekly")
 _SUGGESTED_QUIET_HOURS = {"start": "22:00", "end": "07:00"}
-#: By the field that the service names: the control, and the key of the page's words for it.
+#: By the field that an error names: the form's control, and the message's key in `words.toml`.
 _MISTAKES = {
     "digest": ("digest", "bad_digest"),
     "timezone": ("timezone", "bad_timezone"),

@@ -39,7 +39,7 @@ async def _email_page(
     missed = [r for r in email.recipients if r.status in MISSED]
     is_over = email.status in (Status.SENT, Status.FAILED, Status.SUPPRESSED)
     content["missed"] = missed if is_over else []
-    content["listed"] = await _listed(mail, content["missed"])
+    content["listed"] = await _suppressions_of(mail, content["missed"])
     content |= {"most_explained": _MAX_EXPLAINED, "not_allowed": NOT_ALLOWED}
     timeline = _timeline(email)
     return page(request, "email", url("emails", id), email=email, timeline=timeline, **content)
@@ -139,7 +139,10 @@ class EmailsController(Controller):
 
 
 def _timeline(email: EmailRecord) -> list[tuple[datetime, str, Any]]:
-    """In order. A replay and the attempt that it leads to often have the same time."""
+    """Attempts and events in time order.
+
+    Ties are common, and go: the first attempt, replays, later attempts, other events.
+    """
     steps: list[tuple[int, datetime, str, Any]] = [
         (0 if each.number == 1 else 2, each.started_at, "attempt", each) for each in email.attempts
     ]
@@ -150,7 +153,9 @@ def _timeline(email: EmailRecord) -> list[tuple[datetime, str, Any]]:
     return [step[1:] for step in sorted(steps, key=lambda step: (step[1], step[0]))]
 
 
-async def _listed(mail: MailService, missed: list[EmailRecipient]) -> dict[str, Suppression]:
+async def _suppressions_of(
+    mail: MailService, missed: list[EmailRecipient]
+) -> dict[str, Suppression]:
     """By address, the suppressions that those recipients have now."""
     found = {}
     for recipient in missed[:_MAX_EXPLAINED]:

@@ -14,7 +14,7 @@ from mailsvc.providers.kinds import find_kind
 from mailsvc.providers.spec import message_settings
 from mailsvc.providers.values import flatten, nest
 from mailsvc.service.mail_service import MailService
-from mailsvc.web.console.forms import words
+from mailsvc.web.console.forms import split_list
 from mailsvc.web.console.requests import ConsoleRequest, Mail
 from mailsvc.web.console.responses import done, on_error, page, url
 from mailsvc.web.console.tokens import seal_secret, unseal_secret
@@ -50,27 +50,33 @@ async def _provider_page(
 ) -> Template:
     saved, path = await mail.providers.get(name), url("providers", name)
     if saved["health"]["state"] == "broken":
-        return page(request, "provider_broken", path, saved=saved, loss=await _loss(mail, name))
+        return page(
+            request,
+            "provider_broken",
+            path,
+            saved=saved,
+            delete_warning=await _delete_warning(mail, name),
+        )
     kind = find_kind(saved["kind"])
     values = flatten(kind, saved) | {"from_domains": ", ".join(saved["from_domains"])}
     fields = _form_fields(request, mail, kind)
-    fields["loss"] = await _loss(mail, name)
+    fields["delete_warning"] = await _delete_warning(mail, name)
     fields["events"] = kind.events and await _events(mail, saved, kind.events)
     return page(request, "provider", path, saved=saved, values=values, tested=tested, **fields)
 
 
-async def _loss(mail: MailService, name: str) -> str:
+async def _delete_warning(mail: MailService, name: str) -> str:
     """What follows from deleting the provider."""
     providers = (await mail.providers.list()).data
     if any(p["name"] != name and p["enabled"] and p["delivers"] for p in providers):
-        loss = "Waiting mail goes through the other providers, unless it is limited to this one."
+        effect = "Waiting mail goes through the other providers, unless it is limited to this one."
     else:
-        loss = "No other provider sends, so no mail goes out until you add one."
+        effect = "No other provider sends, so no mail goes out until you add one."
     for noun, users in (("Topics", mail.topics), ("Tenants", mail.tenants)):
         if names := users.using_provider(name):
             more = f" and {len(names) - 10:,} more" if names[10:] else ""
-            loss += f" {noun} that name it: {', '.join(names[:10])}{more}."
-    return f"Its settings and secrets are erased. {loss}"
+            effect += f" {noun} that name it: {', '.join(names[:10])}{more}."
+    return f"Its settings and secrets are erased. {effect}"
 
 
 async def _events(mail: MailService, saved: dict[str, Any], hook: EventHook) -> dict[str, Any]:
@@ -193,10 +199,10 @@ def _form_fields(request: ConsoleRequest, mail: MailService, kind: ProviderKind)
         groups["advanced" if is_advanced else group].append(setting)
         if setting.secret and (secret := _typed_secret(request, mail, setting.name)):
             sealed[setting.name] = seal_secret(mail, request.session, setting.name, secret)
-    return {"kind": kind, "groups": groups, "routing": _routing_settings(kind), "sealed": sealed}
+    return {"kind": kind, "groups": groups, "routing": _common_settings(kind), "sealed": sealed}
 
 
-def _routing_settings(kind: ProviderKind) -> list[Setting]:
+def _common_settings(kind: ProviderKind) -> list[Setting]:
     """The settings that every provider has, whatever its kind."""
     return [
         Setting("order", "Failover order", "integer", default=0, help="The lowest is tried first."),
@@ -229,7 +235,7 @@ def _changed_settings(
 ) -> dict[str, Any]:
     form = request.posted
     flat: dict[str, Any] = {}
-    for setting in (*kind.settings, *_routing_settings(kind)):
+    for setting in (*kind.settings, *_common_settings(kind)):
         name = setting.name
         if setting.secret:
             if form[f"remove.{name}"]:
@@ -240,7 +246,7 @@ def _changed_settings(
         elif not (form.changed(name) or (name == "port" and form.changed("tls"))):
             continue
         elif name == "from_domains":
-            flat[name] = words(form[name])
+            flat[name] = split_list(form[name])
         elif setting.type == "integer":
             flat[name] = _integer(form[name])
         else:

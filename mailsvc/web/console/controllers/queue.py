@@ -14,7 +14,7 @@ from mailsvc.queue.records import DeadLetter, JobState
 from mailsvc.service.mail_service import MailService
 from mailsvc.web.console.auth import READ
 from mailsvc.web.console.requests import FIRST_PAGE, ConsoleRequest, Mail, Paging, filled
-from mailsvc.web.console.responses import as_it_was, done, on_error, page, url
+from mailsvc.web.console.responses import done, on_error, page, url, with_referring_query
 from mailsvc.web.forms import Checkboxes, Form, ticked
 
 _SESSIONS_SHOWN = 50
@@ -140,7 +140,7 @@ class QueueController(Controller):
         notice = f"Replayed {counted(result.replayed, 'dead letter')}."
         if result.skipped:
             notice += f" Skipped {result.skipped:,} that can no longer be sent."
-        return done(mail, notice, as_it_was(request, url("queue", "failed")))
+        return done(mail, notice, with_referring_query(request, url("queue", "failed")))
 
     @post("/failed/purge")
     @on_error(_dead_letters_page)
@@ -149,4 +149,4 @@ class QueueController(Controller):
     ) -> Redirect:
         result = await mail.queue.purge(caller=request.user, **data.selection())
         notice = f"Purged {counted(result.purged, 'dead letter')}."
-        return done(mail, notice, as_it_was(request, url("queue", "failed")))
+        return done(mail, notice, with_referring_query(request, url("queue", "failed")))

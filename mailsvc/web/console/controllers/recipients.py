@@ -16,7 +16,7 @@ from mailsvc.router.recipients.admin import ADDRESS_FIELDS
 from mailsvc.router.recipients.quiet_hours import DAYS
 from mailsvc.service.mail_service import MailService
 from mailsvc.web.console.auth import SUPPORT
-from mailsvc.web.console.forms import HELP, in_the_forms_words, read_json
+from mailsvc.web.console.forms import DIGEST_HELP, read_json, reworded_errors
 from mailsvc.web.console.requests import FIRST_PAGE, ConsoleRequest, Mail, Paging, filled
 from mailsvc.web.console.responses import done, on_error, page, url
 from mailsvc.web.console.rule_form import RuleForm, rules_by_scope
@@ -79,7 +79,7 @@ async def _recipient_page(request: ConsoleRequest, mail: MailService, id: str) -
         digests=(await mail.recipients.digests(id)).data,
         channels=mail.channel_names,
         days=DAYS,
-        digest_help=HELP,
+        digest_help=DIGEST_HELP,
     )
 
 
@@ -161,7 +161,7 @@ class RecipientsController(Controller):
         self, request: ConsoleRequest, mail: Mail, id: FromPath[str], data: URLEncodedBody[RuleForm]
     ) -> Redirect:
         rules = (await mail.recipients.preferences(id)).rules
-        with in_the_forms_words():
+        with reworded_errors():
             await mail.recipients.set_preferences(id, data.applied_to(rules, request.posted))
         return done(mail, "Saved the rule.", url("recipients", id))
 
@@ -183,7 +183,7 @@ class RecipientsController(Controller):
     @on_error(_recipient_page)
     async def delete(self, request: ConsoleRequest, mail: Mail, id: FromPath[str]) -> Redirect:
         await mail.recipients.delete(id)
-        # Without the id, which an erasure could not find here.
+        # The id is left out, because an erasure would not find it in the audit log.
         await mail.audit.record("recipient.deleted", "", caller=request.user)
         return done(mail, "Deleted the recipient.", url("recipients"))
 

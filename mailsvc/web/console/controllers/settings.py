@@ -24,7 +24,7 @@ _SOURCES = {
     "file": "its value in the config file",
     "argument": "the value that the service was started with",
 }
-_KEPT = {
+_RETENTION_WARNINGS = {
     "keep_jobs": "Finished jobs older than {age} are deleted.",
     "keep_content": "Bodies and attachments older than {age} are deleted, and their dead letters "
     "with them: {emails} now.",
@@ -85,7 +85,7 @@ class SettingsController(Controller):
         changes = {name: request.posted[name] for name in LIVE if request.posted.changed(name)}
         if not changes:
             return done(mail, "Nothing had changed.", url("settings"))
-        losses = await _losses(mail, changes)
+        losses = await _retention_warnings(mail, changes)
         if losses and request.posted["agreed"] != " ".join(losses):
             return await _settings_page(request, mail, losses=losses)
         await mail.settings.update(changes, caller=request.user)
@@ -128,18 +128,20 @@ class SettingsController(Controller):
         return done(mail, f"Read {count} in {name}.", url("settings"))
 
 
-async def _losses(mail: MailService, changes: Mapping[str, object]) -> list[str]:
-    """What retention would delete because it is shortened, a sentence each."""
+async def _retention_warnings(mail: MailService, changes: Mapping[str, object]) -> list[str]:
+    """For each retention period that is shortened, a sentence on what would be deleted."""
     values = check_all(*(partial(LIVE[name].read, new, name) for name, new in changes.items()))
     losses = []
     for name, value in zip(changes, values, strict=True):
-        if name not in _KEPT:
+        if name not in _RETENTION_WARNINGS:
             continue
         if (age := LIVE[name].convert(value, name)) < getattr(mail.settings.current, name):
             count = 0
             if name != "keep_jobs":
                 count = await mail.retention.count_older(age, with_content=name == "keep_content")
-            losses.append(_KEPT[name].format(age=value, emails=counted(count, "email")))
+            losses.append(
+                _RETENTION_WARNINGS[name].format(age=value, emails=counted(count, "email"))
+            )
     return losses
 
 

@@ -10,7 +10,7 @@ from mailsvc.delivery.suppressions import Scope
 from mailsvc.service.mail_service import MailService
 from mailsvc.web.console.auth import SUPPORT
 from mailsvc.web.console.requests import FIRST_PAGE, ConsoleRequest, Mail, Paging, filled
-from mailsvc.web.console.responses import as_it_was, done, on_error, page, url
+from mailsvc.web.console.responses import done, on_error, page, url, with_referring_query
 from mailsvc.web.forms import Form
 
 
@@ -62,5 +62,7 @@ class SuppressionsController(Controller):
     async def remove(self, request: ConsoleRequest, mail: Mail, id: FromPath[str]) -> Redirect:
         await mail.suppressions.remove(id, caller=request.user)
         return done(
-            mail, "The address can be mailed again.", as_it_was(request, url("suppressions"))
+            mail,
+            "The address can be mailed again.",
+            with_referring_query(request, url("suppressions")),
         )

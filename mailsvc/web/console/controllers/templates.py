@@ -25,7 +25,7 @@ from mailsvc.templating.admin import Template as SavedVariant
 from mailsvc.templating.locales import normalize_locale
 from mailsvc.templating.source import PARTS, Rendered
 from mailsvc.web.console import preview
-from mailsvc.web.console.forms import optional_bool, read_json, words
+from mailsvc.web.console.forms import optional_bool, read_json, split_list
 from mailsvc.web.console.headers import SANDBOX, preview_headers
 from mailsvc.web.console.requests import ConsoleRequest, Mail, filled
 from mailsvc.web.console.responses import done, on_error, page, url
@@ -68,7 +68,7 @@ class EditorForm(Form):
         return {
             **{part: getattr(self, part) for part in PARTS if getattr(self, part).strip()},
             **filled(locale=self.locale, priority=self.priority, expires_in=self.expires_in),
-            "required": words(self.required),
+            "required": split_list(self.required),
             "inline_css": bool(self.inline_css),
             "sensitive": optional_bool(self.sensitive),
         }
@@ -168,11 +168,12 @@ class TemplatesController(Controller):
         with mistakes:
             await mail.templates.check(name or data.name, data.draft())
         mistakes.raise_if_any()
-        # A guess that was left alone is not saved, so that it goes on following the template.
+        # Example variables that we guessed are saved only if edited, so that the guess keeps
+        # following the template.
         is_typed = request.posted.changed("variables") or name is None
         draft = data.draft()
         if before and before.text == before.html == data.html:
-            # A built-in body has a form of its own for text, which is better than a derived one.
+            # A built-in body renders its own text part, which is better than a derived one.
             draft.setdefault("text", before.text)
         saved = await mail.templates.put(
             name or data.name, caller=request.user, example=example if is_typed else None, **draft

@@ -11,7 +11,7 @@ from mailsvc.config.tenants import Tenant, TenantRequest
 from mailsvc.model.errors import ConflictError, Mistakes, quoted
 from mailsvc.model.parsing import as_written, parse
 from mailsvc.service.mail_service import MailService
-from mailsvc.web.console.forms import read_json, words
+from mailsvc.web.console.forms import read_json, split_list
 from mailsvc.web.console.requests import ConsoleRequest, Mail, Paging, filled
 from mailsvc.web.console.responses import done, on_error, page, url
 from mailsvc.web.forms import Form
@@ -35,8 +35,8 @@ class TenantForm(Form):
         brand = filled(name=self.brand_name, logo_url=self.logo_url, color=self.color)
         return {
             "brand": brand | {"logo_url": ""} if self.no_logo else brand,
-            "domains": words(self.domains),
-            "providers": words(self.providers),
+            "domains": split_list(self.domains),
+            "providers": split_list(self.providers),
             **filled(from_=self.from_, reply_to=self.reply_to, rate=self.rate),
         }
 

@@ -12,7 +12,7 @@ from mailsvc.model.errors import ConflictError, NotFoundError, quoted
 from mailsvc.router.steps.definition import MAX_STEPS
 from mailsvc.router.topics import Topic
 from mailsvc.service.mail_service import MailService
-from mailsvc.web.console.forms import HELP, in_the_forms_words, read_digest, words
+from mailsvc.web.console.forms import DIGEST_HELP, read_digest, reworded_errors, split_list
 from mailsvc.web.console.requests import ConsoleRequest, Mail, Paging, filled
 from mailsvc.web.console.responses import done, on_error, page, url
 from mailsvc.web.console.steps_form import COLUMNS, LABELS, edit_steps, posted_steps
@@ -52,7 +52,7 @@ async def _topic_page(
         max_steps=MAX_STEPS,
         templates=[template.name for template in mail.templates.list().data],
         channels=mail.channel_names,
-        digest_help=HELP,
+        digest_help=DIGEST_HELP,
     )
 
 
@@ -110,11 +110,11 @@ async def _submit(
     routing: dict[str, Any] = {"channels": ticked(form.channels)}
     if rows := posted_steps(request.posted):
         routing = {"steps": [filled(**row) for row in rows]}
-    with in_the_forms_words():
+    with reworded_errors():
         await mail.topics.put(
             name,
             caller=request.user,
-            providers=words(form.providers),
+            providers=split_list(form.providers),
             mandatory=bool(form.mandatory),
             digest=read_digest(form.digest),
             **routing,
