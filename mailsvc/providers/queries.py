@@ -99,7 +99,7 @@ def delete_hold(conn: Connection, name: str) -> None:
 
 
 def lock_pace(conn: Connection, name: str) -> AnyRow:
-    """Locks the rate lease: its `holder`, `lease_left` in milliseconds, and `spent` (see `pace`)."""
+    """Locks the rate lease: `holder`, `lease_left` in milliseconds, and `spent` (see `pace`)."""
     terms = {"name": name, "lease_now": lease_now(conn)}
     if row := conn.execute(_LOCK_PACE, terms).first():
         return row
