@@ -63,7 +63,8 @@ class Core:
     async def open(self) -> None:
         await self.database.open(self._load_secret_key)
         # Check again: another process may have stored its key's check in the meantime.
-        self._require_same_key(await self.database.write(queries.join_cluster, self._key_check()))
+        stored_check = await self.database.write(queries.join_cluster, self.vault.key_check())
+        self._require_same_key(stored_check)
 
     def _load_secret_key(self, conn: Connection) -> None:
         """A key is generated only for a database that has never had one."""
@@ -79,11 +80,8 @@ class Core:
         if stored_check:
             self._require_same_key(stored_check)
 
-    def _key_check(self) -> str:
-        return self.vault.sign("key check", b"")
-
     def _require_same_key(self, stored_check: str) -> None:
-        if stored_check != self._key_check():
+        if stored_check != self.vault.key_check():
             config = self.config
             ours = "MAILSVC_SECRET_KEY" if config.secret_key else config.data_dir / SECRET_KEY_FILE
             raise ConfigError(

@@ -45,6 +45,10 @@ class Vault:
         digest = hmac.digest(self._derive(f"signature {purpose}"), data, "sha256")
         return base64.urlsafe_b64encode(digest[:24]).decode()
 
+    def key_check(self) -> str:
+        """What the database stores to recognise the secret key, without revealing it."""
+        return self.sign("key check", b"")
+
     def _derive(self, purpose: str) -> bytes:
         return hmac.digest(self._secret, f"mailsvc {purpose}".encode(), "sha256")
 

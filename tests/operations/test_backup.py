@@ -120,8 +120,10 @@ async def test_a_backup_that_is_cut_short_is_refused(mail, folder, elsewhere):
     assert not elsewhere["data_dir"].exists()
 
 
-async def test_a_backup_without_keys_needs_the_right_one(mail, folder, elsewhere):
-    assert (await mail.backups.create(folder, keys=False)).files == ["mailsvc.db"]
+@pytest.mark.both_databases
+async def test_a_backup_without_keys_needs_the_right_one(mail, dialect, folder, elsewhere):
+    made = await mail.backups.create(folder, keys=False)
+    assert made.files == ["mailsvc.db" if dialect == "sqlite" else "mailsvc.sql"]
 
     with pytest.raises(MailError, match="holds no keys"):
         await put_back(folder, elsewhere)

@@ -45,7 +45,7 @@ def restore(config: Config, folder: Path, *, force: bool = False) -> Restored:
             draft = _copy_beside(copy, target)
             set_aside = _set_aside([*(f for f in siblings if f.exists()), *replaced])
         else:
-            _load_dump(copy, target, force)
+            _load_dump(copy, target, secret_key, force)
             set_aside = _set_aside(replaced)
         for file, key in new_keys.items():
             file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -87,11 +87,15 @@ def _keys_to_write(config: Config, folder: Path) -> dict[Path, str]:
     return {file: key for file, key in saved.items() if key and key != read_key(file)}
 
 
+def _require_same_key(key_check: str | None, secret_key: str) -> None:
+    if key_check != Vault(secret_key).key_check():
+        raise ConflictError("the backup was written with a different secret key")
+
+
 def _check_file(copy: Path, target: Path, secret_key: str, force: bool) -> None:
     if copy.resolve() == target.resolve():
         raise ConflictError(f"{copy} is the configured database itself")
-    if sqlite.check_copy(copy) != Vault(secret_key).sign("key check", b""):
-        raise ConflictError("the backup was written with a different secret key")
+    _require_same_key(sqlite.check_copy(copy), secret_key)
     if target.exists() and not force:
         raise ConflictError(f"{target} already exists; pass --force to replace it")
     if target.exists() and sqlite.is_in_use(target):
@@ -111,9 +115,10 @@ def _copy_beside(copy: Path, target: Path) -> Path:
     return draft
 
 
-def _load_dump(dump: Path, url: URL, force: bool) -> None:
+def _load_dump(dump: Path, url: URL, secret_key: str, force: bool) -> None:
     if not postgres.is_whole(dump):
         raise ConflictError(f"{dump} is cut short, or was not made by `mailsvc backup`")
+    _require_same_key(postgres.read_key_check(dump), secret_key)
     tables = postgres.tables_in(url)
     if tables and not force:
         raise ConflictError("the database already has mailsvc tables; pass --force to drop them")

@@ -1,6 +1,7 @@
 """Dumping and loading mailsvc's tables with PostgreSQL's own programs."""
 
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -22,6 +23,8 @@ _LISTENERS = (
     "SELECT pid FROM pg_stat_activity "
     """WHERE datname = current_database() AND query = 'LISTEN "mailsvc"'"""
 )
+#: In a dump, the line that names the cluster table's columns. Its one row is the next line.
+_COPY_CLUSTER = re.compile(rb"COPY [^\t]+\.mailsvc_cluster \(([^\t]+)\) FROM stdin;\s*")
 
 
 def tables_in(url: URL) -> list[str]:
@@ -50,6 +53,17 @@ def is_whole(dump: Path) -> bool:
     with dump.open("rb") as file:
         file.seek(max(dump.stat().st_size - 100, 0))
         return file.read().endswith(f"'{ALL_PRIORITIES}';\nCOMMIT;\n".encode())
+
+
+def read_key_check(dump: Path) -> str | None:
+    """The `key_check` that loading the dump would store, or None if it has none."""
+    with dump.open("rb") as file:
+        for line in file:
+            if header := _COPY_CLUSTER.fullmatch(line):
+                cells = file.readline().decode().rstrip("\r\n").split("\t")
+                row = dict(zip(header[1].decode().split(", "), cells, strict=False))
+                return row.get("key_check")
+    return None
 
 
 def load(url: URL, dump: Path, replacing: list[str]) -> None:
