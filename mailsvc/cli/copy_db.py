@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mailsvc.cli.running import boot_config, config_option, configure_logging, run
+from mailsvc.cli.logs import configure_logging
+from mailsvc.cli.running import boot_config, config_option, run
 
 if TYPE_CHECKING:
     from rich.progress import Progress

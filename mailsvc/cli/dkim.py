@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, BinaryIO
 import click
 
 from mailsvc.cli.output import say
-from mailsvc.cli.running import config_option, require_durable, run, service
+from mailsvc.cli.running import config_option, open_service, require_durable, run
 from mailsvc.model.errors import ConflictError
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def list_(config: Path | None) -> None:
     """Print each key's DNS record."""
 
     async def read() -> list["DkimRecord"]:
-        async with service(config) as mail:
+        async with open_service(config) as mail:
             return mail.dkim.list()
 
     records = run(read())
@@ -70,7 +70,7 @@ def delete(domain: str, config: Path | None) -> None:
     """Delete DOMAIN's key."""
 
     async def remove() -> str:
-        async with service(config) as mail:
+        async with open_service(config) as mail:
             return (await mail.dkim.delete(domain)).id
 
     say(f"Deleted the key of {run(remove())}.")
@@ -80,7 +80,7 @@ def delete(domain: str, config: Path | None) -> None:
 async def _save(
     config: Path | None, domain: str, selector: str, pem: str | None, replace: bool
 ) -> None:
-    async with service(config, if_missing="create") as mail:
+    async with open_service(config, if_missing="create") as mail:
         require_durable(mail)
         before = {record.dns_name: record.dns_value for record in mail.dkim.list()}
         try:

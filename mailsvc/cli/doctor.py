@@ -6,8 +6,9 @@ from pathlib import Path
 
 import click
 
+from mailsvc.cli.logs import configure_logging
 from mailsvc.cli.output import printable, say
-from mailsvc.cli.running import config_option, configure_logging, run
+from mailsvc.cli.running import config_option, run
 from mailsvc.model.text import counted
 
 _COLORS = {"ok": "green", "warn": "yellow", "fail": "red"}

@@ -13,7 +13,7 @@ from typing import IO, TYPE_CHECKING, Any, TypeVar, get_args
 import click
 
 from mailsvc.cli.output import printable, progress_bar, say
-from mailsvc.cli.running import check_encoding, config_option, require_durable, run, service
+from mailsvc.cli.running import check_encoding, config_option, open_service, require_durable, run
 from mailsvc.mime.addresses import address_key
 from mailsvc.model.errors import InvalidRequestError, MailError, quoted
 from mailsvc.model.paging import Effect
@@ -135,7 +135,7 @@ async def _import(
     skip_bad_rows: bool,
 ) -> int:
     """Returns the exit status. `check` gives None for a row that repeats an earlier one."""
-    async with service(config, if_missing="pretend" if dry_run else "create") as mail:
+    async with open_service(config, if_missing="pretend" if dry_run else "create") as mail:
         require_durable(mail)
         # A nameless file: memory stays flat, and what is stored is what was checked.
         with TemporaryFile() as spool:

@@ -1,15 +1,12 @@
-"""How commands run: the `--config` option, the event loop, the service, signals and the log.
+"""How commands run: the `--config` option, the event loop, the service and signals.
 
 The service is imported inside functions, so that `mailsvc --help` answers quickly.
 """
 
 import asyncio
-import json
-import logging
 import os
 import signal
 import sys
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
@@ -18,9 +15,9 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
 import click
 
+from mailsvc.cli.logs import configure_logging
 from mailsvc.cli.output import say
 from mailsvc.model.errors import ConfigError, quoted
-from mailsvc.model.logs import Line, logger
 
 if TYPE_CHECKING:
     from mailsvc.config.core import DatabaseInfo
@@ -31,7 +28,7 @@ T = TypeVar("T")
 #: What a command does where there is no database. A dry run pretends that there is an empty one.
 IfMissing: TypeAlias = Literal["refuse", "create", "pretend"]
 
-_CHECK = "check the working folder, MAILSVC_DATA_DIR, MAILSVC_DATABASE_URL and --config"
+_WHERE_TO_LOOK = "check the working folder, MAILSVC_DATA_DIR, MAILSVC_DATABASE_URL and --config"
 _IN_MEMORY = "the database is in memory, so it starts empty and ends with this command"
 
 config_option = click.option(
@@ -58,19 +55,19 @@ def run(main: Coroutine[Any, Any, T]) -> T:
 
 
 async def require_database(config: Path | None) -> "DatabaseInfo":
-    """Without this, a command run in the wrong folder would succeed on a new, empty database."""
+    """Refuses a missing database, so that a command run in the wrong folder doesn't make one."""
     from mailsvc.config.core import find_database
 
     database = await find_database(boot_config(config))
     if not database.durable:
         raise ConfigError(_IN_MEMORY)
     if not database.exists:
-        raise ConfigError(f"there is no database at {database.location}; {_CHECK}")
+        raise ConfigError(f"there is no database at {database.location}; {_WHERE_TO_LOOK}")
     return database
 
 
 @asynccontextmanager
-async def service(
+async def open_service(
     config: Path | None, *, if_missing: IfMissing = "refuse"
 ) -> AsyncIterator["MailService"]:
     """The service with no worker, for a command that acts on the database and ends."""
@@ -93,7 +90,10 @@ async def service(
         mail = MailService(config=config, worker=False, **arguments)
         await running.enter_async_context(mail)
         if is_new and if_missing == "create":
-            say(f"Made a new database at {database.location}. If you have one, {_CHECK}.", err=True)
+            say(
+                f"Made a new database at {database.location}. If you have one, {_WHERE_TO_LOOK}.",
+                err=True,
+            )
         yield mail
 
 
@@ -106,7 +106,7 @@ def call_service(
     """Opens the service on a durable database, and returns the result of `action`."""
 
     async def call() -> T:
-        async with service(config, if_missing=if_missing) as mail:
+        async with open_service(config, if_missing=if_missing) as mail:
             require_durable(mail)
             return await action(mail)
 
@@ -140,37 +140,7 @@ def stop_requested() -> asyncio.Event:
     return event
 
 
-def configure_logging(level: str = "warning", style: str = "text") -> None:
-    """Logs to standard error. Other libraries log only warnings: their debug lines hold mail."""
-    handler = logging.StreamHandler()
-    handler.setFormatter(_JsonFormatter() if style == "json" else _TextFormatter())
-    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
-    logger.setLevel(level.upper())
-    # Neither format shows the thread or the process, so don't spend time finding them.
-    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
-
-
 def _temporary_database(folder: str) -> dict[str, Any]:
     from mailsvc.config.secrets import new_key
 
     return {"database_url": f"sqlite:///{folder}/dry-run.db", "secret_key": new_key()}
-
-
-class _TextFormatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        line = f"{_time(record)} {record.levelname.lower():7} {record.getMessage()}"
-        return f"{line}\n{self.formatException(record.exc_info)}" if record.exc_info else line
-
-
-class _JsonFormatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        line = record.msg if isinstance(record.msg, Line) else Line(record.getMessage(), {})
-        entry = {"time": _time(record), "level": record.levelname.lower(), "event": line.event}
-        if record.exc_info:
-            entry["traceback"] = self.formatException(record.exc_info)
-        return json.dumps(line.fields | entry, default=str)
-
-
-def _time(record: logging.LogRecord) -> str:
-    second = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(record.created))
-    return f"{second}.{int(record.msecs):03}Z"

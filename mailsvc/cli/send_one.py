@@ -1,43 +1,28 @@
-"""`mailsvc send` for one email, and the wording and exit statuses that `--rows` also uses."""
+"""`mailsvc send` for one email: sends it, waits for the result, and reports it."""
 
 import asyncio
 import time
-from collections.abc import Collection
 from pathlib import Path
 
 from mailsvc.cli.output import say
-from mailsvc.cli.running import service
+from mailsvc.cli.running import open_service
+from mailsvc.cli.send_status import (
+    EXIT_OK,
+    MAY_HAVE_ARRIVED,
+    NEEDS_A_WORKER,
+    PAUSED,
+    WORDS,
+    exit_status,
+)
 from mailsvc.model.emails import HANDED_OVER, EmailRecord, Priority, Status
 from mailsvc.model.errors import DeliveryError, NotFoundError
 from mailsvc.model.requests import SendRequest
 from mailsvc.service.mail_service import MailService
-from mailsvc.service.session_progress import DROPPED, fate_of
-
-SENT, FAILED, STILL_QUEUED, WITHHELD = 0, 1, 3, 4
-
-WORDS = {
-    "sent": "sent",
-    "queued": "queued, not sent yet",
-    "failed": "failed",
-    "suppressed": "suppressed, not sent",
-    "canceled": "canceled, not sent",
-    DROPPED: "not sent, because the provider only logs",
-}
-NEEDS_A_WORKER = "Queued mail is stored, and goes while `mailsvc serve` or `mailsvc worker` runs."
-MAY_HAVE_ARRIVED = "The provider was given it and never answered, so it may have arrived."
-PAUSED = "The queue is paused: `mailsvc queue resume` releases it."
-
-
-def exit_status(fates: Collection[str], *, queue_only: bool) -> int:
-    if "failed" in fates:
-        return FAILED
-    if "queued" in fates and not queue_only:
-        return STILL_QUEUED
-    return WITHHELD if set(fates) - {"sent", "queued"} else SENT
+from mailsvc.service.session_progress import fate_of
 
 
 async def check_one(config: Path | None, request: SendRequest) -> int:
-    async with service(config, if_missing="pretend") as mail:
+    async with open_service(config, if_missing="pretend") as mail:
         draft, withheld = await mail.acceptor.dry_run(request)
     say(f"From: {draft.email.sender}")
     say(f"Recipients: {', '.join(recipient.address for recipient in draft.recipients)}")
@@ -45,7 +30,7 @@ async def check_one(config: Path | None, request: SendRequest) -> int:
     for address, reason in withheld.items():
         say(f"It would be withheld from {address}: {reason}")
     say("Dry run: nothing was stored or sent.")
-    return SENT
+    return EXIT_OK
 
 
 async def send_one(
@@ -56,7 +41,7 @@ async def send_one(
     queue_only: bool,
     wait_seconds: float,
 ) -> int:
-    async with service(config, if_missing="create") as mail:
+    async with open_service(config, if_missing="create") as mail:
         try:
             result = await mail.acceptor.send(request, idempotency_key=key, inline=not queue_only)
             id, status = result.id, str(result.status)

@@ -6,8 +6,8 @@ from contextlib import closing
 from pathlib import Path
 
 from mailsvc.cli.output import printable, progress_bar, say
-from mailsvc.cli.running import service
-from mailsvc.cli.send_one import FAILED, NEEDS_A_WORKER, PAUSED, SENT, WORDS, exit_status
+from mailsvc.cli.running import open_service
+from mailsvc.cli.send_status import EXIT_FAILED, EXIT_OK, NEEDS_A_WORKER, PAUSED, WORDS, exit_status
 from mailsvc.model.errors import InvalidRequestError, MailError
 from mailsvc.model.requests import SendRequest
 from mailsvc.model.text import counted
@@ -31,15 +31,15 @@ async def send_rows(
     wait_seconds: float,
 ) -> int:
     session_id = base.session_id or ""
-    async with service(config, if_missing="pretend" if dry_run else "create") as mail:
+    async with open_service(config, if_missing="pretend" if dry_run else "create") as mail:
         with closing(Mailing(mail, base)) as mailing:
             counts = await _check(mailing, rows, previews=_PREVIEWS if dry_run else 0)
             if counts["bad"]:
                 say(f"{counted(counts['bad'], 'row')} to fix. Nothing was sent.", err=True)
-                return FAILED
+                return EXIT_FAILED
             if dry_run:
                 say(f"Dry run: {_summary(counts['new'], counts['old'])}. Nothing was sent.")
-                return SENT
+                return EXIT_OK
             await _queue(mailing, counts["new"] + counts["old"])
         found = await session_progress(mail, session_id)
     if found.counts["queued"] and not (queue_only or found.paused):

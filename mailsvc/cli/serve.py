@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mailsvc.cli.running import config_option, configure_logging, run, stop_requested
+from mailsvc.cli.logs import configure_logging
+from mailsvc.cli.running import config_option, run, stop_requested
 from mailsvc.model.logs import log
 
 if TYPE_CHECKING:

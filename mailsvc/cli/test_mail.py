@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from mailsvc.cli.output import say
-from mailsvc.cli.running import config_option, run, service
+from mailsvc.cli.running import config_option, open_service, run
 
 
 @click.command()
@@ -33,11 +33,11 @@ def test(
 
 
 async def _test(config: Path | None, to: list[str], sender: str | None, name: str | None) -> bool:
-    from mailsvc.cli.send_one import MAY_HAVE_ARRIVED
+    from mailsvc.cli.send_status import MAY_HAVE_ARRIVED
     from mailsvc.model.emails import HANDED_OVER
     from mailsvc.service.session_progress import DROPPED, fate_of
 
-    async with service(config, if_missing="create") as mail:
+    async with open_service(config, if_missing="create") as mail:
         result = await mail.send_test(to=to, from_=sender, provider=name)
         dropped = result.ok and fate_of(mail, "sent", result.provider) == DROPPED
         email = await mail.emails.get(result.id)

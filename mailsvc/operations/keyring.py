@@ -1,6 +1,6 @@
 """Authenticates API keys and applies their rate limits, from a copy in memory.
 
-The SQL on the keys table is at the end. `keys` has the methods that manage them.
+`keys.py` has the methods that manage them.
 """
 
 import asyncio
@@ -12,16 +12,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, select, update
 
 from mailsvc.config.cache import Section
 from mailsvc.config.core import Core
 from mailsvc.model.callers import ADMIN, Caller, Permission
 from mailsvc.model.clock import MINUTE, SECOND
 from mailsvc.model.errors import AccessError, MailError, RateLimitError
-from mailsvc.model.paging import Page, Paging
 from mailsvc.model.rates import Rate
-from mailsvc.store.paging import read_page
 from mailsvc.store.tables.base import AnyRow
 from mailsvc.store.tables.operations import api_keys
 
@@ -63,7 +61,7 @@ class Keyring:
         self._buckets: dict[str | None, _TokenBucket] = {}
         self._next_record_at: dict[str | None, int] = {}
         self._recording: set[asyncio.Task[None]] = set()
-        core.cache.keep(Section.API_KEYS, read_keys, self._use)
+        core.cache.keep(Section.API_KEYS, _read_keys, self._use)
 
     def authenticate(self, token: str) -> Caller:
         """Raises `AccessError` unless the token is valid. It does not read the database."""
@@ -145,26 +143,9 @@ def digest_of(token: str) -> str:
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()
 
 
-def read_keys(conn: Connection) -> list[AnyRow]:
+def _read_keys(conn: Connection) -> list[AnyRow]:
     return list(conn.execute(select(api_keys)))
-
-
-def page_keys(conn: Connection, tenant: str | None, paging: Paging) -> Page[AnyRow]:
-    query = select(api_keys).where(api_keys.c.tenant == tenant) if tenant else select(api_keys)
-    return read_page(conn, query, api_keys.c.id, paging)
-
-
-def find_key(conn: Connection, id: str) -> AnyRow | None:
-    return conn.execute(select(api_keys).where(api_keys.c.id == id)).first()
-
-
-def insert_key(conn: Connection, columns: dict[str, Any]) -> None:
-    conn.execute(insert(api_keys).values(columns))
 
 
 def update_key(conn: Connection, id: str, columns: dict[str, Any]) -> None:
     conn.execute(update(api_keys).where(api_keys.c.id == id).values(columns))
-
-
-def delete_key(conn: Connection, id: str) -> None:
-    conn.execute(delete(api_keys).where(api_keys.c.id == id))

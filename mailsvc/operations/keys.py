@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal, Never
 
 from msgspec import UNSET, Meta, Struct, UnsetType
-from sqlalchemy import Connection
+from sqlalchemy import Connection, delete, insert, select
 
 from mailsvc.config.audit import record_change
 from mailsvc.config.cache import Section
@@ -21,15 +21,8 @@ from mailsvc.model.rates import Rate
 from mailsvc.model.requests import Label
 from mailsvc.model.text import clean
 from mailsvc.model.times import format_duration, parse_duration
-from mailsvc.operations.keyring import (
-    Keyring,
-    delete_key,
-    digest_of,
-    find_key,
-    insert_key,
-    page_keys,
-    update_key,
-)
+from mailsvc.operations.keyring import Keyring, digest_of, update_key
+from mailsvc.store.paging import read_page
 from mailsvc.store.tables.base import AnyRow
 from mailsvc.store.tables.operations import api_keys
 from mailsvc.store.transaction import now
@@ -137,7 +130,7 @@ class Keys(Keyring):
                 "rate": rate,
                 "tenant": tenant,
             }
-            insert_key(conn, about | _hashed(token) | {"created_at": now(conn)})
+            conn.execute(insert(api_keys).values(**about, **_hashed(token), created_at=now(conn)))
             detail = ", ".join(filter(None, (id, permission, rate, tenant and f"tenant: {tenant}")))
             record_change(conn, caller, "key.created", name, detail)
 
@@ -208,7 +201,7 @@ class Keys(Keyring):
 
         def remove(conn: Connection) -> str:
             key = _find(conn, id)
-            delete_key(conn, key.id)
+            conn.execute(delete(api_keys).where(api_keys.c.id == key.id))
             record_change(conn, caller, "key.revoked", key.name, key.id)
             return str(key.id)
 
@@ -228,7 +221,7 @@ class Keys(Keyring):
             KeyFilter, unknown, tenant=tenant, limit=limit, after=after, before=before
         )
         await self._core.database.read(self._core.tenants.check_filter, wanted.tenant, api_keys)
-        page = await self._core.database.read(page_keys, wanted.tenant, wanted)
+        page = await self._core.database.read(_page, wanted.tenant, wanted)
         return page.map(self._shown)
 
     def _shown(self, row: AnyRow) -> ApiKey:
@@ -246,8 +239,13 @@ class Keys(Keyring):
         )
 
 
+def _page(conn: Connection, tenant: str | None, paging: Paging) -> Page[AnyRow]:
+    query = select(api_keys).where(api_keys.c.tenant == tenant) if tenant else select(api_keys)
+    return read_page(conn, query, api_keys.c.id, paging)
+
+
 def _find(conn: Connection, id: str) -> AnyRow:
-    if key := find_key(conn, clean(id).lower()):
+    if key := conn.execute(select(api_keys).where(api_keys.c.id == clean(id).lower())).first():
         return key
     if id.startswith("ms_"):
         raise NotFoundError("that is a key's token; name the key by its id")

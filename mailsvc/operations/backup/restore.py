@@ -11,7 +11,7 @@ from mailsvc.config.core import DATABASE_FILE
 from mailsvc.config.secrets import ADMIN_KEY_FILE, SECRET_KEY_FILE, Vault
 from mailsvc.config.settings import Config
 from mailsvc.model.errors import ConflictError, NotFoundError
-from mailsvc.operations.backup.create import (
+from mailsvc.operations.backup.files import (
     DUMP_FILE,
     as_mail_errors,
     database_of,
