@@ -14,6 +14,11 @@ if TYPE_CHECKING:
     from mailsvc.config.settings import Config
     from mailsvc.operations.copy_db.copy import Copied
 
+_UNSEALED = (
+    "Unsealed, and still paused. Stop whatever runs on the copy, then `mailsvc queue resume`.\n"
+    "Mail that the copy has sent since will go again."
+)
+
 
 @click.command("copy-db")
 @click.argument("target", required=False)
@@ -62,12 +67,6 @@ def copy_db(
     with Progress(console=Console(stderr=True)) as display:
         copied = run(copy.copy_database(url, target, Clock(), _Bars(display), wait))
     _report(copied, settings)
-
-
-_UNSEALED = (
-    "Unsealed, and still paused. Stop whatever runs on the copy, then `mailsvc queue resume`.\n"
-    "Mail that the copy has sent since will go again."
-)
 
 
 class _Bars:

@@ -20,7 +20,7 @@ from mailsvc.service.mail_service import MailService
 from mailsvc.web.console.tokens import sign_in_link
 
 _SENDER = "mailsvc <dev@example.com>"
-_READER = "you"
+_RECIPIENT_ID = "you"
 
 
 @asynccontextmanager
@@ -50,8 +50,8 @@ async def welcome(mail: MailService, url: str) -> None:
     curl = ["curl", f"{url}/emails", "-H", f"Authorization: Bearer {key}"]
     curl += ["-H", "Content-Type: application/json", "-d", msgspec.json.encode(body).decode()]
     with suppress(MailError):
-        await _add_reader(mail)
-    inbox = f"{sign_in_link(mail)}&next=/admin/recipients/{_READER}/inbox"
+        await _add_demo_recipient(mail)
+    inbox = f"{sign_in_link(mail)}&next=/admin/recipients/{_RECIPIENT_ID}/inbox"
     click.echo(
         f"\nmailsvc is running in development mode: no mail leaves this machine.\n\n"
         f"  Console    {url}{sign_in_link(mail)}\n"
@@ -74,12 +74,12 @@ async def welcome(mail: MailService, url: str) -> None:
         click.echo(f"A first email could not be sent: {error.message}")
 
 
-async def _add_reader(mail: MailService) -> None:
-    """The recipient whose inbox the start-up lines link to."""
+async def _add_demo_recipient(mail: MailService) -> None:
+    """Adds the recipient whose inbox the welcome text links to."""
     try:
-        await mail.recipients.get(_READER)
+        await mail.recipients.get(_RECIPIENT_ID)
     except NotFoundError:
-        await mail.recipients.put(_READER, name="You", email="you@example.com")
+        await mail.recipients.put(_RECIPIENT_ID, name="You", email="you@example.com")
 
 
 def _save_eml(folder: Path, sender: str, recipients: Sequence[str], data: bytes) -> None:

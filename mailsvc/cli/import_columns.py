@@ -1,4 +1,4 @@
-"""What the columns of a file of recipients or suppressions mean, under the names that they have."""
+"""Maps the columns of an imported file, under their many names, to the fields of a request."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -34,7 +34,7 @@ _SUPPRESSION_COLUMNS = {
 }
 #: Leaving out a column with such a name could mail someone who has said no.
 _ABOUT_CONSENT = re.compile(r"subscri(?!ber)|opt(ed)?_?(in|out)|consent|do_not")
-#: A spreadsheet shows a long number like this, and saves what it shows.
+#: A spreadsheet saves a long number as it shows it, such as `1.23E+15`, which loses digits.
 _ROUNDED = re.compile(r"[0-9][.,][0-9]+E\+[0-9]+")
 _ORIGINS = {
     **dict.fromkeys(("bounce", "bounced", "hard_bounce", "hardbounce"), "bounce"),
@@ -44,7 +44,7 @@ _ORIGINS = {
 
 
 class Columns:
-    """Gives a record's fields their own names. `note` is told what is assumed or left out."""
+    """Renames a record's fields from their aliases. `note` is told what is assumed or left out."""
 
     def __init__(self, known: Mapping[str, Sequence[str]], note: Callable[[str], object]) -> None:
         self._by_alias = {alias: name for name, aliases in known.items() for alias in aliases}
@@ -138,7 +138,7 @@ def _origin_in(written: object) -> str | None:
 
 
 def _read_cells(fields: dict[str, Any]) -> None:
-    """Turns the cells that hold lists and objects into them."""
+    """Parses, in place, the cells whose text stands for a list or an object."""
     if _ROUNDED.fullmatch(fields.get("id", "")):
         raise InvalidRequestError(
             f"id: {quoted(fields['id'])} was rounded by a spreadsheet; format the column as text"

@@ -20,16 +20,16 @@ from mailsvc.model.paging import Effect
 from mailsvc.model.text import counted
 
 if TYPE_CHECKING:
-    from mailsvc.cli.rows import Record
+    from mailsvc.cli.rows import Header, Record
     from mailsvc.service.mail_service import MailService
-    from mailsvc.service.mailing import Problem
+    from mailsvc.service.mailing import BadRow
 
 T = TypeVar("T")
 Command = TypeVar("Command", bound=Callable[..., Any])
 
-#: Rows are stored this many to a transaction, between which a running service gets its turn.
+#: Rows in one transaction. A running service can write between transactions.
 _BATCH = 1000
-#: Problems past this many are only counted.
+#: Bad rows past this many are counted, but not listed.
 _MOST_LISTED = 100
 
 
@@ -63,7 +63,8 @@ def recipients(
     """
     from mailsvc.cli.import_columns import RecipientColumns
 
-    columns, seen = RecipientColumns(_note), dict[str, tuple[int, int]]()
+    columns = RecipientColumns(_note)
+    seen: dict[str, tuple[int, int]] = {}  # by id: its first line, and a hash of that row
 
     async def check(mail: "MailService", record: "Record") -> Any:
         entry = await mail.recipient_batches.check(columns.entry(record))
@@ -118,7 +119,7 @@ def _note(text: str) -> None:
     say(text, err=True)
 
 
-def _read(file: Path, header: Any, encoding: str) -> "Iterator[Record | Problem]":
+def _read(file: Path, header: "Header", encoding: str) -> "Iterator[Record | BadRow]":
     from mailsvc.cli.rows import read_records
 
     check_encoding(encoding)
@@ -127,7 +128,7 @@ def _read(file: Path, header: Any, encoding: str) -> "Iterator[Record | Problem]
 
 async def _import(
     config: Path | None,
-    records: "Iterator[Record | Problem]",
+    records: "Iterator[Record | BadRow]",
     check: "Callable[[MailService, Record], Awaitable[T | None]]",
     store: "Callable[[MailService, list[T]], Awaitable[list[Effect]]]",
     noun: str,
@@ -137,7 +138,8 @@ async def _import(
     """Returns the exit status. `check` gives None for a row that repeats an earlier one."""
     async with open_service(config, if_missing="pretend" if dry_run else "create") as mail:
         require_durable(mail)
-        # A nameless file: memory stays flat, and what is stored is what was checked.
+        # Checked rows wait in a temporary file. That bounds memory, and what is stored is what was
+        # checked, even if the user's file changes meanwhile.
         with TemporaryFile() as spool:
             rows = await _check_all(records, partial(check, mail), spool)
             if rows["bad"] and not skip_bad_rows:
@@ -155,11 +157,11 @@ async def _import(
 
 
 async def _check_all(
-    records: "Iterator[Record | Problem]",
+    records: "Iterator[Record | BadRow]",
     check: "Callable[[Record], Awaitable[Any]]",
     spool: IO[bytes],
 ) -> Counter[str]:
-    from mailsvc.service.mailing import Problem
+    from mailsvc.service.mailing import BadRow
 
     rows: Counter[str] = Counter()
     with progress_bar() as bar:
@@ -168,7 +170,7 @@ async def _check_all(
             entries = []
             for record in batch:
                 try:
-                    if isinstance(record, Problem):
+                    if isinstance(record, BadRow):
                         raise InvalidRequestError(record.message)
                     entries.append(await check(record))
                     rows["repeated" if entries[-1] is None else "good"] += 1

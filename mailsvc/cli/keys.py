@@ -36,6 +36,7 @@ def list_keys(as_json: bool, config: Path | None) -> None:
             (k.id, k.name, k.permission, k.rate, f"{k.prefix}...", k.last_used_at, k.tenant)
             for k in found
         ]
+        # The last column is shown only if some key has a tenant.
         width = None if any(key.tenant for key in found) else -1
         echo_table(headings[:width], [row[:width] for row in rows])
     else:

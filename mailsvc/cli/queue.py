@@ -38,7 +38,7 @@ def _filter_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def _choice_options(command: Callable[..., None]) -> Callable[..., None]:
+def _selection_options(command: Callable[..., None]) -> Callable[..., None]:
     every = click.option("--all", "every", is_flag=True, help="Every dead letter.")
     return click.argument("ids", nargs=-1)(every(_filter_options(command)))
 
@@ -69,14 +69,19 @@ def state(as_json: bool, config: Path | None) -> None:
         echo_table(
             ("id", "type", "status", "due", "email", "error"),
             [
-                (j.id, j.message_type, j.status, to_datetime(due), j.email_id, j.error)
+                (
+                    j.id,
+                    j.message_type,
+                    j.status,
+                    to_datetime(j.due_at_epoch or j.created_at_epoch),
+                    j.email_id,
+                    j.error,
+                )
                 for j in jobs
-                for due in [j.due_at_epoch or j.created_at_epoch]
             ],
         )
-        if more := max(
-            totals.total_pending + totals.total_processing + totals.total_failed - len(jobs), 0
-        ):
+        more = totals.total_pending + totals.total_processing + totals.total_failed - len(jobs)
+        if more > 0:
             click.echo(f"And {more:,} more.")
 
 
@@ -107,13 +112,15 @@ def failed(as_json: bool, config: Path | None, **filters: Any) -> None:
 
 
 @queue.command()
-@_choice_options
+@_selection_options
 @json_option
 @config_option
-def replay(as_json: bool, config: Path | None, **choice: Any) -> None:
+def replay(as_json: bool, config: Path | None, **options: Any) -> None:
     """Try dead letters again, chosen by their IDS or their emails', by filters, or --all."""
-    chosen = _chosen(**choice)
-    answers, missed = _act_on(config, chosen, lambda mail: mail.queue.replay, "replayed")
+    selection = _selection(**options)
+    answers, missed = _call_for_each_id(
+        config, selection, lambda mail: mail.queue.replay, "replayed"
+    )
     done = Replayed(sum(a.replayed for a in answers), sum(a.skipped for a in answers))
     skipped = f" Skipped {done.skipped} that can no longer be replayed." if done.skipped else ""
     _report(done, as_json, f"Replayed {done.replayed}.{skipped}")
@@ -121,13 +128,13 @@ def replay(as_json: bool, config: Path | None, **choice: Any) -> None:
 
 
 @queue.command()
-@_choice_options
+@_selection_options
 @json_option
 @config_option
-def purge(as_json: bool, config: Path | None, **choice: Any) -> None:
+def purge(as_json: bool, config: Path | None, **options: Any) -> None:
     """Delete dead letters, chosen as for replay. Their emails stay, as failed."""
-    chosen = _chosen(**choice)
-    answers, missed = _act_on(config, chosen, lambda mail: mail.queue.purge, "purged")
+    selection = _selection(**options)
+    answers, missed = _call_for_each_id(config, selection, lambda mail: mail.queue.purge, "purged")
     done = Purged(sum(answer.purged for answer in answers))
     _report(done, as_json, f"Purged {done.purged}.")
     _fail_if_missed(missed, "purged")
@@ -178,24 +185,24 @@ def cancel(session_id: str, as_json: bool, config: Path | None) -> None:
     _report(done, as_json, line)
 
 
-def _chosen(ids: tuple[str, ...], every: bool, **filters: str | None) -> dict[str, Any]:
+def _selection(ids: tuple[str, ...], every: bool, **filters: str | None) -> dict[str, Any]:
     if not (ids or every or any(filters.values())):
         raise click.UsageError("choose dead letters by their ids, by a filter, or with --all")
     return {"ids": list(ids) or None, "all": every, **filters}
 
 
-def _act_on(
+def _call_for_each_id(
     config: Path | None,
-    chosen: dict[str, Any],
+    selection: dict[str, Any],
     method: Callable[["MailService"], Callable[..., Awaitable[T]]],
     count: str,
 ) -> tuple[list[T], list[str]]:
     """Calls `method` once for each id. Returns the answers, and the ids whose `count` was 0."""
-    ids = list(dict.fromkeys(chosen["ids"] or ()))
+    ids = list(dict.fromkeys(selection["ids"] or ()))
 
     async def acting(mail: "MailService") -> list[T]:
-        choices = [chosen | {"ids": [id]} for id in ids] or [chosen]
-        return [await method(mail)(**choice) for choice in choices]
+        selections = [selection | {"ids": [id]} for id in ids] or [selection]
+        return [await method(mail)(**each) for each in selections]
 
     answers = call_service(config, acting)
     return answers, [id for id, a in zip(ids, answers, strict=False) if not getattr(a, count)]

@@ -17,12 +17,11 @@ import webencodings
 from mailsvc.model import limits
 from mailsvc.model.errors import InvalidRequestError, quoted
 from mailsvc.model.parsing import decode_json
-from mailsvc.service.mailing import MailingRow, Problem
+from mailsvc.service.mailing import BadRow, MailingRow
 
 ADDRESS_COLUMNS = ("email", "e_mail", "email_address", "e_mail_address", "emailaddress", "to")
 _SEPARATORS = ",;\t|"
-#: The header is looked for among this many lines.
-_TOP = 50
+_HEADER_SEARCH_LINES = 50
 _NOT_TEXT = {
     b"PK\x03\x04": "a workbook (.xlsx or .ods) or a zip file",
     b"\xd0\xcf\x11\xe0": "an Excel workbook (.xls)",
@@ -42,7 +41,7 @@ class Header(NamedTuple):
     hint: str
     #: Raises `InvalidRequestError` if the headings will not do.
     check: Callable[[Sequence[str]], object]
-    #: Whether cells may be read as numbers, so that a point in one may mislead.
+    #: Whether a template may read cells as numbers. If so, an ambiguous `1.234` gets a note.
     has_numbers: bool = False
 
 
@@ -60,7 +59,7 @@ def read_rows(
     column: str | None = None,
     encoding: str = "utf-8",
     note: Callable[[str], object] = lambda _: None,
-) -> Iterator[MailingRow | Problem]:
+) -> Iterator[MailingRow | BadRow]:
     """The rows of a mailing: each has an address, and its other fields are variables."""
     wanted = (variable_name(column),) if column else ADDRESS_COLUMNS
     hint = "add one, or name the column of addresses with --to-column"
@@ -73,19 +72,19 @@ def read_rows(
     )
     for record in records:
         try:
-            yield record if isinstance(record, Problem) else _row(record, wanted)
+            yield record if isinstance(record, BadRow) else _row(record, wanted)
         except InvalidRequestError as error:
-            yield Problem(record.line, error.message)
+            yield BadRow(record.line, error.message)
 
 
 def read_records(
     file: Path, header: Header, *, encoding: str, note: Callable[[str], object]
-) -> Iterator[Record | Problem]:
-    """A bad row is a `Problem`. What makes the rest unreadable raises `InvalidRequestError`."""
+) -> Iterator[Record | BadRow]:
+    """A bad row is a `BadRow`. What makes the rest unreadable raises `InvalidRequestError`."""
     try:
         with file.open("rb") as data:
             lines = _lines(data, webencodings.Encoding(encoding, codecs.lookup(encoding)))
-            top = list(islice(lines, _TOP))
+            top = list(islice(lines, _HEADER_SEARCH_LINES))
             start = "".join(top).lstrip()[:1]
             if not start:
                 raise InvalidRequestError("the file is empty")
@@ -132,7 +131,7 @@ def _lines(data: io.BufferedReader, stated: webencodings.Encoding) -> Iterator[s
             raise InvalidRequestError(f"it is cut short, or is not {encoding} text") from None
 
 
-def _json_rows(lines: Iterable[str]) -> Iterator[Record | Problem]:
+def _json_rows(lines: Iterable[str]) -> Iterator[Record | BadRow]:
     is_first = True
     for number, line in enumerate(lines, 1):
         if not (line := line.strip()):
@@ -149,10 +148,10 @@ def _json_rows(lines: Iterable[str]) -> Iterator[Record | Problem]:
                 raise InvalidRequestError("each line must be a JSON object")
             yield Record(number, fields, False)
         except InvalidRequestError as error:
-            yield Problem(number, _about_the_line(line, error))
+            yield BadRow(number, _json_error(line, error))
 
 
-def _about_the_line(line: str, error: InvalidRequestError) -> str:
+def _json_error(line: str, error: InvalidRequestError) -> str:
     """Rewords a JSON error, whose own message would say "line 1" whichever line it is."""
     try:
         json.loads(line)
@@ -165,11 +164,11 @@ def _about_the_line(line: str, error: InvalidRequestError) -> str:
 
 def _table_rows(
     top: list[str], rest: Iterator[str], wanted: Header, note: Callable[[str], object]
-) -> Iterator[Record | Problem]:
+) -> Iterator[Record | BadRow]:
     above, separator = _find_header(top, wanted)
     if any(re.search(r"\w", line) and not _stated_separator(line) for line in top[:above]):
         note(f"The header is on line {above + 1}; what is above it is skipped.")
-    records = _records(chain(top[above:], rest), separator, above)
+    records = _csv_records(chain(top[above:], rest), separator, above)
     _, header = next(records)
     while not header[-1]:
         header.pop()
@@ -183,7 +182,7 @@ def _table_rows(
             may_mislead = False
             note(f"line {number}: a number filter reads the point in {value} as a decimal point")
         if any(cells[len(header) :]):
-            yield Problem(
+            yield BadRow(
                 number,
                 f"more cells than the header's {len(header)}; "
                 f"a value with {quoted(separator)} in it needs double quotes",
@@ -194,7 +193,9 @@ def _table_rows(
             yield Record(number, {k: v for k, v in zip(header, cells, strict=False) if k}, True)
 
 
-def _records(lines: Iterable[str], separator: str, above: int) -> Iterator[tuple[int, list[str]]]:
+def _csv_records(
+    lines: Iterable[str], separator: str, above: int
+) -> Iterator[tuple[int, list[str]]]:
     """Yields each record with the line that it starts on, since a cell may span several lines."""
     # Spaces after a closing quote are harmless, but would fail the strict reading.
     padding = re.compile(rf'((?:^|{re.escape(separator)}) *"(?:[^"]|"")*+") +(?=\n|\Z|[,;\t|])')
@@ -250,12 +251,12 @@ def _address_column(headings: Iterable[str], wanted: tuple[str, ...]) -> str:
     raise InvalidRequestError(f"{cause}; name the right one with --to-column")
 
 
-def _row(record: Record, wanted: tuple[str, ...]) -> MailingRow | Problem:
+def _row(record: Record, wanted: tuple[str, ...]) -> MailingRow | BadRow:
     number, fields = record.line, record.fields
     address = _address_column(fields, wanted)
     to = fields[address]
     if not isinstance(to, str) or not to.strip():
-        return Problem(number, f"{quoted(address)} holds no address")
+        return BadRow(number, f"{quoted(address)} holds no address")
     # A template may use a column's name as written, or as `variable_name` spells it.
     return MailingRow(
         number, to, {variable_name(name): value for name, value in fields.items()} | fields

@@ -18,7 +18,7 @@ from mailsvc.model.emails import HANDED_OVER, EmailRecord, Priority, Status
 from mailsvc.model.errors import DeliveryError, NotFoundError
 from mailsvc.model.requests import SendRequest
 from mailsvc.service.mail_service import MailService
-from mailsvc.service.session_progress import fate_of
+from mailsvc.service.session_progress import reported_status
 
 
 async def check_one(config: Path | None, request: SendRequest) -> int:
@@ -52,9 +52,9 @@ async def send_one(
             email = await mail.emails.get(id)
         except NotFoundError:
             # The idempotency key matched an earlier email, which has since been deleted.
-            fate = fate_of(mail, status, None)
-            say(f"Email {id}: {WORDS[fate]}. Its record has been deleted since.")
-            return exit_status({fate}, queue_only=queue_only)
+            reported = reported_status(mail, status, None)
+            say(f"Email {id}: {WORDS[reported]}. Its record has been deleted since.")
+            return exit_status({reported}, queue_only=queue_only)
         while _is_under_way(mail, email) and time.monotonic() < give_up_at:
             await asyncio.sleep(0.1)
             email = await mail.emails.get(id)
@@ -72,19 +72,20 @@ def _is_under_way(mail: MailService, email: EmailRecord) -> bool:
 
 
 def _report(mail: MailService, email: EmailRecord) -> set[str]:
-    fate = fate_of(mail, email.status, email.provider)
-    say(f"Email {email.id}: {WORDS[fate]}")
-    fates = {fate}
+    """Prints the result. Returns the statuses of the email and of its recipients."""
+    reported = reported_status(mail, email.status, email.provider)
+    say(f"Email {email.id}: {WORDS[reported]}")
+    statuses = {reported}
     for recipient in email.recipients:
         status = Status.SENT if recipient.status in HANDED_OVER else recipient.status
-        own = "queued" if status == "pending" else fate_of(mail, status, email.provider)
-        fates.add(own)
+        own = "queued" if status == "pending" else reported_status(mail, status, email.provider)
+        statuses.add(own)
         reply = f" ({recipient.reply})" if recipient.reply else ""
         later = ", and then bounced" if recipient.status == "bounced" else ""
         say(f"  {recipient.address}: {WORDS[own]}{later}{reply}")
-    if fate != Status.SENT and any(each.outcome == "unconfirmed" for each in email.attempts):
+    if reported != Status.SENT and any(each.outcome == "unconfirmed" for each in email.attempts):
         say(MAY_HAVE_ARRIVED)
-    if fate == Status.QUEUED:
+    if reported == Status.QUEUED:
         if email.scheduled_at:
             say(f"It is scheduled for {email.scheduled_at.isoformat()}.")
         if _is_paused(mail, email):
@@ -92,4 +93,4 @@ def _report(mail: MailService, email: EmailRecord) -> set[str]:
         elif email.waiting_reason:
             say(f"It is waiting: {email.waiting_reason}")
         say(NEEDS_A_WORKER)
-    return fates
+    return statuses

@@ -12,11 +12,11 @@ from mailsvc.model.errors import InvalidRequestError, MailError
 from mailsvc.model.requests import SendRequest
 from mailsvc.model.text import counted
 from mailsvc.service.mail_service import MailService
-from mailsvc.service.mailing import Checked, Mailing, MailingRow, Problem, Repeat
-from mailsvc.service.session_progress import SessionProgress, follow, session_progress
+from mailsvc.service.mailing import BadRow, CheckedRow, Mailing, MailingRow, RepeatedRow
+from mailsvc.service.session_progress import SessionProgress, follow_session, session_progress
 
 RUN_AGAIN = "Run the same command again to carry on: nobody gets a second copy."
-#: Problems and repeats past this many are only counted.
+#: Bad or repeated rows past this many are counted, but not listed.
 _MOST_LISTED = 100
 _PREVIEWS = 5
 
@@ -24,7 +24,7 @@ _PREVIEWS = 5
 async def send_rows(
     config: Path | None,
     base: SendRequest,
-    rows: Iterable[MailingRow | Problem],
+    rows: Iterable[MailingRow | BadRow],
     *,
     dry_run: bool,
     queue_only: bool,
@@ -49,23 +49,23 @@ async def send_rows(
 
 
 async def _check(
-    mailing: Mailing, rows: Iterable[MailingRow | Problem], previews: int
+    mailing: Mailing, rows: Iterable[MailingRow | BadRow], previews: int
 ) -> Counter[str]:
     counts: Counter[str] = Counter()
     with progress_bar() as bar:
         task = bar.add_task("Checking", total=None, note="")
-        async for verdict in mailing.check(rows):
+        async for result in mailing.check(rows):
             bar.advance(task)
-            if isinstance(verdict, Checked):
-                counts["new" if verdict.is_new else "old"] += 1
-                if verdict.is_new and counts["new"] <= previews:
-                    subject = "(sensitive)" if verdict.subject is None else verdict.subject
-                    say(f"To {verdict.address}: {subject}")
+            if isinstance(result, CheckedRow):
+                counts["new" if result.is_new else "old"] += 1
+                if result.is_new and counts["new"] <= previews:
+                    subject = "(sensitive)" if result.subject is None else result.subject
+                    say(f"To {result.address}: {subject}")
                 continue
-            kind = "repeated" if isinstance(verdict, Repeat) else "bad"
+            kind = "repeated" if isinstance(result, RepeatedRow) else "bad"
             counts[kind] += 1
             if counts[kind] <= _MOST_LISTED:
-                bar.console.out(printable(f"line {verdict.line}: {_complaint(verdict)}"))
+                bar.console.out(printable(f"line {result.line}: {_why_left_out(result)}"))
     for kind in ("bad", "repeated"):
         if counts[kind] > _MOST_LISTED:
             say(f"… and {counts[kind] - _MOST_LISTED:,} more {kind} rows.", err=True)
@@ -74,10 +74,10 @@ async def _check(
     return counts
 
 
-def _complaint(verdict: Problem | Repeat) -> str:
-    if isinstance(verdict, Problem):
-        return verdict.message
-    return f"{verdict.address} is already on line {verdict.first_line}, so this row is left out"
+def _why_left_out(result: BadRow | RepeatedRow) -> str:
+    if isinstance(result, BadRow):
+        return result.message
+    return f"{result.address} is already on line {result.first_line}, so this row is left out"
 
 
 async def _queue(mailing: Mailing, total: int) -> None:
@@ -104,7 +104,7 @@ async def _deliver(config: Path | None, session_id: str, wait_seconds: float) ->
     async with MailService(config=config) as mail:
         with progress_bar() as bar:
             task = bar.add_task("Sending", total=None, note="")
-            async for found in follow(mail, session_id, wait_seconds):
+            async for found in follow_session(mail, session_id, wait_seconds):
                 total, note = found.counts.total(), printable(found.reasons.get("queued", ""))
                 done = total - found.counts["queued"]
                 bar.update(task, total=total, completed=done, note=note[:60])
@@ -116,10 +116,10 @@ async def _deliver(config: Path | None, session_id: str, wait_seconds: float) ->
 
 def _report(session_id: str, found: SessionProgress) -> None:
     say(f"Session {session_id}, all runs together:")
-    for fate, words in WORDS.items():
-        if found.counts[fate] or fate == "sent":
-            reason = f" (such as {found.reasons[fate]})" if fate in found.reasons else ""
-            say(f"  {found.counts[fate]:,} {words}{reason}")
+    for status, words in WORDS.items():
+        if found.counts[status] or status == "sent":
+            reason = f" (such as {found.reasons[status]})" if status in found.reasons else ""
+            say(f"  {found.counts[status]:,} {words}{reason}")
     if found.counts["failed"]:
         say("`mailsvc queue failed` lists what failed, and `mailsvc queue replay` tries it again.")
     if found.paused:

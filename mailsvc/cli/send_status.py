@@ -20,9 +20,9 @@ MAY_HAVE_ARRIVED = "The provider was given it and never answered, so it may have
 PAUSED = "The queue is paused: `mailsvc queue resume` releases it."
 
 
-def exit_status(fates: Collection[str], *, queue_only: bool) -> int:
-    if "failed" in fates:
+def exit_status(statuses: Collection[str], *, queue_only: bool) -> int:
+    if "failed" in statuses:
         return EXIT_FAILED
-    if "queued" in fates and not queue_only:
+    if "queued" in statuses and not queue_only:
         return EXIT_QUEUED
-    return EXIT_WITHHELD if set(fates) - {"sent", "queued"} else EXIT_OK
+    return EXIT_WITHHELD if set(statuses) - {"sent", "queued"} else EXIT_OK

@@ -68,7 +68,7 @@ async def _serve(listener: socket.socket, dev: bool, **arguments: Any) -> None:
             await welcome(mail, url)
         elif not mail.config.admin_key and mail.admin_key_file is None:
             click.echo(f"The admin key for this run is {key}")
-        _started(mail)
+        _after_start(mail)
         await stop.wait()
         log(logging.INFO, "stopping")
 
@@ -79,7 +79,7 @@ async def _work(config: Path | None) -> None:
         if not mail.is_durable:
             raise click.ClickException("a worker alone cannot share an in-memory database")
         log(logging.INFO, "worker started", database=mail.database_location)
-        _started(mail)
+        _after_start(mail)
         await stop.wait()
         log(logging.INFO, "stopping")
 
@@ -98,16 +98,21 @@ async def _service(**arguments: Any) -> AsyncIterator["MailService"]:
         yield mail
 
 
-def _started(mail: "MailService") -> None:
+def _after_start(mail: "MailService") -> None:
     if not mail.providers.names():
         log(logging.WARNING, "no email provider: set MAILSVC_SMTP_URL, or add one at /admin")
     if mail.settings.paused:
         log(logging.WARNING, "the queue is paused: `mailsvc queue resume` releases it")
+    _tune_interpreter()
+
+
+def _tune_interpreter() -> None:
     # What is loaded by now is never freed, so the garbage collector can skip it.
     gc.collect()
     gc.freeze()
     # Collect less often than by default. With higher thresholds, the reference cycles that
     # retention leaves, which hold long lists of ids, would stay in memory for minutes.
     gc.set_threshold(2000, 5, 5)
-    # Beside a busy thread, the loop waits this long for the GIL after each of its system calls.
+    # While another thread is busy, the event loop waits this long for the GIL after each system
+    # call. The default is 5 ms.
     sys.setswitchinterval(0.0002)

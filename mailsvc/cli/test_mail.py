@@ -35,11 +35,11 @@ def test(
 async def _test(config: Path | None, to: list[str], sender: str | None, name: str | None) -> bool:
     from mailsvc.cli.send_status import MAY_HAVE_ARRIVED
     from mailsvc.model.emails import HANDED_OVER
-    from mailsvc.service.session_progress import DROPPED, fate_of
+    from mailsvc.service.session_progress import DROPPED, reported_status
 
     async with open_service(config, if_missing="create") as mail:
         result = await mail.send_test(to=to, from_=sender, provider=name)
-        dropped = result.ok and fate_of(mail, "sent", result.provider) == DROPPED
+        dropped = result.ok and reported_status(mail, "sent", result.provider) == DROPPED
         email = await mail.emails.get(result.id)
     missed = [each.address for each in email.recipients if each.status not in HANDED_OVER]
     is_sent = result.ok and not (dropped or missed)

@@ -38,7 +38,7 @@ class BlockingMailService:
         self._arguments = arguments
         self._lock = threading.Lock()
         self._thread: LoopThread[MailService] | None = None
-        self._process: int | None = None
+        self._pid: int | None = None
         self._stopped = False
 
     def __enter__(self) -> Self:
@@ -55,7 +55,7 @@ class BlockingMailService:
 
     def stop(self) -> None:
         """Finishes what is in flight, for up to `shutdown_seconds`. Queued mail stays stored."""
-        if self._is_inherited():
+        if self._started_before_fork():
             return
         self._refuse_own_thread()
         with self._lock:
@@ -148,7 +148,7 @@ class BlockingMailService:
             return await result if inspect.isawaitable(result) else result
 
         # Check this before taking the lock: a fork may have copied the lock while it was held.
-        if self._is_inherited():
+        if self._started_before_fork():
             raise UnavailableError(
                 "this BlockingMailService was started before the process forked, and its thread "
                 "and connections stayed behind: use it first in the child, not in the parent"
@@ -165,17 +165,17 @@ class BlockingMailService:
         if self._stopped:
             raise UnavailableError("this BlockingMailService has been stopped; call start() first")
         if self._thread is None:
-            self._process = os.getpid()
+            self._pid = os.getpid()
             try:
                 self._thread = LoopThread(partial(MailService, **self._arguments), "mailsvc")
             except BaseException:
-                self._process = None
+                self._pid = None
                 raise
             _started.add(self)
         return self._thread
 
-    def _is_inherited(self) -> bool:
-        return self._process not in (None, os.getpid())
+    def _started_before_fork(self) -> bool:
+        return self._pid not in (None, os.getpid())
 
     def _refuse_own_thread(self) -> None:
         if (thread := self._thread) and thread.is_current:

@@ -1,4 +1,4 @@
-"""Looks for what would keep mail from going, without sending any."""
+"""The checks of `mailsvc doctor`: what would keep mail from going. They send no mail."""
 
 import asyncio
 import shlex
@@ -23,8 +23,8 @@ from mailsvc.store.sqlite.backend import WAS_EMPTY
 from mailsvc.store.transaction import DamagedError
 
 _OVERDUE_AFTER = 5 * MINUTE
-_MOST_BODIES = 500
-_MOST_NAMED = 5
+_MOST_BODIES_CHECKED = 500
+_MOST_LISTED = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,8 +55,8 @@ async def diagnose(config: Path | None) -> AsyncIterator[Diagnosis]:
             # Reported first, since damage may stop the checks that follow.
             for diagnosis in await _database(mail, size):
                 yield diagnosis
-            found = [*await _queue(mail), *await _templates(mail), *_missing_names(mail)]
-            for diagnosis in (*found, _public_url(mail), _sender(mail), _allowed(mail)):
+            found = [*await _queue(mail), *await _templates(mail), *_missing_references(mail)]
+            for diagnosis in (*found, _public_url(mail), _sender(mail), _allowed_recipients(mail)):
                 yield diagnosis
             for diagnosis in await _providers(mail):
                 yield diagnosis
@@ -133,7 +133,7 @@ async def _damage(mail: MailService) -> list[Diagnosis]:
         )
         found.append(Diagnosis("fail", "database", text, hint))
     try:
-        for id in await database.read(job_control.emails_of_open_jobs, _MOST_BODIES):
+        for id in await database.read(job_control.emails_of_open_jobs, _MOST_BODIES_CHECKED):
             try:
                 await database.read(contents.check_readable, id)
             except DamagedError:
@@ -141,7 +141,7 @@ async def _damage(mail: MailService) -> list[Diagnosis]:
     except UnavailableError as error:
         found.append(Diagnosis("fail", "database", error.message))
     if unreadable:
-        named = ", ".join(unreadable[:_MOST_NAMED]) + (", …" if unreadable[_MOST_NAMED:] else "")
+        named = ", ".join(unreadable[:_MOST_LISTED]) + (", …" if unreadable[_MOST_LISTED:] else "")
         text = f"unsent emails whose content is damaged: {len(unreadable)} ({named})"
         found.append(Diagnosis("fail", "database", text, "check the disk, and send them anew"))
     return found
@@ -156,9 +156,9 @@ async def _queue(mail: MailService) -> list[Diagnosis]:
     if queue.stuck_count:
         hint = "a worker died or hangs; a running `mailsvc serve` or `mailsvc worker` takes over"
         found.append(Diagnosis("fail", "queue", f"stuck jobs: {queue.stuck_count}", hint))
-    held = await mail.queue.stranded()
-    for stranded in held:
-        text = f"{stranded.count} waiting cannot go: {stranded.reason}"
+    stranded = await mail.queue.stranded()
+    for group in stranded:
+        text = f"{group.count} waiting cannot go: {group.reason}"
         found.append(Diagnosis("fail", "queue", text))
     if queue.total_failed:
         hint = "`mailsvc queue failed` lists them, and `mailsvc queue replay` tries them again"
@@ -166,7 +166,7 @@ async def _queue(mail: MailService) -> list[Diagnosis]:
     is_overdue = await mail.core.database.read(
         job_control.any_overdue, long_ago, mail.settings.paused
     )
-    if is_overdue and not (held or queue.total_processing or state.recently_processed):
+    if is_overdue and not (stranded or queue.total_processing or state.recently_processed):
         hint = "check the providers, and that `mailsvc serve` or `mailsvc worker` is running"
         found.append(Diagnosis("warn", "queue", "mail is overdue, and none is moving", hint))
     text = f"{queue.total_pending} waiting, {queue.total_processing} under way"
@@ -187,7 +187,7 @@ async def _templates(mail: MailService) -> list[Diagnosis]:
     return problems or [Diagnosis("ok", "templates", text)]
 
 
-def _missing_names(mail: MailService) -> list[Diagnosis]:
+def _missing_references(mail: MailService) -> list[Diagnosis]:
     found = {"topics": mail.topics.problems(), "tenants": mail.tenants.problems()}
     return [Diagnosis("fail", topic, text) for topic, texts in found.items() for text in texts]
 
@@ -217,7 +217,7 @@ def _sender(mail: MailService) -> Diagnosis:
     return Diagnosis("ok", "sender", sender)
 
 
-def _allowed(mail: MailService) -> Diagnosis:
+def _allowed_recipients(mail: MailService) -> Diagnosis:
     allowed = mail.config.allow_recipients
     if allowed is None:
         return Diagnosis("ok", "recipients", "anyone may be mailed")

@@ -53,7 +53,7 @@ class MailService:
         self._build()
 
     def _build(self) -> None:
-        self._is_used = False
+        self._was_started = False
         self.parts = parts = Parts(self.config, self.clock, has_worker=self._has_worker)
         self.core = parts.core
         self.runner = parts.runner
@@ -102,16 +102,18 @@ class MailService:
         """Opens and migrates the database, and starts the worker. It may follow `stop`."""
         if self._running:
             return
-        if self._is_used:
+        if self._was_started:
+            # Parts that have been stopped cannot be started again.
             self._build()
-        self._is_used = True
+        self._was_started = True
         self._running = await self.parts.start(paused=self._starts_paused)
 
     async def stop_claiming(self) -> None:
         """A shutdown's first step: the worker starts nothing new, but sends are still taken."""
-        # Slow inline sends are answered `queued` before their requests would be cut off.
-        patience = self.config.shutdown_seconds / 2
-        asyncio.get_running_loop().call_later(patience, self.runner.answer_callers)
+        # Halfway through the shutdown, answer slow inline sends with `queued`, so that their
+        # requests are not cut off with no answer.
+        seconds = self.config.shutdown_seconds / 2
+        asyncio.get_running_loop().call_later(seconds, self.runner.answer_callers)
         if self.parts.worker:
             await self.parts.worker.stop()
 
@@ -140,8 +142,7 @@ class MailService:
     ) -> SendResult:
         """Like `send` with `queue_delivery` off, whatever the setting is."""
         request = convert(as_written(message), SendRequest)
-        sending = self.acceptor
-        return await sending.send(request, idempotency_key=idempotency_key, inline=True)
+        return await self.acceptor.send(request, idempotency_key=idempotency_key, inline=True)
 
     async def send_batch(
         self,
@@ -152,8 +153,7 @@ class MailService:
     ) -> BatchResult:
         """Queues up to 100 messages: all or none, or with `permissive` the good ones."""
         written = [as_written(message) for message in messages]
-        sending = self.acceptor
-        return await sending.send_batch(
+        return await self.acceptor.send_batch(
             written, idempotency_key=idempotency_key, permissive=permissive
         )
 

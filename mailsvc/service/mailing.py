@@ -1,4 +1,4 @@
-"""One template to many people: all rows are checked first, and a session mails each once."""
+"""Sends a template to many rows. All are checked first, and a session mails an address once."""
 
 import asyncio
 import hashlib
@@ -39,14 +39,14 @@ class MailingRow:
 
 
 @dataclass(frozen=True, slots=True)
-class Problem:
+class BadRow:
     line: int
     message: str
 
 
 @dataclass(frozen=True, slots=True)
-class Repeat:
-    """A row for someone whom an earlier row names. It is left out."""
+class RepeatedRow:
+    """A row with the same address as an earlier one. It is left out."""
 
     line: int
     address: str
@@ -54,7 +54,7 @@ class Repeat:
 
 
 @dataclass(frozen=True, slots=True)
-class Checked:
+class CheckedRow:
     address: str
     subject: str | None
     #: False if an earlier run of the session has dealt with this person.
@@ -62,11 +62,11 @@ class Checked:
 
 
 class Mailing:
-    """`check`, then `queue`, then `close`. `base` is the request that each row fills in."""
+    """Call `check`, then `queue`, then `close`. `base` is the request that each row fills in."""
 
     def __init__(self, mail: MailService, base: SendRequest) -> None:
         assert base.template
-        if not mail.core.database.backend.durable:
+        if not mail.is_durable:
             raise UnavailableError("an in-memory database cannot remember who has been mailed")
         variants = mail.templates.library.variants(base.template.id)
         if not variants:
@@ -75,8 +75,8 @@ class Mailing:
         self._required = {name for _, source in variants for name in source.required}
         size = sum(len(file.content) for file in base.attachments or ())
         self._batch = max(1, min(_BATCH_ROWS, _BATCH_BYTES // (size + 1)))
-        # A nameless temporary file: memory stays flat, and what is sent is what was checked,
-        # even if the user's file changes meanwhile.
+        # Checked rows wait in a temporary database. That bounds memory, and what is sent is what
+        # was checked, even if the user's file changes meanwhile.
         self._spool = sqlite3.connect("")
         self._spool.execute("CREATE TABLE rows (line INTEGER PRIMARY KEY, key UNIQUE, row)")
 
@@ -84,39 +84,39 @@ class Mailing:
         self._spool.close()
 
     async def check(
-        self, rows: Iterable[MailingRow | Problem]
-    ) -> AsyncIterator[Checked | Repeat | Problem]:
+        self, rows: Iterable[MailingRow | BadRow]
+    ) -> AsyncIterator[CheckedRow | RepeatedRow | BadRow]:
         """The result of checking each row, in order. Nothing is stored."""
         # Check the shared fields first, so that their error is not repeated for every row.
         shared = replace(self._base, to="anyone@example.com")
         await self._mail.parts.preparer.prepare(shared, LOCAL, rendered=Rendered())
-        for batch in _batches(map(self._admit, rows), self._batch):
+        for batch in _batches(map(self._spool_row, rows), self._batch):
             keys = [entry[0] for entry in batch if isinstance(entry, tuple)]
-            used = await self._mail.core.database.read(_used_among, keys)
-            for verdict in await _all(self._verdict(entry, used) for entry in batch):
-                yield verdict
+            used = await self._mail.core.database.read(_used_keys, keys)
+            for result in await _gather(self._check_row(entry, used) for entry in batch):
+                yield result
 
     async def queue(self) -> AsyncIterator[bool]:
         """Stores each row's email. Yields False for someone whom the session has already mailed."""
-        send_once = self._mail.parts.acceptor.send_once
+        send_once = self._mail.acceptor.send_once
         spooled = self._spool.execute("SELECT key, row FROM rows ORDER BY line")
         for batch in _batches(spooled, self._batch):
             sends = (send_once(self._request(pickle.loads(row)), key) for key, row in batch)
-            for result in await _all(sends):
+            for result in await _gather(sends):
                 yield result is not None
 
-    def _admit(self, row: MailingRow | Problem) -> tuple[str, MailingRow] | Repeat | Problem:
-        if isinstance(row, Problem):
+    def _spool_row(self, row: MailingRow | BadRow) -> tuple[str, MailingRow] | RepeatedRow | BadRow:
+        if isinstance(row, BadRow):
             return row
         try:
             mailbox = parse_address(row.to, "to").mailbox
         except InvalidRequestError as error:
-            return Problem(row.line, error.message)
-        key = _key(self._base.session_id or "", mailbox)
+            return BadRow(row.line, error.message)
+        key = _idempotency_key(self._base.session_id or "", mailbox)
         try:
             first = self._spool.execute("SELECT line FROM rows WHERE key = ?", [key]).fetchone()
             if first:
-                return Repeat(row.line, mailbox, first[0])
+                return RepeatedRow(row.line, mailbox, first[0])
             self._spool.execute(
                 "INSERT INTO rows VALUES (?, ?, ?)", [row.line, key, pickle.dumps(row)]
             )
@@ -124,21 +124,22 @@ class Mailing:
             raise UnavailableError(f"cannot keep the rows in a temporary file: {error}") from None
         return key, row
 
-    async def _verdict(
-        self, entry: tuple[str, MailingRow] | Repeat | Problem, used: set[str]
-    ) -> Checked | Repeat | Problem:
+    async def _check_row(
+        self, entry: tuple[str, MailingRow] | RepeatedRow | BadRow, used: set[str]
+    ) -> CheckedRow | RepeatedRow | BadRow:
         if not isinstance(entry, tuple):
             return entry
         key, row = entry
         try:
             draft = await self._mail.parts.preparer.prepare(self._request(row), LOCAL)
         except InvalidRequestError as error:
-            return Problem(row.line, error.message)
-        return Checked(draft.recipients[0].address, draft.email.subject, key not in used)
+            return BadRow(row.line, error.message)
+        return CheckedRow(draft.recipients[0].address, draft.email.subject, key not in used)
 
     def _request(self, row: MailingRow) -> SendRequest:
         shared = self._template.variables or {}
-        # An empty cell gives way to a shared value, and does not pass for a required one.
+        # Drop an empty cell if a shared value can replace it, or so that a required variable is
+        # reported as missing.
         own = {
             name: value
             for name, value in row.variables.items()
@@ -153,12 +154,12 @@ class Mailing:
         return replace(self._base, to=row.to, template=template)
 
 
-def _key(session_id: str, mailbox: str) -> str:
+def _idempotency_key(session_id: str, mailbox: str) -> str:
     """A stored format. It is kept for ever, so it holds a digest rather than the address."""
     return hashlib.sha256(clean(f"{session_id}\n{address_key(mailbox)}").encode()).hexdigest()
 
 
-def _used_among(conn: Connection, keys: list[str]) -> set[str]:
+def _used_keys(conn: Connection, keys: list[str]) -> set[str]:
     return {
         key
         for key in keys
@@ -171,7 +172,7 @@ def _batches(items: Iterator[T], size: int) -> Iterator[list[T]]:
         yield batch
 
 
-async def _all(work: Iterable[Awaitable[T]]) -> list[T]:
+async def _gather(work: Iterable[Awaitable[T]]) -> list[T]:
     """Like `gather`, but nothing is still running when it raises."""
     results = []
     for result in await asyncio.gather(*work, return_exceptions=True):

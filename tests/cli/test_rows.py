@@ -4,7 +4,7 @@ import pytest
 
 from mailsvc.cli.rows import read_rows
 from mailsvc.model.errors import InvalidRequestError
-from mailsvc.service.mailing import Problem
+from mailsvc.service.mailing import BadRow
 
 PLAIN = "email,first_name\nada@example.com,Zoë\nbo@example.com,Bo\n"
 LINES = (
@@ -81,10 +81,10 @@ def test_a_point_that_may_part_thousands_is_pointed_out(read):
 def test_each_bad_json_line_is_its_own_problem(read):
     rows = read(LINES + '{"email": \n7\n{"name": "Cy"}\n{"email": null}\n', "people.jsonl")
     assert rows[2:] == [
-        Problem(3, "not valid JSON: Expecting value (column 10)"),
-        Problem(4, "each line must be a JSON object"),
-        Problem(5, "no field is named 'email'; name the right one with --to-column"),
-        Problem(6, "'email' holds no address"),
+        BadRow(3, "not valid JSON: Expecting value (column 10)"),
+        BadRow(4, "each line must be a JSON object"),
+        BadRow(5, "no field is named 'email'; name the right one with --to-column"),
+        BadRow(6, "'email' holds no address"),
     ]
 
 
