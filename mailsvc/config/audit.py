@@ -62,7 +62,7 @@ class Audit:
     async def record(
         self, action: str, subject: str, detail: str | None = None, *, caller: Caller = LOCAL
     ) -> None:
-        """For what is routine when an application does it, but worth a record from a person."""
+        """Records an action that is audited only when a person does it, in the console."""
         await self._database.write(record_change, caller, action, subject, detail)
 
 

@@ -14,6 +14,7 @@ from mailsvc.model.errors import ConfigError, InvalidRequestError, quoted
 from mailsvc.model.logs import log
 
 PREFIX = "MAILSVC_"
+#: Added to the label of a variable whose value is in quotes.
 _QUOTES = "has quotes round its value, which Docker's env files keep"
 
 
@@ -26,7 +27,11 @@ def load_config(
         file_label = f"{PREFIX}CONFIG {_QUOTES}"
     declared: dict[str, Declared] = {}
     try:
-        layers = _in_file(file, file_label), _in_environment(environ), _in_arguments(arguments)
+        layers = (
+            _from_file(file, file_label),
+            _from_environment(environ),
+            _from_arguments(arguments),
+        )
         for layer in layers:
             declared |= _with_files_read(dict(layer))
         _check_quotes(declared)
@@ -51,14 +56,14 @@ def unknown_variables(environ: Mapping[str, str]) -> dict[str, str | None]:
     return unknown
 
 
-def _in_arguments(arguments: Mapping[str, Any]) -> Iterator[tuple[str, Declared]]:
+def _from_arguments(arguments: Mapping[str, Any]) -> Iterator[tuple[str, Declared]]:
     for label, value in arguments.items():
-        name = _known("from" if label == "from_" else label, "argument")
+        name = _require_known("from" if label == "from_" else label, "argument")
         if value is not None:
             yield name, Declared(value, "argument", label)
 
 
-def _in_environment(environ: Mapping[str, str]) -> Iterator[tuple[str, Declared]]:
+def _from_environment(environ: Mapping[str, str]) -> Iterator[tuple[str, Declared]]:
     # Only a warning, since Kubernetes sets some of its own, such as MAILSVC_PORT.
     for label, near in unknown_variables(environ).items():
         log(logging.WARNING, "unknown variable ignored", name=label, did_you_mean=near)
@@ -76,7 +81,7 @@ def _is_in_quotes(value: str) -> bool:
 
 
 def _check_quotes(declared: Mapping[str, Declared]) -> None:
-    """Quotes are never stripped, since a secret key that is in use with them would change."""
+    """Refuses or warns of quoted values. Stripping the quotes could change a key in use."""
     for name, given in declared.items():
         if given.label != f"{PREFIX}{name.upper()} {_QUOTES}":
             continue
@@ -93,7 +98,7 @@ def _variables(environ: Mapping[str, str]) -> Iterator[tuple[str, str]]:
             yield name, label
 
 
-def _in_file(file: str | Path | None, label: str) -> Iterator[tuple[str, Declared]]:
+def _from_file(file: str | Path | None, label: str) -> Iterator[tuple[str, Declared]]:
     if not file:
         return
     try:
@@ -101,12 +106,12 @@ def _in_file(file: str | Path | None, label: str) -> Iterator[tuple[str, Declare
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise ConfigError(f"{file} is not valid TOML: {error}") from None
     for name, value in table.items():
-        _known(name, f"key in {file}:")
+        _require_known(name, f"key in {file}:")
         if value != "":
             yield name, Declared(value, "file", f"{name} in {file}")
 
 
-def _known(name: str, place: str) -> str:
+def _require_known(name: str, place: str) -> str:
     if name not in NAMES:
         near = difflib.get_close_matches(name.lower(), NAMES, n=1)
         hint = f"; did you mean {near[0]}?" if near else ""

@@ -62,7 +62,7 @@ class Core:
 
     async def open(self) -> None:
         await self.database.open(self._load_secret_key)
-        # Check again: another process may have stored its key's check in the meantime.
+        # Check again, since another process may have started first with another key.
         stored_check = await self.database.write(queries.join_cluster, self.vault.key_check())
         self._require_same_key(stored_check)
 

@@ -54,7 +54,7 @@ class Settings:
         self._use(({}, frozenset()))
         cache.keep(
             Section.SETTINGS,
-            lambda conn: (queries.read_saved(conn), queries.read_paused(conn)),
+            lambda conn: (queries.read_settings(conn), queries.read_paused(conn)),
             self._use,
         )
 
@@ -117,7 +117,7 @@ class Settings:
 
         def save(conn: Connection) -> None:
             for name, value in checked.items():
-                queries.save(conn, name, value)
+                queries.save_setting(conn, name, value)
                 shown = msgspec.json.encode(value).decode()
                 record_change(conn, caller, "setting.saved", name, shown)
             self._on_change(conn, checked)
@@ -133,7 +133,7 @@ class Settings:
             raise NotFoundError(_not_a_setting(name))
 
         def forget(conn: Connection) -> None:
-            queries.forget(conn, name)
+            queries.delete_setting(conn, name)
             record_change(conn, caller, "setting.reset", name)
             self._on_change(conn, {name: self._boot[name].value})
 

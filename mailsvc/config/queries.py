@@ -75,13 +75,13 @@ def save_paused(conn: Connection, priorities: frozenset[int]) -> None:
     conn.execute(update(cluster).values(paused=",".join(str(int(p)) for p in sorted(priorities))))
 
 
-def read_saved(conn: Connection) -> dict[str, Any]:
+def read_settings(conn: Connection) -> dict[str, Any]:
     return {row.name: msgspec.json.decode(row.value) for row in conn.execute(select(settings))}
 
 
-def save(conn: Connection, name: str, value: Any) -> None:
+def save_setting(conn: Connection, name: str, value: Any) -> None:
     upsert(conn, settings, {"name": name, "value": msgspec.json.encode(value).decode()})
 
 
-def forget(conn: Connection, name: str) -> None:
+def delete_setting(conn: Connection, name: str) -> None:
     conn.execute(delete(settings).where(settings.c.name == name))

@@ -1,6 +1,6 @@
-"""A tenant, one of the application's customers: how one is written, and each process's copy.
+"""Tenants, which are the application's customers: their fields, validation and cache.
 
-It is a label with defaults, not a database of its own. `operations/tenants.py` manages them.
+A tenant is a label with defaults, not a separate database. `operations/tenants.py` manages them.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -94,7 +94,7 @@ class TenantCache(Mapping[str, Tenant]):
         return self._all[id]
 
     def require_stored(self, conn: Connection, id: str) -> None:
-        """Like `named`, but by the database, so that a delete comes wholly before or after."""
+        """Like `named`, but asks the database, so that it cannot race with the tenant's deletion."""
         if id not in self.declared and not conn.scalar(
             select(tenants.c.id).where(tenants.c.id == id)
         ):
@@ -122,7 +122,7 @@ def with_tenant(variables: Mapping[str, Any], tenant: Tenant | None) -> Mapping[
 
 
 def check_tenant(id: str, given: TenantRequest) -> Tenant:
-    """Checks all but that its providers exist, and reports every mistake."""
+    """Validates a tenant, and reports every mistake. The caller checks that its providers exist."""
     mistakes, found = Mistakes(), dict[str, Any]()
     with mistakes:
         _check_id(id)

@@ -1,1 +1,1 @@
-"""What operators use: API keys, statistics, retention, erasure, backups and copy-db."""
+"""What operators use: keys, tenants, stats, activity, retention, erasure, backup, copy-db."""

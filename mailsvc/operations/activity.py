@@ -50,11 +50,11 @@ class ActivityFilter(Paging, frozen=True, kw_only=True):
 class ActivityEntry(Struct, frozen=True, kw_only=True):
     object: Literal["activity"] = "activity"
     type: Literal["email", "notification", "suppression", "unsubscribe"]
-    #: That of the email, the notification or the suppression.
+    #: The id of the email, the notification or the suppression.
     id: str
     #: None for an unsubscribe that was made before times were recorded.
     created_at: datetime | None
-    #: For an email, that of this person's own copy.
+    #: For an email, the status of this recipient rather than of the whole email.
     status: str
     reason: str | None = None
     #: An email's subject, or a notification's title.
@@ -96,12 +96,15 @@ class Export(Struct, frozen=True, kw_only=True):
     emails: list[EmailRecord]
 
 
-class _Person(NamedTuple):
-    #: Deleted recipients' too.
+class _Identity(NamedTuple):
+    """The recipient ids and the addresses under which one person's activity is stored."""
+
+    #: With the ids of deleted recipients.
     ids: list[str]
+    #: Only those that still exist.
     known_ids: list[str]
     address_keys: list[str]
-    #: Whether notifications to others who share the address are theirs too.
+    #: True if asked for by address. Every notification that was mailed to it then counts.
     is_address: bool
 
 
@@ -115,7 +118,7 @@ class Activity:
 
     async def export(self, id: str, /, *, caller: Caller = LOCAL) -> Export:
         """All that is held on one recipient, even a deleted one. Lists are newest first."""
-        person = await self._database.read(_recipient, clean(id))
+        person = await self._database.read(_identity_of_recipient, clean(id))
         entries: builtins.list[ActivityEntry] = []
         paging = Paging(limit=_PAGE)
         while (page := await self._database.read(_entries, person, paging, caller)).data:
@@ -196,7 +199,7 @@ class Activity:
         )
 
         def read(conn: Connection) -> ActivityPage:
-            person = _person(conn, wanted.to)
+            person = _identity_of(conn, wanted.to)
             page = _entries(conn, person, wanted, caller)
             return ActivityPage(
                 has_more=page.has_more,
@@ -208,35 +211,38 @@ class Activity:
         return await self._database.read(read)
 
 
-def _recipient(conn: Connection, id: str) -> _Person:
+def _identity_of_recipient(conn: Connection, id: str) -> _Identity:
     rows = load_recipients(conn, [id])
-    return _Person(
+    return _Identity(
         [id], [row.id for row in rows], [r.email_key for r in rows if r.email_key], False
     )
 
 
-def _person(conn: Connection, written: str) -> _Person:
-    by_id = _recipient(conn, written)
+def _identity_of(conn: Connection, written: str) -> _Identity:
+    by_id = _identity_of_recipient(conn, written)
     try:
         key = address_key(parse_address(written, "to").mailbox)
     except InvalidRequestError:
-        return by_id if by_id.known_ids else _recipient(conn, written.strip())
-    # An application may use addresses as ids.
+        return by_id if by_id.known_ids else _identity_of_recipient(conn, written.strip())
+    # `by_id` counts too, since an application may use addresses as ids.
     holders = conn.scalars(select(recipients.c.id).where(recipients.c.email_key == key)).all()
     known = sorted({*holders, *by_id.known_ids})
-    return _Person(sorted({*known, written}), known, sorted({key, *by_id.address_keys}), True)
+    return _Identity(sorted({*known, written}), known, sorted({key, *by_id.address_keys}), True)
 
 
 def _entries(
-    conn: Connection, person: _Person, paging: Paging, caller: Caller
+    conn: Connection, person: _Identity, paging: Paging, caller: Caller
 ) -> Page[ActivityEntry]:
     """Every id starts with its time, so a page of each kind can be merged into one."""
     pages = [
-        *(_emails_to(conn, key, person, paging) for key in person.address_keys),
-        *(_emails_for(conn, id, paging) for id in person.ids),
+        *(_emails_to_address(conn, key, person, paging) for key in person.address_keys),
+        *(_emails_for_recipient(conn, id, paging) for id in person.ids),
         _notifications(conn, person, paging),
         Page(
-            data=[*map(_of_suppression, _suppressions(conn, person)), *_unsubscribes(conn, person)]
+            data=[
+                *map(_suppression_entry, _suppressions(conn, person)),
+                *_unsubscribes(conn, person),
+            ]
         ),
     ]
     found = {entry.id: entry for page in pages for entry in page.data}
@@ -253,33 +259,36 @@ def _entries(
     )
 
 
-_COPIES = select(
+_EMAILS_BY_RECIPIENT = select(
     *emails.c["id", "created_at", "subject", "tenant", "error", "last_event"],
-    emails.c.status.label("whole_status"),
+    emails.c.status.label("email_status"),
     *email_recipients.c["address", "status", "reply"],
 ).join_from(email_recipients, emails)
 
 
-def _emails_to(conn: Connection, key: str, person: _Person, paging: Paging) -> Page[ActivityEntry]:
-    query = _COPIES.where(email_recipients.c.address_key == key)
+def _emails_to_address(
+    conn: Connection, key: str, person: _Identity, paging: Paging
+) -> Page[ActivityEntry]:
+    query = _EMAILS_BY_RECIPIENT.where(email_recipients.c.address_key == key)
     if not person.is_address:
-        # Another recipient may have the same address. `_emails_for` finds this one's own.
+        # Leave out the router's emails, since another recipient may have the same address.
+        # `_emails_for_recipient` finds those that were for this one.
         query = query.where(emails.c.gate.is_(None))
-    return read_page(conn, query, email_recipients.c.email_id, paging).map(_of_email)
+    return read_page(conn, query, email_recipients.c.email_id, paging).map(_email_entry)
 
 
-def _emails_for(conn: Connection, id: str, paging: Paging) -> Page[ActivityEntry]:
+def _emails_for_recipient(conn: Connection, id: str, paging: Paging) -> Page[ActivityEntry]:
     """The emails of their notifications, at whatever address they had then."""
     carrying = select(deliveries.c.email_id).where(deliveries.c.recipient_id == id)
-    return read_page(conn, _COPIES.where(emails.c.id.in_(carrying)), emails.c.id, paging).map(
-        _of_email
-    )
+    return read_page(
+        conn, _EMAILS_BY_RECIPIENT.where(emails.c.id.in_(carrying)), emails.c.id, paging
+    ).map(_email_entry)
 
 
-def _of_email(row: AnyRow) -> ActivityEntry:
+def _email_entry(row: AnyRow) -> ActivityEntry:
     status, reason = row.status, row.reply
     if status == RecipientStatus.PENDING:
-        status = "scheduled" if row.last_event == "scheduled" else row.whole_status
+        status = "scheduled" if row.last_event == "scheduled" else row.email_status
         reason = reason or row.error
     return ActivityEntry(
         type="email",
@@ -294,7 +303,7 @@ def _of_email(row: AnyRow) -> ActivityEntry:
     )
 
 
-def _notifications(conn: Connection, person: _Person, paging: Paging) -> Page[ActivityEntry]:
+def _notifications(conn: Connection, person: _Identity, paging: Paging) -> Page[ActivityEntry]:
     key = deliveries.c.notification_id
     theirs = select(key).where(deliveries.c.recipient_id.in_(person.ids)).distinct()
     page = read_page(conn, theirs, key, paging)
@@ -306,8 +315,8 @@ def _notifications(conn: Connection, person: _Person, paging: Paging) -> Page[Ac
             type="notification",
             id=row.id,
             created_at=to_datetime(row.created_at),
-            status=(foremost := min(found[row.id], key=_importance)).status,
-            reason=foremost.error or foremost.reason,
+            status=(shown := min(found[row.id], key=_sort_key)).status,
+            reason=shown.error or shown.reason,
             subject=row.title,
             topic=row.topic,
             tenant=row.tenant or None,
@@ -318,8 +327,8 @@ def _notifications(conn: Connection, person: _Person, paging: Paging) -> Page[Ac
     return Page(has_more=page.has_more, data=entries)
 
 
-def _importance(delivery: DeliveryRecord) -> tuple[bool, bool, int]:
-    """A failure explains most, and then the first step that has not been sent."""
+def _sort_key(delivery: DeliveryRecord) -> tuple[bool, bool, int]:
+    """Sorts first the delivery whose status is shown: a failed one, else the first unsent step."""
     return delivery.status != "failed", delivery.status == "sent", delivery.step
 
 
@@ -335,12 +344,12 @@ def _with_content(
     return ExportedNotification(**asdict(entry), **content)
 
 
-def _suppressions(conn: Connection, person: _Person) -> list[Suppression]:
+def _suppressions(conn: Connection, person: _Identity) -> list[Suppression]:
     rows = (find_suppression(conn, key) for key in person.address_keys)
     return [suppression_of(row) for row in rows if row]
 
 
-def _of_suppression(found: Suppression) -> ActivityEntry:
+def _suppression_entry(found: Suppression) -> ActivityEntry:
     stops = "all mail" if found.scope == "all" else "mail that can be unsubscribed from"
     return ActivityEntry(
         type="suppression",
@@ -354,7 +363,7 @@ def _of_suppression(found: Suppression) -> ActivityEntry:
     )
 
 
-def _unsubscribes(conn: Connection, person: _Person) -> Iterator[ActivityEntry]:
+def _unsubscribes(conn: Connection, person: _Identity) -> Iterator[ActivityEntry]:
     for row in load_preferences(conn, person.ids):
         for each in Unsubscribes.of_row(row).records():
             which = hashlib.sha256(msgspec.json.encode([row.recipient_id, each])).hexdigest()[:16]

@@ -40,7 +40,7 @@ class Tenants:
         self._rates = rates
 
     def ids(self) -> Sequence[str]:
-        """In order. A service with none looks as if there were no such thing."""
+        """Every tenant's id, in order. With none, the console hides tenants."""
         return sorted(self._all)
 
     def brand(self, id: str | None) -> Brand:
@@ -93,7 +93,7 @@ class Tenants:
         caller: Caller = LOCAL,
         **unknown: Never,
     ) -> Tenant:
-        """Adds or replaces a tenant. What it leaves out is the service's.
+        """Adds or replaces a tenant. A field that is left out takes the service's value.
 
         Emails that have been accepted keep their sender and content, but follow a new rate.
         """

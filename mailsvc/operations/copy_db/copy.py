@@ -41,7 +41,7 @@ class Copied:
     target: str
     #: By table.
     rows: dict[str, int]
-    #: The priorities that were paused before the copy, and are still in the target.
+    #: The priorities that were paused before the copy. They are paused in the target too.
     paused: frozenset[int]
 
 
@@ -69,7 +69,7 @@ async def copy_database(
             progress.begin("Checking", 2 * total)
             for table in table_copy.tables():
                 rows[table.name] = table_copy.check_table(reader, conn, table, progress.advance)
-            if not sealing.seals(reader):
+            if not sealing.seal_triggers(reader):
                 raise ConflictError("the source was unsealed meanwhile, and may have taken mail")
         save_paused(conn, paused)
         may_be_committed = True
@@ -134,12 +134,12 @@ async def _opened(database: Database) -> AsyncIterator[Database]:
 
 
 async def _require_copyable(source: Database) -> None:
-    if await source.read(sealing.seals):
+    if await source.read(sealing.seal_triggers):
         raise ConflictError(
             "the source has been copied already, and a second copy would send its mail again. "
             "If that copy is not in use, run `mailsvc copy-db --unseal` first"
         )
-    if not await source.read(sealing.is_in_use):
+    if not await source.read(sealing.was_ever_started):
         raise ConflictError("mailsvc has never run on the source, so there is nothing to copy")
 
 

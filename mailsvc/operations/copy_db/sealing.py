@@ -28,7 +28,7 @@ def set_paused(
     return before
 
 
-def is_in_use(conn: Connection) -> bool:
+def was_ever_started(conn: Connection) -> bool:
     return conn.scalar(select(cluster.c.id)) is not None
 
 
@@ -52,14 +52,14 @@ def seal_if_idle(conn: Connection, on_sealed: Callable[[], object]) -> int:
     return 0
 
 
-def seals(conn: Connection) -> list[str]:
+def seal_triggers(conn: Connection) -> list[str]:
     names = conn.scalars(text("SELECT name FROM sqlite_master WHERE type = 'trigger'"))
     return [name for name in names if name.startswith(_SEAL)]
 
 
 def unseal(conn: Connection) -> bool:
     """Returns whether it was sealed."""
-    found = seals(conn)
+    found = seal_triggers(conn)
     for name in found:
         conn.exec_driver_sql(f"DROP TRIGGER {name}")
     return bool(found)

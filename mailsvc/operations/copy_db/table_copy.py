@@ -33,7 +33,7 @@ _BATCH_BYTES = 4 * 1024 * 1024
 
 
 @dataclass(frozen=True, slots=True)
-class Digest:
+class _Digest:
     rows: int
     #: The sum of the rows' hashes, so that the order of the rows does not matter.
     total: int
@@ -72,18 +72,18 @@ def copy_table(source: Connection, target: Connection, table: Table, advance: Ad
 
 def check_table(source: Connection, target: Connection, table: Table, advance: Advance) -> int:
     """Compares the table in both databases, and returns its number of rows."""
-    ours, theirs = digest(source, table, advance), digest(target, table, advance)
-    if ours != theirs:
+    in_source, in_target = _digest(source, table, advance), _digest(target, table, advance)
+    if in_source != in_target:
         found = (
             "their contents differ"
-            if ours.rows == theirs.rows
-            else f"the source has {ours.rows} rows and the copy {theirs.rows}"
+            if in_source.rows == in_target.rows
+            else f"the source has {in_source.rows} rows and the copy {in_target.rows}"
         )
         raise ConflictError(f"{table.name} is not the same in both databases: {found}")
-    return ours.rows
+    return in_source.rows
 
 
-def digest(conn: Connection, table: Table, advance: Advance) -> Digest:
+def _digest(conn: Connection, table: Table, advance: Advance) -> _Digest:
     # PostgreSQL hashes long values itself, since its driver fetches many rows at a time.
     on_server = is_postgres(conn)
     query = select(*(_hashed(c) if on_server else c for c in table.columns))
@@ -96,7 +96,7 @@ def digest(conn: Connection, table: Table, advance: Advance) -> Digest:
             if count % _BATCH_ROWS == 0:
                 advance(_BATCH_ROWS)
     advance(count % _BATCH_ROWS)
-    return Digest(count, total)
+    return _Digest(count, total)
 
 
 def _hashed(column: Column[Any]) -> ColumnElement[Any]:

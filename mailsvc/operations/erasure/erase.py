@@ -37,11 +37,12 @@ from mailsvc.router import erasure
 from mailsvc.router.recipients.store import load_recipients
 from mailsvc.store.transaction import now
 
-#: Deletes the router's data on a recipient id or an address, and gives the addresses theirs alone.
+#: Deletes the router's data on a recipient id or an address. Returns the addresses that were that
+#: person's alone.
 EraseInRouter: TypeAlias = Callable[[Connection, str | None, str | None], set[str]]
 
 _BATCH = 50
-#: If the caller's process has not finished by then, a worker does it too.
+#: If the caller's process has not finished the erasure by then, a worker runs it again.
 _TAKE_OVER_AFTER = 5 * MINUTE
 _CHECK_AGAIN_AFTER = 5 * SECOND
 _RETRY_DAMAGED_AFTER = HOUR
@@ -157,7 +158,7 @@ class Erasures(Handler[None]):
             damaged = sorted({*damaged, *skipped})
         if damaged:
             raise _incomplete(counts, damaged)
-        fate: Literal["kept", "removed"] = "removed" if payload.remove_suppression else "kept"
+        effect: Literal["kept", "removed"] = "removed" if payload.remove_suppression else "kept"
         own, known = self._scope(payload).own, self._recipients(payload).addresses
         kept = [each for each in known if counts["spared"] or not own.is_theirs(each)]
         return Erasure(
@@ -165,7 +166,7 @@ class Erasures(Handler[None]):
             emails_deleted=counts["deleted"],
             emails_redacted=counts["redacted"],
             emails_unfinished=counts["unfinished"],
-            suppression=fate if counts["suppressions"] else None,
+            suppression=effect if counts["suppressions"] else None,
             recipients_deleted=deleted,
             addresses_kept=kept,
         )
@@ -248,7 +249,9 @@ class Erasures(Handler[None]):
             ]
             if ids := [id for id in ids if below_id is None or id < below_id]:
                 results, skipped = await skipping_damaged(
-                    lambda some: self._database.write_heavy(self._erase_some, some, payload, scope),
+                    lambda some: self._database.write_heavy(
+                        self._erase_batch, some, payload, scope
+                    ),
                     ids,
                 )
                 counts = sum(results, counts)
@@ -271,7 +274,7 @@ class Erasures(Handler[None]):
             await self._database.write_heavy(scrubbing.scrub_jobs, ids, scope)
             after = ids[-1]
 
-    def _erase_some(
+    def _erase_batch(
         self, conn: Connection, ids: Sequence[str], payload: _ErasurePayload, scope: Scope
     ) -> Counter[str]:
         done = scrubbing.scrub_emails(conn, ids, scope)

@@ -22,7 +22,7 @@ class Mentions:
         )
         # Neither `nada@example.com` nor `ada@example.com.au` mentions `ada@example.com`.
         before = r"(?:(?<![\w+-])(?<![\w+-][.'!#$%&*^~`])|(?<=\\[nrt]))"
-        # `?to=ada@example.com` does, but in angle brackets such signs are part of an address.
+        # `?to=ada@example.com` is a mention, but `<to=ada@example.com>` is a longer address.
         longer = rf"<[\w.+=/?|{{}}-]{{0,63}}[=/?|{{}}](?:{either})>"
         self._pattern = re.compile(
             rf"{longer}|{before}(?P<address>{either})(?![\w-]|\.\w)", re.IGNORECASE
@@ -38,7 +38,7 @@ class Mentions:
         return self._pattern.sub(lambda m: ERASED if self._is_mention(m) else m[0], text)
 
     def _is_mention(self, match: re.Match[str]) -> bool:
-        # IGNORECASE matches the Turkish dotless i to an i, which would be another address.
+        # Check again, since IGNORECASE matches a Turkish dotless i to i, which is another address.
         return (match["address"] or "").lower() in self._lowered
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from mailsvc.delivery import contents, search_index
-from mailsvc.delivery.accept import EMAIL_JOB as EMAIL
+from mailsvc.delivery.accept import EMAIL_JOB
 from mailsvc.delivery.queries import Email, StoredAddresses, load_emails, load_recipients
 from mailsvc.mime.addresses import display, parse_addresses
 from mailsvc.model.emails import UNFINISHED
@@ -22,9 +22,9 @@ from mailsvc.queue.queries import editing, job_control, pruning
 from mailsvc.router.status import cancel_for_erased_emails
 from mailsvc.store.tables.base import AnyRow
 from mailsvc.webhooks.events import EventPayload
-from mailsvc.webhooks.queries import KIND
+from mailsvc.webhooks.queries import KIND as WEBHOOK_JOB
 
-_FIELDS = ("to", "cc", "bcc", "reply_to")
+_ADDRESS_FIELDS = ("to", "cc", "bcc", "reply_to")
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,7 +101,7 @@ def scrub_jobs(conn: Connection, ids: Collection[int], scope: Scope) -> None:
             job_control.delete_jobs(conn, [job.id])
             continue
         email_id, mentions = about[job.id], scope.own
-        # A job whose email is gone is of no more use to anyone.
+        # If its email is gone, or was routed to them, erase their shared and former addresses too.
         if email_id and routing.get(email_id, True):
             mentions = scope.mailed_at
         elif email_id and routing[email_id] is False and scope.spares_others:
@@ -109,17 +109,18 @@ def scrub_jobs(conn: Connection, ids: Collection[int], scope: Scope) -> None:
         payload = job.payload.decode(errors="replace")
         if not (mentions.found_in(payload) or mentions.found_in(job.error)):
             continue
-        is_bare = job.kind == EMAIL and job.email_id is None
+        is_send_request = job.kind == EMAIL_JOB and job.email_id is None
         left = (
             _redacted_request(payload, mentions)
-            if is_bare
+            if is_send_request
             else _redacted_payload(job, payload, mentions)
         )
         if left is None:
             job_control.delete_jobs(conn, [job.id])
             continue
         editing.save_redacted(conn, job.id, left, job.error and mentions.blank(job.error))
-        if is_bare and job.status == "processing" and left != payload:
+        if is_send_request and job.status == "processing" and left != payload:
+            # Its worker has read the old request, and must not make an email of it.
             editing.revoke_lease(conn, job.id)
 
 
@@ -143,7 +144,7 @@ def _redact(conn: Connection, kept: Sequence[Email], mentions: Mentions) -> None
 def _without(addresses: StoredAddresses, mentions: Mentions) -> StoredAddresses:
     others = {
         field: tuple(a for a in getattr(addresses, field) if not mentions.is_theirs(a.mailbox))
-        for field in _FIELDS
+        for field in _ADDRESS_FIELDS
     }
     return replace(addresses, **others)
 
@@ -153,7 +154,7 @@ def _redacted_request(payload: str, mentions: Mentions) -> str | None:
     try:
         written = decode_json(payload)
         request = convert(written, SendRequest)
-        given = {f: parse_addresses(w, f) for f in _FIELDS if (w := getattr(request, f))}
+        given = {f: parse_addresses(w, f) for f in _ADDRESS_FIELDS if (w := getattr(request, f))}
     except InvalidRequestError:
         return mentions.blank(payload) if _is_for_others(payload, mentions) else None
     others = {
@@ -185,18 +186,18 @@ def _webhook_event(job: AnyRow) -> EventPayload | None:
 
 
 def _recipient_of(job: AnyRow) -> str | None:
-    event = _webhook_event(job) if job.kind == KIND else None
+    event = _webhook_event(job) if job.kind == WEBHOOK_JOB else None
     return event.recipient_id if event else None
 
 
 def _email_of(job: AnyRow) -> str | None:
-    event = _webhook_event(job) if job.kind == KIND else None
+    event = _webhook_event(job) if job.kind == WEBHOOK_JOB else None
     return event.email_id if event else job.email_id
 
 
 def _redacted_payload(job: AnyRow, payload: str, mentions: Mentions) -> str | None:
     """The payload with the addresses erased. None for a webhook event about the person."""
-    if job.kind != KIND:
+    if job.kind != WEBHOOK_JOB:
         return mentions.blank(payload)
     event = _webhook_event(job)
     if event is None or (event.address and mentions.is_theirs(event.address)):

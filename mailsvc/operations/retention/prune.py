@@ -25,7 +25,7 @@ from mailsvc.store.tables.base import AnyRow
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
-#: Deletes up to about that many of the router's rows that are older than an instant; counts them.
+#: `(conn, before, most)`: deletes about `most` of the router's old rows, and returns how many.
 PruneRouter: TypeAlias = Callable[[Connection, int, int], int]
 
 _BATCH = 200
@@ -53,6 +53,7 @@ class Pruned:
     router_rows: int = 0
     idempotency_keys: int = 0
     sessions: int = 0
+    #: Hourly rows of counters that were folded into the all-time totals.
     tallies: int = 0
     audit_entries: int = 0
     waiting_reports: int = 0
@@ -66,7 +67,7 @@ class Retention:
         self._core = core
         self._database = core.database
         self._prune_router = prune_router
-        self._waited = 0.0
+        self._commit_wait = 0.0
 
     async def run(self) -> Pruned:
         """Runs retention now, whatever the schedule says. Runs may safely overlap."""
@@ -76,19 +77,19 @@ class Retention:
         content_before = max(now - keep.keep_content, rows_before)
         jobs_before = max(now - keep.keep_jobs, rows_before)
         audit_before = min(now - _KEEP_AUDIT, rows_before)
-        pruned.jobs = await self._drain(pruning.delete_processed_jobs, jobs_before)
+        pruned.jobs = await self._in_batches(pruning.delete_processed_jobs, jobs_before)
         damaged = await self._contents(content_before, pruned)
         await self._dead_letters(content_before, pruned)
-        pruned.router_rows = await self._drain(self._prune_router, rows_before)
+        pruned.router_rows = await self._in_batches(self._prune_router, rows_before)
         damaged |= await self._emails(rows_before, pruned)
         await self._sessions(pruned)
-        pruned.idempotency_keys = await self._drain(queries.delete_expired_idempotency_keys)
-        pruned.tallies = await self._drain(counters.fold_hours, now - _KEEP_HOURLY_COUNTS)
-        await self._drain(outcomes.roll_up)
-        await self._drain(outcomes.delete_old_hours)
-        pruned.audit_entries = await self._drain(queries.delete_audit_entries, audit_before)
-        pruned.waiting_reports = await self._drain(waiting.delete_older, content_before)
-        pruned.event_nonces = await self._drain(delete_old_nonces)
+        pruned.idempotency_keys = await self._in_batches(queries.delete_expired_idempotency_keys)
+        pruned.tallies = await self._in_batches(counters.fold_hours, now - _KEEP_HOURLY_COUNTS)
+        await self._in_batches(outcomes.roll_up)
+        await self._in_batches(outcomes.delete_old_hours)
+        pruned.audit_entries = await self._in_batches(queries.delete_audit_entries, audit_before)
+        pruned.waiting_reports = await self._in_batches(waiting.delete_older, content_before)
+        pruned.event_nonces = await self._in_batches(delete_old_nonces)
         declared = list(self._core.config.bounce_mailboxes)
         await self._database.write(delete_undeclared, declared, now - _KEEP_UNDECLARED_MAILBOXES)
         if damaged:
@@ -106,14 +107,16 @@ class Retention:
         return await self._database.read(count, max(self._core.clock.now() - age, 0))
 
     @property
-    def _batch(self) -> int:
-        return min(max(int(self._waited * _ROWS_A_SECOND_WAITED), _BATCH), _BATCH * _MOST_GROWTH)
+    def _batch_size(self) -> int:
+        return min(
+            max(int(self._commit_wait * _ROWS_A_SECOND_WAITED), _BATCH), _BATCH * _MOST_GROWTH
+        )
 
     async def _contents(self, before: int, pruned: Pruned) -> set[str]:
         """Returns the emails that were skipped as damaged."""
         after, damaged = "", set[str]()
         while found := await self._database.read(
-            queries.ended_with_content, before, after, self._batch
+            queries.ended_with_content, before, after, self._batch_size
         ):
             ids = _within_bytes(found)
             heavy = found[0].size > _BATCH_BYTES
@@ -129,7 +132,9 @@ class Retention:
     async def _dead_letters(self, before: int, pruned: Pruned) -> None:
         """Deletes dead letters that have no stored content: other job kinds, and sensitive mail."""
         after = 0
-        while found := await self._database.read(pruning.dead_letters_after, after, self._batch):
+        while found := await self._database.read(
+            pruning.dead_letters_after, after, self._batch_size
+        ):
             if not (old := [row.id for row in found if row.created_at < before]):
                 return
             pruned.dead_letters += await self._write(pruning.delete_dead_letters, old, before)
@@ -139,7 +144,9 @@ class Retention:
         """Returns the emails that were skipped as damaged."""
         after, damaged = "", set[str]()
         delete = partial(self._write_emails, queries.delete_emails_if_ended, before, False)
-        while found := await self._database.read(queries.ended_emails, before, after, self._batch):
+        while found := await self._database.read(
+            queries.ended_emails, before, after, self._batch_size
+        ):
             ids = [row.id for row in found]
             results, skipped = await skipping_damaged(delete, ids)
             for emails, sessions in results:
@@ -152,15 +159,18 @@ class Retention:
     async def _sessions(self, pruned: Pruned) -> None:
         """Deletes unused sessions, oldest first. It stops at a batch in which all are in use."""
         after = 0
-        while found := await self._database.read(queries.sessions_after, after, self._batch):
+        while found := await self._database.read(queries.sessions_after, after, self._batch_size):
             if not (unused := await self._database.read(queries.unused_sessions, found)):
                 return
             pruned.sessions += await self._write(queries.delete_unused_sessions, unused)
             after = found[-1]
 
-    async def _drain(self, query: Callable[[Connection, *Args, int], int], *args: *Args) -> int:
+    async def _in_batches(
+        self, query: Callable[[Connection, *Args, int], int], *args: *Args
+    ) -> int:
+        """Repeats `query`, with the batch size as its last argument, until it returns 0."""
         total = 0
-        while count := await self._write(query, *args, self._batch):
+        while count := await self._write(query, *args, self._batch_size):
             total += count
         return total
 
@@ -183,7 +193,7 @@ class Retention:
         started = time.monotonic()
         write = self._database.write_heavy if heavy else self._database.write
         result, worked = await write(timed)
-        self._waited = time.monotonic() - started - worked
+        self._commit_wait = time.monotonic() - started - worked
         # Leaves gaps in which another process can take SQLite's lock.
         await asyncio.sleep(min(worked, _LONGEST_PAUSE))
         return result

@@ -63,7 +63,7 @@ class RetentionSchedule:
             await asyncio.wait([self._running])
 
     async def maintain_if_due(self) -> bool:
-        """Runs retention unless another process has lately. Returns whether this one did."""
+        """Runs retention unless some process ran it recently. Returns whether this one did."""
         database, gap = self._core.database, round(self._interval * (1 - _SLACK))
         try:
             if not await database.write(claim_run, gap):

@@ -22,7 +22,7 @@ _PERIODS = {"hour": (HOUR, "%Y-%m-%dT%H:%M:%SZ"), "day": (DAY, "%Y-%m-%d")}
 _END_OF_TIME = 32_503_680_000_000
 #: The shares of sent mail at which providers begin to suspend senders.
 BOUNCE_LIMIT, COMPLAINT_LIMIT = 0.05, 0.001
-#: How much of a limit counts as near it.
+#: A rate counts as high from this share of its limit.
 _NEAR = 0.8
 #: With less mail than this, one bounce alone would be over the limit.
 _FEWEST_TO_JUDGE = 20
@@ -119,7 +119,8 @@ class Stats:
 
 
 def row_of(key: str | None, counts: Sequence[int]) -> StatsRow:
-    # During an upgrade, an older node may accept an email uncounted, which a newer one then moves.
+    # A count can be negative after an upgrade: an old node accepts an email without counting it,
+    # and a new node then subtracts it from its former status.
     return StatsRow(key, *(max(count, 0) for count in counts))
 
 

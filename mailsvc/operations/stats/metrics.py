@@ -1,4 +1,4 @@
-"""`mail.metrics`: the figures of the console's overview, and the way to the Prometheus metrics."""
+"""`mail.metrics`: the figures of the console's overview, and the text of `/metrics`."""
 
 from collections.abc import Mapping
 from datetime import datetime
