@@ -1,1 +1,1 @@
-"""The SMTP door."""
+"""The SMTP ingress, through which applications and devices submit mail. Start at `listener`."""

@@ -10,11 +10,12 @@ from mailsvc.model.errors import InvalidRequestError, quoted
 
 _ARGUMENT_CHARACTERS = 2048
 _QUOTED = r'"(?:[^"\\]|\\.)*+"'
-#: The path ends at the first space outside quotes and brackets, which small devices leave out.
+#: The path ends at the first space outside quotes and angle brackets. The brackets are optional,
+#: since small devices leave them out.
 _ARGUMENT = re.compile(
     rf"(FROM|TO):\s*+((?:{_QUOTED}|<(?:{_QUOTED}|<[^<>]*+>|[^<>])*+>|\S)++)(.*)", re.I
 )
-#: An address as a header would have it, which some clients put in brackets again.
+#: `Name <address>`, which some clients send inside the path's own brackets.
 _NAMED = re.compile(rf'(?:{_QUOTED}|[^"<>,;])*+<([^<>]*+)>\s*+(?:\([^()]*+\))?')
 #: A source route is ignored (RFC 5321 §4.1.1.3).
 _SOURCE_ROUTE = re.compile(r"^@[^:]*+:")
@@ -80,7 +81,7 @@ def _normalized(path: str, default_sender: str | None) -> str:
 
 
 def _sender(path: str) -> str:
-    """A device sends from its own host's name, which may have underscores."""
+    """Validates the sender, but allows underscores in its domain: devices use their host names."""
     local, _, host = path.rpartition("@")
     if "_" in host and local and _USER_NAME.fullmatch(host):
         checked = _mailbox(f"{local}@{host.replace('_', '0')}", "sender", "5.1.7")

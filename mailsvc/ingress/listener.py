@@ -19,9 +19,9 @@ from mailsvc.service.mail_service import MailService
 MOST_CONNECTIONS = 256
 #: The most connections from one address that have not logged in, so that it cannot take them all.
 MOST_UNAUTHENTICATED = 64
-#: The memory for all the large messages that are being received at once, but for one.
+#: The memory that large messages share while they are received. One message may go over it.
 RECEIVING_BYTES = 60 * 1024 * 1024
-_SWEEP = 5 * SECOND
+_TIMEOUT_CHECK_EVERY = 5 * SECOND
 
 
 @asynccontextmanager
@@ -43,7 +43,7 @@ async def listening(mail: MailService) -> AsyncIterator[tuple[str, int]]:
     server = await asyncio.get_running_loop().create_server(
         lambda: _Admission(shared, closed), sock=listener, backlog=1024
     )
-    sweeping = asyncio.create_task(_time_out(shared, closed))
+    timing_out = asyncio.create_task(_time_out(shared, closed))
     log(logging.INFO, "SMTP ingress open", host=host, port=port, starttls=bool(policy.certificate))
     try:
         yield host, port
@@ -51,7 +51,7 @@ async def listening(mail: MailService) -> AsyncIterator[tuple[str, int]]:
         closed.set()
         server.close()
         await _stop(shared)
-        await sweeping
+        await timing_out
 
 
 class _Admission(asyncio.Protocol):
@@ -92,7 +92,7 @@ async def _time_out(shared: ListenerState, closed: asyncio.Event) -> None:
         for session in list(shared.sessions):
             if session.deadline <= clock.monotonic() and not session.committing:
                 session.hang_up("421 4.4.2 Timed out")
-        await clock.wait_for(closed, _SWEEP)
+        await clock.wait_for(closed, _TIMEOUT_CHECK_EVERY)
 
 
 async def _stop(shared: ListenerState) -> None:

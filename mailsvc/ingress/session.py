@@ -17,9 +17,8 @@ from mailsvc.ingress.policy import IngressPolicy, Peer
 from mailsvc.ingress.replies import RefusedError, reply_for, too_large
 from mailsvc.ingress.submission import (
     DataReader,
-    accepted,
-    default_sender,
-    draft_of,
+    accepted_reply,
+    build_draft,
     received_header,
     submit,
 )
@@ -125,7 +124,7 @@ class SmtpSession(SMTP):
             with suppress(MailError):
                 await self._mail.emails.get(id)
                 if self.committing:
-                    self._write(accepted("queued", id))
+                    self._write(accepted_reply("queued", id))
         self.hang_up(STOPPING)
 
     async def push(self, status: str | bytes) -> None:
@@ -235,7 +234,7 @@ class SmtpSession(SMTP):
         caller = self._caller()
         if self._transaction:
             raise RefusedError("503 5.5.1 A message is already begun; send RSET first")
-        envelope = read_mail(arg, default_sender(self._mail, caller))
+        envelope = read_mail(arg, self._mail.tenants.default_sender(caller.tenant))
         try:
             self._mail.acceptor.check_envelope_sender(envelope.sender, caller)
         except InvalidRequestError as error:
@@ -269,7 +268,9 @@ class SmtpSession(SMTP):
                 held.callback(self._shared.budget.release, data)
                 await self._read_large(data)
             caller = self._caller()
-            draft = await draft_of(self._mail, data, envelope, self._trace(), caller, large=large)
+            draft = await build_draft(
+                self._mail, data, envelope, self._received_header(), caller, large=large
+            )
             self.committing = draft.email.id
             try:
                 reply = await submit(self._mail, draft)
@@ -278,7 +279,7 @@ class SmtpSession(SMTP):
         await self.push(reply)
 
     async def _read_large(self, data: DataReader) -> None:
-        """Reads on as the budget allows. The client's wait for memory is not held against it."""
+        """Reads as the memory budget allows. Time spent waiting for it extends the deadline."""
         step, clock = limits.LARGE_BYTES, self._clock
         for size in range(2 * step, limits.REQUEST_BYTES + 1, step):
             left = self.deadline - clock.monotonic()
@@ -299,7 +300,7 @@ class SmtpSession(SMTP):
         login: LoginPassword = given[-1]
         token = login.password.decode(errors="replace").strip()
         try:
-            self._sender_for(token)
+            self._authenticate(token)
         except AccessError as error:
             self._auth_failures += 1
             log(logging.WARNING, "SMTP login failed", client=self.peer)
@@ -310,20 +311,20 @@ class SmtpSession(SMTP):
     def _caller(self) -> Caller:
         """The key is looked up each time, so that revoking it stops an open connection."""
         if self._token is not None:
-            return self._sender_for(self._token)
+            return self._authenticate(self._token)
         if self._trusted:
             return LOCAL
         raise AccessError("log in first, with an API key as the password")
 
-    def _sender_for(self, token: str) -> Caller:
+    def _authenticate(self, token: str) -> Caller:
         caller = self._mail.keys.authenticate(token)
         if not caller.may_send:
             raise AccessError(f"a {caller.permission} key may not send")
         return caller
 
-    def _trace(self) -> str:
+    def _received_header(self) -> str:
         assert self.session
-        # RFC 3848.
+        # The protocol's name says whether TLS and AUTH were used (RFC 3848).
         extended = "ESMTP" + "S" * bool(self._tls_protocol) + "A" * (self._token is not None)
         protocol = extended if self.session.extended_smtp else "SMTP"
         return received_header(

@@ -26,7 +26,7 @@ _END = re.compile(rb"(\r\n)\.\r\n")
 _END_WITH_LF = re.compile(rb"(\n)\.\r?\n")
 _END_BYTES = 5
 MOST_HOPS = 50
-_NOT_OF_A_NAME = re.compile(r"[^\w.:\[\]-]", re.ASCII)
+_NOT_IN_A_HOST_NAME = re.compile(r"[^\w.:\[\]-]", re.ASCII)
 _FINAL_REPLY = re.compile(r": 5\d\d[ -]")
 
 
@@ -34,7 +34,7 @@ class DataReader:
     def __init__(self, reader: asyncio.StreamReader, *, bare_lf: bool = False) -> None:
         self._reader = reader
         self._bare_lf = bare_lf
-        # The line end of the DATA command, so that the first line is like any other.
+        # Starts with a line end, so that a dot on the first line is found like any other.
         self._buffer = bytearray(b"\r\n")
         self._ended = False
 
@@ -84,16 +84,11 @@ class DataReader:
 def received_header(helo: str, peer: Peer, host: str, protocol: str) -> str:
     """The start of a Received header (RFC 5321 §4.4)."""
     literal = f"IPv6:{peer}" if peer.version == 6 else peer
-    name = _NOT_OF_A_NAME.sub("_", helo[:255])
+    name = _NOT_IN_A_HOST_NAME.sub("_", helo[:255])
     return f"from {name} ([{literal}]) by {host} (mailsvc) with {protocol}"
 
 
-def default_sender(mail: MailService, caller: Caller) -> str | None:
-    """Stands in for a sender that a device leaves out, or gives with no domain."""
-    return mail.tenants.default_sender(caller.tenant)
-
-
-async def draft_of(
+async def build_draft(
     mail: MailService,
     data: DataReader,
     envelope: Envelope,
@@ -111,7 +106,7 @@ async def draft_of(
             email_id=id,
             envelope_sender=envelope.sender,
             now=now,
-            default_sender=default_sender(mail, caller),
+            default_sender=mail.tenants.default_sender(caller.tenant),
             smtputf8=envelope.smtputf8,
         )
         if relayed.hops > MOST_HOPS:
@@ -132,9 +127,9 @@ async def submit(mail: MailService, draft: Draft) -> str:
             raise
         # With an in-memory database we never retry, so a 4xx tells the client to.
         raise RefusedError(f"451 4.4.0 {error.message}") from None
-    return accepted(result.status, result.id)
+    return accepted_reply(result.status, result.id)
 
 
-def accepted(status: str, id: str) -> str:
+def accepted_reply(status: str, id: str) -> str:
     # Postfix's wording, from which some clients read the id.
     return f"250 2.0.0 Ok: {status} as {id}"

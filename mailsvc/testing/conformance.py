@@ -27,7 +27,7 @@ __all__ = ["Arrival", "Backend", "ProviderConformance", "outgoing"]
 T = TypeVar("T")
 
 _ADA, _BO, _CY = "ada@example.com", "bo@example.com", "cy@example.com"
-_PATIENCE_SECONDS = 60
+_TIMEOUT_SECONDS = 60
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -181,7 +181,7 @@ class ProviderConformance:
                 results = await asyncio.gather(*(provider.send(outgoing(to)) for to in batch))
                 _expect(list(map(_faults, results)), [{to: None} for to in batch])
 
-        _use(backend, send_all)
+        _with_provider(backend, send_all)
         _expect(_reached(backend), addresses)
 
     def test_nothing_is_sent_once_handing_over_raises(self, backend: Backend) -> None:
@@ -196,7 +196,7 @@ class ProviderConformance:
             else:
                 raise AssertionError("send() must call handing_over() and let its error pass")
 
-        _use(backend, send_two)
+        _with_provider(backend, send_two)
         _expect(_reached(backend), [_BO])
 
     def test_a_dead_mailbox_fails_alone(self, backend: Backend) -> None:
@@ -215,7 +215,7 @@ class ProviderConformance:
     def test_a_secret_that_the_service_echoes_is_hidden(self, backend: Backend) -> None:
         spec = parse_spec("tested", backend.fields())
         backend.refuse_account()
-        results = [_send(backend, outgoing())[_ADA], _use(backend, lambda p: p.check())]
+        results = [_send(backend, outgoing())[_ADA], _with_provider(backend, lambda p: p.check())]
         shown = " ".join(f"{result.reply} {result.hint}" for result in results if result)
         for setting in find_kind(spec.kind).settings:
             secret = setting.secret and spec.settings[setting.name]
@@ -232,7 +232,7 @@ class ProviderConformance:
             backend.lose_reply()
             return await provider.send(outgoing(_BO))
 
-        _expect(_faults(_use(backend, send_two)), {_BO: Fault.UNCONFIRMED})
+        _expect(_faults(_with_provider(backend, send_two)), {_BO: Fault.UNCONFIRMED})
         _expect(_reached(backend), [_ADA, _BO])
 
     def test_a_service_that_is_down_is_the_providers_fault(self, backend: Backend) -> None:
@@ -240,22 +240,22 @@ class ProviderConformance:
         _expect(_faults(_send(backend, outgoing())), {_ADA: Fault.PROVIDER})
 
     def test_check_sends_nothing_and_notices_refused_credentials(self, backend: Backend) -> None:
-        before = _use(backend, lambda provider: provider.check())
+        before = _with_provider(backend, lambda provider: provider.check())
         backend.refuse_account()
-        after = _use(backend, lambda provider: provider.check())
+        after = _with_provider(backend, lambda provider: provider.check())
         _expect(_reached(backend), [])
         if before is not None:
             _expect((before.fault, after and after.fault), (None, Fault.PROVIDER))
 
 
-def _use(backend: Backend, work: Callable[[Provider], Awaitable[T]]) -> T:
+def _with_provider(backend: Backend, work: Callable[[Provider], Awaitable[T]]) -> T:
     async def keep_nothing(name: str, value: str) -> None:
         return None
 
     async def run() -> T:
         provider = create_provider(parse_spec("tested", backend.fields()), Clock(), keep_nothing)
         try:
-            async with asyncio.timeout(_PATIENCE_SECONDS):
+            async with asyncio.timeout(_TIMEOUT_SECONDS):
                 return await work(provider)
         finally:
             await provider.close()
@@ -266,7 +266,7 @@ def _use(backend: Backend, work: Callable[[Provider], Awaitable[T]]) -> T:
 
 
 def _send(backend: Backend, mail: Outgoing) -> Mapping[str, Result]:
-    return _use(backend, lambda provider: provider.send(mail))
+    return _with_provider(backend, lambda provider: provider.send(mail))
 
 
 def _faults(results: Mapping[str, Result]) -> dict[str, Fault | None]:

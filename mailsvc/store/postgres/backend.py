@@ -22,17 +22,17 @@ T = TypeVar("T")
 
 #: Multiples of the URL's `timeout`: the limit for heavy work, and for an idle transaction.
 _HEAVY, _STALLED = 6, 0.5
-#: The server gets this much longer, to give up on a slow statement by itself.
+#: Our own limit is this much longer than the server's, so that the server times out first.
 _GRACE = 1.1
 _NO_SCHEMA = (
     "the schema that the URL or the role's search_path names does not exist, or the role may not "
     "use it: run CREATE SCHEMA, or GRANT USAGE and CREATE on it"
 )
 _NOTIFY = text(f"SELECT pg_notify('{CHANNEL}', :message)")
-_ALLOW = text("SELECT set_config('statement_timeout', :milliseconds, true)")
+_SET_STATEMENT_TIMEOUT = text("SELECT set_config('statement_timeout', :milliseconds, true)")
 # idle_in_transaction_session_timeout misses a client that froze between the messages of one
 # statement, since the server counts that session as active.
-_EVICT_STALLED = text(f"""
+_END_STALLED_SESSIONS = text(f"""
 SELECT pg_terminate_backend(pid) FROM pg_stat_activity
 WHERE datname = current_database() AND usename = current_user
   AND application_name = '{APPLICATION}' AND state = 'active' AND wait_event_type = 'Client'
@@ -40,7 +40,7 @@ WHERE datname = current_database() AND usename = current_user
 """)
 # A cached plan made while a table was empty is still used after a burst has filled it. So allow
 # only index scans, which can stop early. JIT only costs time here.
-_PLANS = {"enable_seqscan": "off", "enable_bitmapscan": "off", "jit": "off"}
+_PLANNER_SETTINGS = {"enable_seqscan": "off", "enable_bitmapscan": "off", "jit": "off"}
 
 
 class Postgres(DatabaseBackend):
@@ -50,9 +50,9 @@ class Postgres(DatabaseBackend):
         self._timeout = target.timeout
         self._connections = PostgresConnections(target)
         self._listener = SignalListener(self._connections)
-        self._writes = self._engine("READ COMMITTED", kept=1, spare=0)
-        self._reads = self._engine("REPEATABLE READ", kept=4, spare=4)
-        self._evicted_at = time.monotonic()
+        self._writes = self._engine("READ COMMITTED", size=1, overflow=0)
+        self._reads = self._engine("REPEATABLE READ", size=4, overflow=4)
+        self._stalls_checked_at = time.monotonic()
 
     @property
     def engines(self) -> list[Engine]:
@@ -65,7 +65,7 @@ class Postgres(DatabaseBackend):
     async def open(self, on_signal: Callable[[AnySignal], None]) -> None:
         try:
             # The first connection finds out whether there is a pooler.
-            with self._within(self._timeout + self._connections.target.connect_timeout):
+            with self._time_limit(self._timeout + self._connections.target.connect_timeout):
                 async with self._writes.connect() as conn:
                     schema = await conn.scalar(text("SELECT current_schema()"))
             if schema is None:
@@ -77,7 +77,7 @@ class Postgres(DatabaseBackend):
     async def read(self, work: Callable[[Connection], T]) -> T:
         for last_try in (False, True):
             try:
-                with self._within(self._timeout):
+                with self._time_limit(self._timeout):
                     async with self._reads.connect() as conn:
                         return await conn.run_sync(work)
             except errors.FAILURES as error:
@@ -90,21 +90,23 @@ class Postgres(DatabaseBackend):
     ) -> None:
         committing = False
 
-        def transact(conn: Connection, allow: Callable[[float], None]) -> None:
+        def transact(conn: Connection, restart_limit: Callable[[float], None]) -> None:
             nonlocal committing
-            self._evict_stalled(conn)
+            self._end_stalled_sessions(conn)
             if heavy:
-                conn.execute(_ALLOW, {"milliseconds": str(_ms(self._timeout * _HEAVY))})
-                allow(self._timeout * _HEAVY)
+                conn.execute(
+                    _SET_STATEMENT_TIMEOUT, {"milliseconds": str(_ms(self._timeout * _HEAVY))}
+                )
+                restart_limit(self._timeout * _HEAVY)
             if signals := work(conn):
                 conn.execute(_NOTIFY, {"message": self._listener.message(signals)})
             committing = True
             conn.commit()
 
         try:
-            with self._within(self._timeout) as allow:
+            with self._time_limit(self._timeout) as restart_limit:
                 async with self._writes.connect() as conn:
-                    await conn.run_sync(transact, allow)
+                    await conn.run_sync(transact, restart_limit)
         except errors.FAILURES as error:
             state = errors.sqlstate(error)
             # A pooled connection may have died unnoticed. Retrying is safe only before COMMIT is
@@ -119,7 +121,7 @@ class Postgres(DatabaseBackend):
     async def close(self) -> None:
         await self._listener.stop()
         await asyncio.gather(self._writes.dispose(), self._reads.dispose())
-        self._connections.hang_up()
+        self._connections.terminate_all()
 
     def _with_advice(self, cause: str) -> str:
         if "CERTIFICATE_VERIFY_FAILED" in cause:
@@ -131,24 +133,24 @@ class Postgres(DatabaseBackend):
             return f"{cause}; take it out of the URL"
         return cause
 
-    def _engine(self, isolation: str, *, kept: int, spare: int) -> AsyncEngine:
+    def _engine(self, isolation: str, *, size: int, overflow: int) -> AsyncEngine:
         limits = {
             "statement_timeout": _ms(self._timeout),
             "idle_in_transaction_session_timeout": _ms(self._timeout * _STALLED),
         }
         return create_async_engine(
             "postgresql+asyncpg://",
-            async_creator=partial(self._connections.connect, {**limits, **_PLANS}),
+            async_creator=partial(self._connections.connect, {**limits, **_PLANNER_SETTINGS}),
             isolation_level=isolation,
             hide_parameters=True,
-            pool_size=kept,
-            max_overflow=spare,
+            pool_size=size,
+            max_overflow=overflow,
             pool_timeout=self._timeout / 2,
             pool_use_lifo=True,
         )
 
     @contextmanager
-    def _within(self, seconds: float) -> Iterator[Callable[[float], None]]:
+    def _time_limit(self, seconds: float) -> Iterator[Callable[[float], None]]:
         """A time limit for the block. It yields a function that restarts the limit.
 
         Cancelling a statement needs a responsive server, so at the limit this drops every
@@ -159,36 +161,36 @@ class Postgres(DatabaseBackend):
         def expire() -> None:
             nonlocal expired
             expired = True
-            self._connections.hang_up()
-            # A connection that was still being made may hang in its turn.
-            allow(seconds)
+            self._connections.terminate_all()
+            # Keep the timer going: a connection that was still being made may hang too.
+            restart_limit(seconds)
 
         timer = call_later(seconds * _GRACE, expire)
 
-        def allow(seconds: float) -> None:
+        def restart_limit(seconds: float) -> None:
             nonlocal timer
             timer.cancel()
             timer = call_later(seconds * _GRACE, expire)
 
         try:
-            yield allow
+            yield restart_limit
         except Exception:
             if expired:
-                raise StoreError(errors.SILENCE) from None
+                raise StoreError(errors.NO_ANSWER) from None
             raise
         finally:
             timer.cancel()
 
-    def _evict_stalled(self, conn: Connection) -> None:
+    def _end_stalled_sessions(self, conn: Connection) -> None:
         """Ends other nodes' frozen sessions, to free their locks.
 
         It runs before a write, since only writes wait for those locks. An idle node never runs it.
         """
-        patience = self._timeout * _STALLED
-        if time.monotonic() - self._evicted_at > patience:
-            self._evicted_at = time.monotonic()
+        seconds = self._timeout * _STALLED
+        if time.monotonic() - self._stalls_checked_at > seconds:
+            self._stalls_checked_at = time.monotonic()
             try:
-                conn.execute(_EVICT_STALLED, {"seconds": patience})
+                conn.execute(_END_STALLED_SESSIONS, {"seconds": seconds})
             except errors.FAILURES as error:
                 # Some hosts forbid it, which is no reason to fail the write.
                 if errors.is_disconnect(error):

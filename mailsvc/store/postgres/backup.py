@@ -29,11 +29,11 @@ _COPY_CLUSTER = re.compile(rb"COPY [^\t]+\.mailsvc_cluster \(([^\t]+)\) FROM std
 
 def tables_in(url: URL) -> list[str]:
     """mailsvc's tables, each with its schema, quoted."""
-    return _ask(url, _TABLES)
+    return _query(url, _TABLES)
 
 
 def is_in_use(url: URL) -> bool:
-    return bool(_ask(url, _LISTENERS))
+    return bool(_query(url, _LISTENERS))
 
 
 def dump_paused(url: URL, target: Path) -> None:
@@ -72,7 +72,7 @@ def load(url: URL, dump: Path, replacing: list[str]) -> None:
     _run("psql", url, "-Xq", "--set=ON_ERROR_STOP=1", *drop, "--file", str(dump))
 
 
-def _ask(url: URL, query: str) -> list[str]:
+def _query(url: URL, query: str) -> list[str]:
     return _run("psql", url, "-XAtq", "--command", query).splitlines()
 
 

@@ -29,8 +29,8 @@ _SERVER_KEEPALIVE = {
     "tcp_keepalives_interval": _INTERVAL,
     "tcp_keepalives_count": _PROBES,
 }
-#: Only `off` loses commits. Any other choice is about standbys, and is the operator's.
-_DURABLE = "coalesce(nullif(current_setting('synchronous_commit'), 'off'), 'on')"
+#: Replaces `off`, which can lose commits. Other values concern standbys, so they are kept.
+_SYNCHRONOUS_COMMIT = "coalesce(nullif(current_setting('synchronous_commit'), 'off'), 'on')"
 
 
 class PostgresConnection(asyncpg.Connection):  # type: ignore[misc]
@@ -53,7 +53,7 @@ class PostgresConnection(asyncpg.Connection):  # type: ignore[misc]
         return await super().execute(query, *args, **options)
 
     async def close(self, *, timeout: float | None = None) -> None:
-        """The driver would wait for ever for a server that hangs."""
+        """Closes within a time limit. The driver would wait for ever for a server that hangs."""
         try:
             with suppress(Exception):
                 async with asyncio.timeout(_CLOSE_SECONDS):
@@ -72,7 +72,7 @@ class PostgresConnections:
         async with asyncio.timeout(self.target.connect_timeout):
             while True:
                 as_pooled = self.pooled
-                session = await self._dial(self.target.dsn, prepares=not as_pooled)
+                session = await self._open_connection(self.target.dsn, prepares=not as_pooled)
                 try:
                     if as_pooled or not await _is_pooled(session):
                         await _set_up(
@@ -86,14 +86,16 @@ class PostgresConnections:
                 await session.close()
 
     async def connect_to_listen(self) -> PostgresConnection:
-        return await self._dial(self.target.listen_dsn or self.target.dsn, prepares=False)
+        return await self._open_connection(
+            self.target.listen_dsn or self.target.dsn, prepares=False
+        )
 
-    def hang_up(self) -> None:
+    def terminate_all(self) -> None:
         """Drops every connection. Whoever waits on one gets an error at once."""
         for session in list(self._open):
             session.terminate()
 
-    async def _dial(self, dsn: str, *, prepares: bool) -> PostgresConnection:
+    async def _open_connection(self, dsn: str, *, prepares: bool) -> PostgresConnection:
         session: PostgresConnection = await asyncpg.connect(
             dsn,
             ssl=self.target.tls,
@@ -131,7 +133,7 @@ async def _set_up(
         )
     wanted = {**settings, **({} if pooled else _SERVER_KEEPALIVE)}
     values = {name: _literal(str(value)) for name, value in wanted.items()}
-    values["synchronous_commit"] = _DURABLE
+    values["synchronous_commit"] = _SYNCHRONOUS_COMMIT
     calls = ", ".join(f"set_config('{name}', {value}, {pooled})" for name, value in values.items())
     if pooled:
         session.preamble = f"; SELECT {calls}"

@@ -13,7 +13,7 @@ FAILURES = (
     asyncpg.InternalClientError,
     OSError,
 )
-SILENCE = "it did not answer in time"
+NO_ANSWER = "it did not answer in time"
 READ_ONLY = "25006"
 #: Deadlock, serialization failure, and a foreign key whose row went in a concurrent transaction.
 COLLISIONS = ("40P01", "40001", "23503")
@@ -53,4 +53,4 @@ def describe(error: Exception) -> str:
     if isinstance(error, exc.TimeoutError):
         return "too many reads are waiting"
     cause = getattr(error, "orig", None) or error
-    return one_line(str(cause).partition("\n")[0])[:300] or SILENCE
+    return one_line(str(cause).partition("\n")[0])[:300] or NO_ANSWER

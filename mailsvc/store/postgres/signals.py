@@ -31,7 +31,7 @@ class SignalListener:
 
     async def start(self, on_signal: Callable[[AnySignal], None]) -> None:
         if self._connections.pooled and not self._connections.target.listen_dsn:
-            # A LISTEN would stay behind on a server connection that others get next.
+            # Through a pooler, LISTEN would stay on a server connection that other clients get.
             log(
                 logging.WARNING,
                 "the database is behind a pooler, so other processes' work and settings are only "

@@ -11,7 +11,7 @@ from mailsvc.model.errors import ConfigError, quoted
 from mailsvc.model.tls import client_context
 
 #: libpq's options for what mailsvc always sets itself. The driver would pass them to the server.
-_OURS_TO_SET = (
+_ALWAYS_OVERRIDDEN = (
     "keepalives",
     "keepalives_idle",
     "keepalives_interval",
@@ -20,7 +20,7 @@ _OURS_TO_SET = (
     "client_encoding",
 )
 #: Options that tune other clients, in URLs that hosts hand out or that an application shares.
-_OTHER_CLIENTS = (
+_OTHER_CLIENTS_OPTIONS = (
     # Prisma
     "connection_limit",
     "pool_timeout",
@@ -40,7 +40,7 @@ _OTHER_CLIENTS = (
     "sslcompression",
     "sslsni",
 )
-_MAILSVCS_OWN = ("timeout", "pgbouncer", "listen_host", "listen_port", "listen_dbname")
+_MAILSVC_OPTIONS = ("timeout", "pgbouncer", "listen_host", "listen_port", "listen_dbname")
 #: What both libpq and the driver know. The driver sends any other to the server as a setting.
 _CONNECTION_OPTIONS = frozenset(
     """host port dbname user password passfile service options application_name sslmode sslcert
@@ -55,7 +55,7 @@ _SSL_MODES = {
     "false": "disable",
     "0": "disable",
 }
-_LONGEST = 86_400
+_LONGEST_TIMEOUT = 86_400
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,12 +131,12 @@ def for_libpq(url: URL) -> URL:
     system_file = ssl.get_default_verify_paths().cafile
     if known.get("sslmode") == "verify-full" and not _has_default_authority():
         known.setdefault("sslrootcert", "system")
-    # libpq has known this word only since version 16.
+    # libpq knows sslrootcert=system only since version 16, so name the file.
     if known.get("sslrootcert") == "system" and system_file:
         known |= {"sslrootcert": system_file, "sslmode": "verify-full"}
     flags = [known.pop("options")] if "options" in known else []
     for name, value in options.items():
-        if name not in _CONNECTION_OPTIONS and name not in _MAILSVCS_OWN:
+        if name not in _CONNECTION_OPTIONS and name not in _MAILSVC_OPTIONS:
             flags.append(f"-c{name}=" + value.replace("\\", "\\\\").replace(" ", "\\ "))
     return url.set(
         drivername="postgresql", query=known | ({"options": " ".join(flags)} if flags else {})
@@ -144,9 +144,9 @@ def for_libpq(url: URL) -> URL:
 
 
 def _options(url: URL) -> dict[str, str]:
-    """With other clients' spellings changed to libpq's."""
+    """The URL's options, with other clients' spellings changed to libpq's."""
     options = {name: values[-1] for name, values in url.normalized_query.items()}
-    for name in (*_OURS_TO_SET, *_OTHER_CLIENTS):
+    for name in (*_ALWAYS_OVERRIDDEN, *_OTHER_CLIENTS_OPTIONS):
         options.pop(name, None)
     if mode := options.pop("ssl", None):
         options.setdefault("sslmode", mode)
@@ -176,9 +176,9 @@ def _seconds(options: dict[str, str], name: str, default: float) -> float:
         seconds = default if written is None else float(written.removesuffix("s"))
     except ValueError:
         seconds = math.nan
-    if not 0 < seconds <= _LONGEST:
+    if not 0 < seconds <= _LONGEST_TIMEOUT:
         raise ConfigError(
-            f"the database URL: {name} must be seconds, over 0 and at most {_LONGEST}, "
+            f"the database URL: {name} must be seconds, over 0 and at most {_LONGEST_TIMEOUT}, "
             f"not {quoted(written)}"
         )
     return seconds
