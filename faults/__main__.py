@@ -79,7 +79,7 @@ def main(
 
 
 async def _campaign(plan: Plan, folder: Path) -> Result:
-    # Told to stop, it still ends the processes that it started.
+    # SIGTERM cancels the task, so that the processes that it started are still ended.
     task = asyncio.current_task()
     assert task
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)

@@ -87,7 +87,7 @@ async def run_campaign(plan: Plan, folder: Path, say: Callable[[str], object]) -
         await load.traffic.prepare(operator)
         async with asyncio.TaskGroup() as tasks:
             for _ in range(plan.faults_at_once):
-                tasks.create_task(load.keep_striking(injector))
+                tasks.create_task(load.keep_injecting(injector))
             for client in clients:
                 tasks.create_task(load.keep_sending(client))
 
@@ -110,10 +110,10 @@ async def run_campaign(plan: Plan, folder: Path, say: Callable[[str], object]) -
         offers=server.offers,
         rows=rows,
         open_jobs=open_jobs,
-        # An upgrade excuses no repeat.
+        # An upgrade does not count as a fault, so no repeat is allowed.
         faults=0 if plan.upgrade_from else load.injected.total(),
         limited=limited,
-        mishaps=[mishap for node in nodes for mishap in node.mishaps],
+        crashes=[crash for node in nodes for crash in node.crashes],
     )
     return Result(plan, found, load.injected, check(found), time.monotonic() - started)
 
@@ -148,26 +148,28 @@ class _Load:
         self._ledger = ledger
         self._server = server
         self._say = say
-        self._coming = deque(plan.schedule())
+        self._faults_left = deque(plan.schedule())
         self._next = 0
 
     async def keep_sending(self, client: Client) -> None:
         while self._next < self._messages:
             number, self._next = self._next, self._next + 1
             await self.traffic.send(client, number)
-            is_early = self._coming and self._next > self._coming[0].at + _CLIENTS
+            is_early = self._faults_left and self._next > self._faults_left[0].at + _CLIENTS
             if is_early or len(self._ledger.emails) - len(self._server.offers) > _BACKLOG:
                 await asyncio.sleep(_TRICKLE_SECONDS)
-            # The rest is kept for the faults to come, however slow they are.
-            while self._coming and self._next >= (self._coming[0].at + self._messages) / 2:
+            # Hold back half of the remaining messages, so that later faults still happen under load.
+            while (
+                self._faults_left and self._next >= (self._faults_left[0].at + self._messages) / 2
+            ):
                 await asyncio.sleep(0.01)
 
-    async def keep_striking(self, injector: Injector) -> None:
-        while self._coming:
-            if self._next < self._coming[0].at:
+    async def keep_injecting(self, injector: Injector) -> None:
+        while self._faults_left:
+            if self._next < self._faults_left[0].at:
                 await asyncio.sleep(0.005)
                 continue
-            fault = self._coming.popleft()
+            fault = self._faults_left.popleft()
             self._say(f"{self._next:>7,} sent, {self._server.taken:>7,} arrived: {fault.kind}")
             await injector.inject(fault)
             self.injected[fault.kind] += 1

@@ -1,4 +1,4 @@
-"""Holds the evidence against the guarantees in docs/guarantees.md."""
+"""Checks the evidence against the guarantees in docs/guarantees.md."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -16,8 +16,8 @@ RULES = {
     7: "every event is on its email's timeline, once",
     8: "a cancel stops what it says it does, and a limit holds",
 }
-#: Stated here afresh, so that a change to the product's own number is noticed.
-_MOST_UNCONFIRMED = 3
+#: Not imported from mailsvc, so that a change to the product's own number is noticed.
+MOST_UNCONFIRMED = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +40,9 @@ def check(evidence: Evidence) -> list[Violation]:
     for address in sorted({*rows, *evidence.offers}):
         offers = evidence.offers.get(address, ())
         found += _check_address(address, rows[address], offers, evidence)
-    found += [Violation(6, mishap) for mishap in (*evidence.mishaps, *evidence.ledger.surprises)]
+    found += [
+        Violation(6, crash) for crash in (*evidence.crashes, *evidence.ledger.unexpected_answers)
+    ]
     return sorted(found, key=lambda violation: violation.rule)
 
 
@@ -72,7 +74,7 @@ def _check_address(
         seen = by_id.pop(row.message_id, [])
         if row.attempt_count < len(seen) and len(rows) > 1:
             yield Violation(2, f"{_name(row)}: the server saw {len(seen)} attempts")
-        # If it held a notification that was not canceled, rule 4 misses that.
+        # A notification's email may end as canceled. If that was wrong, rule 4 reports it.
         if not (row.status == "canceled" and address not in evidence.ledger.emails):
             yield from _check_ending(row, [*seen, *refusals])
         yield from _check_repeats(row, seen, evidence.faults)
@@ -86,7 +88,7 @@ def _check_ending(row: Row, offers: Sequence[Offer]) -> Iterator[Violation]:
         yield Violation(5, f"{_name(row)} has not ended")
     if row.status == "failed":
         refused = any(o.reply.startswith("5") and o.reply in (row.error or "") for o in offers)
-        if not refused and not _ended_in_doubt(row):
+        if not refused and not _failed_unconfirmed(row):
             yield Violation(1, f"{_name(row)} failed for a reason of its own: {row.error}")
     elif not arrived:
         yield Violation(1, f"{_name(row)} never arrived")
@@ -110,7 +112,7 @@ def _check_notes(evidence: Evidence, rows: dict[str, list[Row]]) -> Iterator[Vio
     offered = {offer.message_id for offers in evidence.offers.values() for offer in offers}
     for note, address in evidence.ledger.notes.items():
         # An email that was cut short three times may never have shown the server what it holds.
-        unseen = any(_ended_in_doubt(r) and r.message_id not in offered for r in rows[address])
+        unseen = any(_failed_unconfirmed(r) and r.message_id not in offered for r in rows[address])
         to = [recipient for recipient, _ in carriers[note]]
         if note in evidence.ledger.canceled and len(to) <= 1:
             # A frozen worker may still send what it held, after its attempt was given up.
@@ -124,8 +126,8 @@ def _check_notes(evidence: Evidence, rows: dict[str, list[Row]]) -> Iterator[Vio
 def _check_events(evidence: Evidence, rows: dict[str, list[Row]]) -> Iterator[Violation]:
     for address, event in evidence.ledger.events.items():
         for row in rows[address]:
-            if row.news != (event,):
-                yield Violation(7, f"{_name(row)} was {event}, and shows {list(row.news)}")
+            if row.feedback != (event,):
+                yield Violation(7, f"{_name(row)} was {event}, and shows {list(row.feedback)}")
 
 
 def _check_jobs(evidence: Evidence) -> Iterator[Violation]:
@@ -135,8 +137,8 @@ def _check_jobs(evidence: Evidence) -> Iterator[Violation]:
             yield Violation(5, f"job {job.id} ({job.kind}) is {job.status}: {job.error}")
 
 
-def _ended_in_doubt(row: Row) -> bool:
-    return row.status == "failed" and row.outcomes.count("unconfirmed") >= _MOST_UNCONFIRMED
+def _failed_unconfirmed(row: Row) -> bool:
+    return row.status == "failed" and row.outcomes.count("unconfirmed") >= MOST_UNCONFIRMED
 
 
 def _name(row: Row) -> str:

@@ -13,19 +13,19 @@ from tests.support.processes import ADMIN_KEY
 
 _REPLY_SECONDS = 3
 _GIVE_UP_SECONDS = 180
-_LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)", re.IGNORECASE)
+CONTENT_LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)", re.IGNORECASE)
 
 
 class Client:
     """One request at a time, on plain sockets: it shares the cores with what it tests."""
 
     def __init__(
-        self, ports: Sequence[int], ledger: Ledger, first: int = 0, patience: float = _REPLY_SECONDS
+        self, ports: Sequence[int], ledger: Ledger, first: int = 0, timeout: float = _REPLY_SECONDS
     ) -> None:
         self._ports = ports
         self._ledger = ledger
-        self._turn = first
-        self._patience = patience
+        self._node_index = first
+        self._timeout = timeout
         self._stream: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
 
     async def call(
@@ -49,19 +49,19 @@ class Client:
                 problem = f"{method} {path} {key} was answered {status}: {reply.decode()[:300]}"
                 if status < 500:
                     raise CampaignError(problem)
-                self._ledger.surprises.append(problem)
+                self._ledger.unexpected_answers.append(problem)
             self._ledger.retries += 1
             self.next_node()
             await asyncio.sleep(0.1)
         raise CampaignError(f"{method} {path} {key} was not taken in {_GIVE_UP_SECONDS} s")
 
-    def with_patience(self, seconds: float) -> "Client":
+    def with_timeout(self, seconds: float) -> "Client":
         """Another client, which waits that long for an answer."""
-        return Client(self._ports, self._ledger, self._turn, seconds)
+        return Client(self._ports, self._ledger, self._node_index, seconds)
 
     def next_node(self) -> None:
         self.close()
-        self._turn += 1
+        self._node_index += 1
 
     def close(self) -> None:
         if self._stream:
@@ -71,16 +71,16 @@ class Client:
     async def _exchange(self, request: bytes) -> tuple[int, bytes]:
         """The status is 0 where there was no answer."""
         try:
-            async with asyncio.timeout(self._patience):
+            async with asyncio.timeout(self._timeout):
                 if self._stream is None:
-                    port = self._ports[self._turn % len(self._ports)]
+                    port = self._ports[self._node_index % len(self._ports)]
                     self._stream = await asyncio.open_connection("127.0.0.1", port)
                 reader, writer = self._stream
                 if writer.is_closing():
                     return 0, b""
                 writer.write(request)
                 head = await reader.readuntil(b"\r\n\r\n")
-                length = _LENGTH.search(head)
+                length = CONTENT_LENGTH.search(head)
                 return int(head[9:12]), await reader.readexactly(int(length[1]) if length else 0)
         except (OSError, asyncio.IncompleteReadError):
             return 0, b""

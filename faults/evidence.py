@@ -19,12 +19,12 @@ _OPEN = text("status <> 'processed'")
 class Offer:
     """A recipient that the server refused, or a whole message that it was given."""
 
-    #: What it decided, though the connection may have been dropped before it said so.
+    #: The server's reply, even if the connection was dropped before it was sent.
     reply: str
     #: None where it got no further than the recipient.
     message_id: str | None = None
     digest: bytes = b""
-    #: The notifications that it lists.
+    #: The notes (see `Ledger.notes`) of the notifications that it lists.
     notes: frozenset[str] = frozenset()
 
     @property
@@ -38,7 +38,7 @@ class Ledger:
 
     #: Each email has a recipient of its own. By that address, every id it was answered with.
     emails: dict[str, set[str]] = field(default_factory=dict)
-    #: By the words that mark a notification, its recipient's address.
+    #: Each notification's address, by its note: the unique text in its title and body.
     notes: dict[str, str] = field(default_factory=dict)
     #: The notifications that were canceled. True if it was answered that none was being sent.
     canceled: dict[str, bool] = field(default_factory=dict)
@@ -46,7 +46,7 @@ class Ledger:
     events: dict[str, str] = field(default_factory=dict)
     retries: int = 0
     #: Answers that no fault explains, such as a 500.
-    surprises: list[str] = field(default_factory=list)
+    unexpected_answers: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +60,7 @@ class Row:
     #: Each attempt's outcome, in order.
     outcomes: tuple[str, ...] = ()
     #: The deliveries and bounces on its timeline.
-    news: tuple[str, ...] = ()
+    feedback: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,7 +80,7 @@ class Evidence:
     rows: Sequence[Row]
     open_jobs: Sequence[OpenJob]
     faults: int
-    mishaps: Sequence[str] = ()
+    crashes: Sequence[str] = ()
     #: By recipient, the emails of the limited topic that were made while its limit held.
     limited: Mapping[str, int] = field(default_factory=dict)
 
@@ -104,14 +104,23 @@ def read_rows(conn: Connection) -> list[Row]:
     timeline = select(attempts.c.email_id, attempts.c.outcome).order_by(*attempts.primary_key)
     for id, outcome in conn.execute(timeline):
         outcomes[id].append(outcome)
-    news = defaultdict(list)
+    feedback = defaultdict(list)
     reported = email_events.c.type.in_(("delivered", "bounced"))
     for id, type in conn.execute(select(*email_events.c["email_id", "type"]).where(reported)):
-        news[id].append(type)
+        feedback[id].append(type)
     to = dict(conn.execute(select(email_recipients.c.email_id, email_recipients.c.address)).all())
     query = select(*emails.c["id", "message_id", "status", "attempt_count", "error"])
     return [
-        Row(id, to.get(id, ""), message_id, status, count, error, tuple(outcomes[id]), (*news[id],))
+        Row(
+            id,
+            to.get(id, ""),
+            message_id,
+            status,
+            count,
+            error,
+            tuple(outcomes[id]),
+            (*feedback[id],),
+        )
         for id, message_id, status, count, error in conn.execute(query)
     ]
 

@@ -1,4 +1,4 @@
-"""The faults. Each strikes, lasts a while, and is lifted; several may overlap."""
+"""The faults, one method each. A fault lasts a while and is then undone; several may overlap."""
 
 import asyncio
 import random
@@ -21,7 +21,7 @@ from tests.support.postgres import PostgresServer
 
 T = TypeVar("T")
 
-_CUT = """
+_CUT_CONNECTIONS = """
 SELECT pg_terminate_backend(pid) FROM pg_stat_activity
 WHERE datname = 'mailsvc' AND backend_type = 'client backend'
 """
@@ -50,48 +50,49 @@ class Injector:
         self._vendor = vendor
         self._traffic = traffic
         self._clock_file = clock_file
-        self._clock_turn = asyncio.Lock()
+        self._clock_lock = asyncio.Lock()
         self._database = database
         self._postgres = database if isinstance(database, PostgresServer) else None
         self._operator = operator
         self._lease = lease_seconds
-        self._database_turn = asyncio.Lock()
-        self._operator_turn = asyncio.Lock()
+        self._database_lock = asyncio.Lock()
+        self._toggle_lock = asyncio.Lock()
 
     async def inject(self, fault: Fault) -> None:
-        strike: Callable[[random.Random], Awaitable[None]]
-        strike = getattr(self, f"_{fault.kind.replace('-', '_')}")
-        await strike(random.Random(fault.seed))
+        """Calls the method with the kind's name: `kill-worker` is `_kill_worker`."""
+        method: Callable[[random.Random], Awaitable[None]]
+        method = getattr(self, f"_{fault.kind.replace('-', '_')}")
+        await method(random.Random(fault.seed))
 
-    async def _kill_worker(self, chance: random.Random) -> None:
+    async def _kill_worker(self, rng: random.Random) -> None:
         """Half the time, just as the server has taken a message and is about to say so."""
-        node = chance.choice(self._workers)
-        async with node.turn:
-            if chance.random() < 0.5:
+        node = rng.choice(self._workers)
+        async with node.lock:
+            if rng.random() < 0.5:
                 with self._stalling([node], "dot"):
                     await _until(lambda: self._server.stalled[node.name], _AIM_SECONDS)
                     await node.kill()
             await node.kill()
             await node.start()
 
-    async def _kill_api(self, chance: random.Random) -> None:
-        node = chance.choice(self._apis)
-        async with node.turn:
+    async def _kill_api(self, rng: random.Random) -> None:
+        node = rng.choice(self._apis)
+        async with node.lock:
             await node.kill()
             await node.start()
 
-    async def _freeze(self, chance: random.Random) -> None:
-        """At any moment, perhaps inside a transaction, and often past its leases."""
-        node = chance.choice(self._nodes)
-        async with node.turn:
+    async def _freeze(self, rng: random.Random) -> None:
+        """Freezes a node at any moment, perhaps in a transaction, and often past its leases."""
+        node = rng.choice(self._nodes)
+        async with node.lock:
             with node.frozen():
-                await asyncio.sleep(self._lease * chance.uniform(0.5, 1.5))
+                await asyncio.sleep(self._lease * rng.uniform(0.5, 1.5))
 
-    async def _freeze_sending(self, chance: random.Random) -> None:
-        """With mail in hand, until another worker has sent that mail."""
-        node, server = chance.choice(self._workers), self._server
-        async with node.turn, AsyncExitStack() as frozen:
-            with self._stalling([node], chance.choice(["rcpt", "dot"])):
+    async def _freeze_sending(self, rng: random.Random) -> None:
+        """Freezes a worker in the middle of a send, until another worker has sent that mail."""
+        node, server = rng.choice(self._workers), self._server
+        async with node.lock, AsyncExitStack() as frozen:
+            with self._stalling([node], rng.choice(["rcpt", "dot"])):
                 await _until(lambda: server.stalled[node.name], _AIM_SECONDS)
                 async with self._between_transactions():
                     frozen.enter_context(node.frozen())
@@ -104,88 +105,88 @@ class Injector:
             )
             await asyncio.sleep(0.2)
 
-    async def _full_disk(self, chance: random.Random) -> None:
-        seconds = chance.uniform(0.3, 1.2)
+    async def _full_disk(self, rng: random.Random) -> None:
+        seconds = rng.uniform(0.3, 1.2)
         if postgres := self._postgres:
-            async with self._database_turn:
+            async with self._database_lock:
                 await _in_thread(lambda: postgres.configure(default_transaction_read_only="on"))
                 await asyncio.sleep(seconds)
                 await _in_thread(lambda: postgres.configure(default_transaction_read_only="off"))
             return
         async with AsyncExitStack() as full:
             for node in self._nodes:
-                await full.enter_async_context(node.turn)
+                await full.enter_async_context(node.lock)
             for node in self._nodes:
                 full.enter_context(node.disk_full())
             await asyncio.sleep(seconds)
 
-    async def _restart_database(self, chance: random.Random) -> None:
+    async def _restart_database(self, rng: random.Random) -> None:
         assert self._postgres
-        async with self._database_turn:
+        async with self._database_lock:
             await _in_thread(self._postgres.stop)
-            await asyncio.sleep(chance.uniform(0, 0.5))
+            await asyncio.sleep(rng.uniform(0, 0.5))
             await _in_thread(self._postgres.start)
 
-    async def _cut_connections(self, chance: random.Random) -> None:
+    async def _cut_connections(self, rng: random.Random) -> None:
         postgres = self._postgres
         assert postgres
-        async with self._database_turn:
-            for _ in range(chance.randint(1, 4)):
-                await _in_thread(lambda: postgres.sql(_CUT))
-                await asyncio.sleep(chance.uniform(0, 0.2))
+        async with self._database_lock:
+            for _ in range(rng.randint(1, 4)):
+                await _in_thread(lambda: postgres.sql(_CUT_CONNECTIONS))
+                await asyncio.sleep(rng.uniform(0, 0.2))
 
-    async def _toggle(self, chance: random.Random) -> None:
-        async with self._operator_turn:
+    async def _toggle(self, rng: random.Random) -> None:
+        async with self._toggle_lock:
             await self._operator.call("PATCH", "/settings", {"queue_delivery": False})
-            await asyncio.sleep(chance.uniform(1, 3))
+            await asyncio.sleep(rng.uniform(1, 3))
             await self._operator.call("PATCH", "/settings", {"queue_delivery": True})
 
-    async def _smtp_stall(self, chance: random.Random) -> None:
-        with self._stalling(self._nodes, chance.choice(["rcpt", "dot"])):
-            await asyncio.sleep(self._lease * chance.uniform(0.5, 1.5))
+    async def _smtp_stall(self, rng: random.Random) -> None:
+        with self._stalling(self._nodes, rng.choice(["rcpt", "dot"])):
+            await asyncio.sleep(self._lease * rng.uniform(0.5, 1.5))
 
-    async def _smtp_drop(self, chance: random.Random) -> None:
+    async def _smtp_drop(self, rng: random.Random) -> None:
         self._server.dropping += 1
-        await asyncio.sleep(chance.uniform(0.3, 1.5))
+        await asyncio.sleep(rng.uniform(0.3, 1.5))
         self._server.dropping -= 1
 
-    async def _smtp_defer(self, chance: random.Random) -> None:
+    async def _smtp_defer(self, rng: random.Random) -> None:
         self._server.deferring += 1
-        await asyncio.sleep(chance.uniform(0.3, 1.5))
+        await asyncio.sleep(rng.uniform(0.3, 1.5))
         self._server.deferring -= 1
 
-    async def _api_stall(self, chance: random.Random) -> None:
+    async def _api_stall(self, rng: random.Random) -> None:
         self._vendor.stalling += 1
-        await asyncio.sleep(self._lease * chance.uniform(0.5, 1.5))
+        await asyncio.sleep(self._lease * rng.uniform(0.5, 1.5))
         self._vendor.stalling -= 1
 
-    async def _api_drop(self, chance: random.Random) -> None:
+    async def _api_drop(self, rng: random.Random) -> None:
         self._vendor.dropping += 1
-        await asyncio.sleep(chance.uniform(0.3, 1.5))
+        await asyncio.sleep(rng.uniform(0.3, 1.5))
         self._vendor.dropping -= 1
 
-    async def _api_throttle(self, chance: random.Random) -> None:
+    async def _api_throttle(self, rng: random.Random) -> None:
         self._vendor.throttling += 1
-        await asyncio.sleep(chance.uniform(0.3, 1.5))
+        await asyncio.sleep(rng.uniform(0.3, 1.5))
         self._vendor.throttling -= 1
 
-    async def _clock_step(self, chance: random.Random) -> None:
+    async def _clock_step(self, rng: random.Random) -> None:
         """Forward or back by several leases, and then the other way."""
-        async with self._clock_turn:
-            self._shift_clock(chance.choice([-1, 1]) * self._lease * chance.uniform(1, 3))
-            await asyncio.sleep(chance.uniform(1, 3))
+        async with self._clock_lock:
+            self._shift_clock(rng.choice([-1, 1]) * self._lease * rng.uniform(1, 3))
+            await asyncio.sleep(rng.uniform(1, 3))
             self._shift_clock(0)
 
-    async def _heavy(self, chance: random.Random) -> None:
-        with closing(self._operator.with_patience(_HEAVY_SECONDS)) as client:
-            await self._traffic.send_heavy(client, chance)
+    async def _heavy(self, rng: random.Random) -> None:
+        with closing(self._operator.with_timeout(_HEAVY_SECONDS)) as client:
+            await self._traffic.send_heavy(client, rng)
 
-    async def _upgrade(self, chance: random.Random) -> None:
+    async def _upgrade(self, rng: random.Random) -> None:
         """With work waiting: node by node on PostgreSQL, and all at once on SQLite."""
         await self._operator.call("POST", "/queue/pause", {})
         await asyncio.sleep(2)
         await self._operator.call("POST", "/queue/resume", {})
-        nodes = chance.sample(self._nodes, len(self._nodes))
+        nodes = rng.sample(self._nodes, len(self._nodes))
         for group in [[node] for node in nodes] if self._postgres else [nodes]:
             await asyncio.gather(*(node.kill(signal.SIGTERM) for node in group))
             for node in group:
@@ -199,7 +200,7 @@ class Injector:
 
     @asynccontextmanager
     async def _between_transactions(self) -> AsyncIterator[None]:
-        """Nobody could take over from a process that froze with SQLite's write lock."""
+        """Holds SQLite's write lock, so that a node is not frozen with it and blocks the others."""
         if isinstance(self._database, PostgresServer):
             yield
             return
@@ -230,7 +231,7 @@ async def _until(condition: Callable[[], object], seconds: float) -> None:
 
 
 async def _in_thread(work: Callable[[], T]) -> T:
-    """Finishes though cancelled, or a server might be started after the campaign stopped it."""
+    """Waits for `work` even if cancelled, so that it cannot start a server after the clean-up."""
     running = asyncio.ensure_future(asyncio.to_thread(work))
     try:
         return await asyncio.shield(running)

@@ -26,7 +26,7 @@ from mailsvc.store.database import Database
 from mailsvc.store.tables.queue import jobs as job_rows
 from mailsvc.store.transaction import after_commit
 
-#: Between the two transactions. It lets one kill find the gap, where it might take a few.
+#: The pause between `split_transaction`'s two commits, long enough for one kill to land in it.
 _GAP_SECONDS = 0.3
 
 

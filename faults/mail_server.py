@@ -14,8 +14,8 @@ _MESSAGE_ID = re.compile(rb"^Message-ID:\s*(\S+)", re.IGNORECASE | re.MULTILINE)
 _NOTE = re.compile(r"\bnote-\d+-end\b")
 _END = b"\r\n.\r\n"
 _OK = "250 2.0.0 Ok"
-#: Of the commands that a drop or a deferral could strike.
-_SHARE = 0.2
+#: The share of commands that are dropped or deferred while that fault is on.
+_HIT_SHARE = 0.2
 
 
 class MailServer:
@@ -31,7 +31,7 @@ class MailServer:
         self.stalls: list[tuple[str, str]] = []
         #: By node, the recipients of the messages that are being kept waiting.
         self.stalled: dict[str, set[str]] = defaultdict(set)
-        self._chance = random.Random(f"server {seed}")
+        self._rng = random.Random(f"server {seed}")
         self._sessions: dict[asyncio.StreamWriter, asyncio.Task[object] | None] = {}
 
     async def start(self) -> None:
@@ -79,11 +79,11 @@ class MailServer:
 
     async def _recipient(self, node: str, address: str) -> str | None:
         await self._stall(node, "rcpt", address)
-        if self._strikes(self.dropping):
+        if self._is_hit(self.dropping):
             return None
         if address.startswith("nobody"):
             reply = "550 5.1.1 No such user"
-        elif self._strikes(self.deferring):
+        elif self._is_hit(self.deferring):
             reply = "451 4.7.1 Greylisted"
         else:
             return _OK
@@ -94,12 +94,12 @@ class MailServer:
         if address.startswith("spam"):
             reply = "554 5.6.0 Content refused"
         else:
-            reply = "451 4.3.0 Try again later" if self._strikes(self.deferring) else _OK
+            reply = "451 4.3.0 Try again later" if self._is_hit(self.deferring) else _OK
         offer = offer_of(reply, address, data)
         self.offers[address].append(offer)
         self.taken += offer.arrived
         await self._stall(node, "dot", address)
-        return None if self._strikes(self.dropping) else reply
+        return None if self._is_hit(self.dropping) else reply
 
     async def _stall(self, node: str, stage: str, address: str) -> None:
         while (node, stage) in self.stalls:
@@ -107,8 +107,8 @@ class MailServer:
             await asyncio.sleep(0.02)
         self.stalled[node].discard(address)
 
-    def _strikes(self, faults: int) -> bool:
-        return faults > 0 and self._chance.random() < _SHARE
+    def _is_hit(self, faults: int) -> bool:
+        return faults > 0 and self._rng.random() < _HIT_SHARE
 
 
 def offer_of(reply: str, address: str, data: bytes) -> Offer:

@@ -29,16 +29,16 @@ class Node:
         self.port = free_port() if name.startswith("api") else None  # type: ignore[no-untyped-call]
         self.log = folder / f"{name}.log"
         #: Held by the fault that is acting on it.
-        self.turn = asyncio.Lock()
+        self.lock = asyncio.Lock()
         #: Crashes and tracebacks: no fault excuses them.
-        self.mishaps: list[str] = []
+        self.crashes: list[str] = []
         #: Another checkout, to run in place of this one.
         self.checkout: Path | None = None
         self._launcher = ["faults.launcher", str(folder / CLOCK_FILE), defect or ""]
         self._role = ["serve", "--no-worker", "--port", str(self.port)] if self.port else ["worker"]
         self._environment = environment
         self._process: asyncio.subprocess.Process | None = None
-        self._is_wanted = False
+        self._should_be_running = False
 
     async def start(self) -> None:
         """Like a supervisor, it tries again while the database is away."""
@@ -50,7 +50,7 @@ class Node:
         raise CampaignError(f"{self.name} would not start: {self.log.read_text()[-2000:]}")
 
     async def kill(self, how: signal.Signals = signal.SIGKILL) -> None:
-        self._is_wanted = False
+        self._should_be_running = False
         if self._process:
             self._signal(how)
             await self._process.wait()
@@ -66,7 +66,7 @@ class Node:
 
     @contextmanager
     def disk_full(self) -> Iterator[None]:
-        """The kernel refuses its every write to a file. Linux only."""
+        """Makes the kernel refuse every write that the process makes to a file. Linux only."""
         assert self._process
         pid = self._process.pid
         soft, hard = resource.prlimit(pid, resource.RLIMIT_FSIZE)
@@ -108,15 +108,15 @@ class Node:
                 if b" email sent " not in line:
                     log.write(line)
                 if line.startswith(b"Traceback") and before.strip():
-                    self.mishaps.append(
+                    self.crashes.append(
                         f"{self.name} logged a traceback: {before.decode().strip()}"
                     )
                 if not ready.done() and started in line:
-                    self._is_wanted = True
+                    self._should_be_running = True
                     ready.set_result(True)
                 before = line
         status = await process.wait()
         if not ready.done():
             ready.set_result(False)
-        elif self._is_wanted:
-            self.mishaps.append(f"{self.name} ended by itself, with status {status}")
+        elif self._should_be_running:
+            self.crashes.append(f"{self.name} ended by itself, with status {status}")

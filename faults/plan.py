@@ -53,25 +53,25 @@ class Plan:
 
     @property
     def lease_seconds(self) -> float:
-        """Short, so that leases run out. With no faults, one that did would be a fault itself."""
+        """Short, so that faults make leases run out. With no faults, none may run out."""
         return 2 if self.faults else 30
 
     @property
     def faults_at_once(self) -> int:
-        """One fault could hide what another shows of a defect."""
+        """Only one when looking for a defect, since a second fault could hide it."""
         return 1 if self.defect else 3
 
     def schedule(self) -> list[Fault]:
         """Every kind comes once before any comes again."""
         if self.upgrade_from:
             return [Fault("upgrade", self.messages // 5, self.seed)]
-        chance = random.Random(f"faults {self.seed} {self.database}")
+        rng = random.Random(f"faults {self.seed} {self.database}")
         wanted = self.kinds or ((DEFECTS[self.defect],) if self.defect else FAULTS[self.database])
         kinds = [kind for kind in wanted if kind in FAULTS[self.database]]
         order: list[str] = []
         while kinds and len(order) < self.faults:
-            order += chance.sample(kinds, len(kinds))
+            order += rng.sample(kinds, len(kinds))
         return [
-            Fault(kind, number * self.messages // (self.faults + 1), chance.getrandbits(32))
+            Fault(kind, number * self.messages // (self.faults + 1), rng.getrandbits(32))
             for number, kind in enumerate(order[: self.faults], 1)
         ]

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from faults.campaign import Result
-from faults.checker import RULES, repeats
+from faults.checker import MOST_UNCONFIRMED, RULES, repeats
 from faults.plan import FAULTS
 
 _EXAMPLES = 5
@@ -30,7 +30,9 @@ def violations(result: Result) -> Iterator[str]:
 def _figures(result: Result) -> dict[str, int]:
     found = result.evidence
     unconfirmed = {row.id: row.outcomes.count("unconfirmed") for row in found.rows}
-    failed = Counter(unconfirmed[row.id] >= 3 for row in found.rows if row.status == "failed")
+    failed = Counter(
+        unconfirmed[row.id] >= MOST_UNCONFIRMED for row in found.rows if row.status == "failed"
+    )
     return {
         "emails accepted": len(found.ledger.emails),
         "notifications accepted": len(found.ledger.notes),

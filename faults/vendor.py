@@ -3,19 +3,17 @@
 import asyncio
 import json
 import random
-import re
 from contextlib import AsyncExitStack, closing, suppress
 
-from faults.clients import Client
+from faults.clients import CONTENT_LENGTH, Client
 from faults.evidence import Ledger, Offer
 from faults.mail_server import MailServer, offer_of
 from faults.nodes import CampaignError
 from mailsvc.providers.events.vendors import ID_NAME
 
-_LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)", re.IGNORECASE)
-#: Of the requests that a drop could strike.
+#: The share of requests that get no reply while `dropping` is on.
 _DROPPED = 0.2
-#: Of events: posted before the API has answered; posted twice; bounces rather than deliveries.
+#: The shares of events that are posted before the API has answered, posted twice, and bounces.
 _EARLY, _TWICE, _BOUNCES = 0.3, 0.2, 0.1
 _EARLY_SECONDS = 0.2
 _POSTERS = 8
@@ -29,7 +27,7 @@ class Vendor:
         self.stalling = self.dropping = self.throttling = 0
         self._server = server
         self._ledger = ledger
-        self._chance = random.Random(f"vendor {seed}")
+        self._rng = random.Random(f"vendor {seed}")
         self._events: asyncio.Queue[tuple[object, asyncio.Event]] = asyncio.Queue()
         self._sessions: dict[asyncio.StreamWriter, asyncio.Task[object] | None] = {}
 
@@ -64,7 +62,7 @@ class Vendor:
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._sessions[writer] = asyncio.current_task()
         with suppress(OSError, asyncio.IncompleteReadError):
-            while length := _LENGTH.search(await reader.readuntil(b"\r\n\r\n")):
+            while length := CONTENT_LENGTH.search(await reader.readuntil(b"\r\n\r\n")):
                 reply = await self._answer(await reader.readexactly(int(length[1])))
                 if reply is None or writer.is_closing():
                     break
@@ -86,12 +84,12 @@ class Vendor:
             await self._report(address, email_id.decode())
         while self.stalling:
             await asyncio.sleep(0.02)
-        if self.dropping and self._chance.random() < _DROPPED:
+        if self.dropping and self._rng.random() < _DROPPED:
             return None
         return _reply(200, {"id": offer.message_id, "message": "Queued"})
 
     async def _report(self, address: str, email_id: str) -> None:
-        bounces = self._chance.random() < _BOUNCES
+        bounces = self._rng.random() < _BOUNCES
         self._ledger.events[address] = "bounced" if bounces else "delivered"
         event = {
             "event": "failed" if bounces else "delivered",
@@ -100,9 +98,9 @@ class Vendor:
             "user-variables": {ID_NAME: email_id},
         }
         posted = asyncio.Event()
-        for _ in range(2 if self._chance.random() < _TWICE else 1):
+        for _ in range(2 if self._rng.random() < _TWICE else 1):
             self._events.put_nowait(({"event-data": event}, posted))
-        if self._chance.random() < _EARLY:
+        if self._rng.random() < _EARLY:
             with suppress(TimeoutError):
                 await asyncio.wait_for(posted.wait(), _EARLY_SECONDS)
 
@@ -112,7 +110,7 @@ class Vendor:
             try:
                 await client.call("POST", path, body)
             except CampaignError as error:
-                self._ledger.surprises.append(str(error))
+                self._ledger.unexpected_answers.append(str(error))
             posted.set()
             self._events.task_done()
 

@@ -56,17 +56,17 @@ CASES = {
     "an email stuck": (evidence([replace(SENT, status="sending")], [COPY]), {5}),
     "a job stuck": (evidence([SENT], [COPY], open_jobs=[OpenJob(1, "x", "pending", None)]), {5}),
     "a job dead": (evidence([SENT], [COPY], open_jobs=[OpenJob(1, "x", "failed", None)]), {5}),
-    "an event": (evidence([replace(SENT, news=("bounced",))], [COPY], ledger=BOUNCED), set()),
+    "an event": (evidence([replace(SENT, feedback=("bounced",))], [COPY], ledger=BOUNCED), set()),
     "an event lost": (evidence([SENT], [COPY], ledger=BOUNCED), {7}),
     "an event twice": (
-        evidence([replace(SENT, news=("bounced",) * 2)], [COPY], ledger=BOUNCED),
+        evidence([replace(SENT, feedback=("bounced",) * 2)], [COPY], ledger=BOUNCED),
         {7},
     ),
     "stopped": (evidence([replace(SENT, status="canceled")], [], ledger=STOPPED), set()),
     "stopped, and sent": (evidence([SENT], [NOTED], ledger=STOPPED), {8}),
     "canceled unasked": (evidence([replace(SENT, status="canceled")], [], ledger=NOTE), {4}),
     "over a limit": (evidence([SENT], [COPY], limited={"ada": 3}), {8}),
-    "a crash": (evidence([SENT], [COPY], mishaps=["it ended by itself"]), {6}),
+    "a crash": (evidence([SENT], [COPY], crashes=["it ended by itself"]), {6}),
 }
 
 
