@@ -158,7 +158,7 @@ class _Load:
             is_early = self._faults_left and self._next > self._faults_left[0].at + _CLIENTS
             if is_early or len(self._ledger.emails) - len(self._server.offers) > _BACKLOG:
                 await asyncio.sleep(_TRICKLE_SECONDS)
-            # Hold back half of the remaining messages, so that later faults still happen under load.
+            # Hold back half of the remaining messages, so that later faults still meet load.
             while (
                 self._faults_left and self._next >= (self._faults_left[0].at + self._messages) / 2
             ):

@@ -200,7 +200,7 @@ class Injector:
 
     @asynccontextmanager
     async def _between_transactions(self) -> AsyncIterator[None]:
-        """Holds SQLite's write lock, so that a node is not frozen with it and blocks the others."""
+        """Holds the write lock of SQLite, since a node frozen with it would block all others."""
         if isinstance(self._database, PostgresServer):
             yield
             return

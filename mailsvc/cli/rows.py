@@ -80,7 +80,7 @@ def read_rows(
 def read_records(
     file: Path, header: Header, *, encoding: str, note: Callable[[str], object]
 ) -> Iterator[Record | BadRow]:
-    """A bad row is a `BadRow`. What makes the rest unreadable raises `InvalidRequestError`."""
+    """Yields every row, good or bad. Raises `InvalidRequestError` if the rest is unreadable."""
     try:
         with file.open("rb") as data:
             lines = _lines(data, webencodings.Encoding(encoding, codecs.lookup(encoding)))

@@ -94,7 +94,7 @@ class TenantCache(Mapping[str, Tenant]):
         return self._all[id]
 
     def require_stored(self, conn: Connection, id: str) -> None:
-        """Like `named`, but asks the database, so that it cannot race with the tenant's deletion."""
+        """Like `named`, but asks the database, so that it cannot race with a deletion."""
         if id not in self.declared and not conn.scalar(
             select(tenants.c.id).where(tenants.c.id == id)
         ):
@@ -122,7 +122,7 @@ def with_tenant(variables: Mapping[str, Any], tenant: Tenant | None) -> Mapping[
 
 
 def check_tenant(id: str, given: TenantRequest) -> Tenant:
-    """Validates a tenant, and reports every mistake. The caller checks that its providers exist."""
+    """Validates a tenant, and reports every mistake. The caller checks its providers."""
     mistakes, found = Mistakes(), dict[str, Any]()
     with mistakes:
         _check_id(id)

@@ -300,7 +300,7 @@ class SmtpSession(SMTP):
         login: LoginPassword = given[-1]
         token = login.password.decode(errors="replace").strip()
         try:
-            self._authenticate(token)
+            self._caller_for_token(token)
         except AccessError as error:
             self._auth_failures += 1
             log(logging.WARNING, "SMTP login failed", client=self.peer)
@@ -311,12 +311,12 @@ class SmtpSession(SMTP):
     def _caller(self) -> Caller:
         """The key is looked up each time, so that revoking it stops an open connection."""
         if self._token is not None:
-            return self._authenticate(self._token)
+            return self._caller_for_token(self._token)
         if self._trusted:
             return LOCAL
         raise AccessError("log in first, with an API key as the password")
 
-    def _authenticate(self, token: str) -> Caller:
+    def _caller_for_token(self, token: str) -> Caller:
         caller = self._mail.keys.authenticate(token)
         if not caller.may_send:
             raise AccessError(f"a {caller.permission} key may not send")

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from mailsvc.config.core import Core
-from mailsvc.config.queries import read_saved, save
+from mailsvc.config.queries import read_settings, save_setting
 from mailsvc.delivery.queries import Email, load_emails
 from mailsvc.delivery.status import Lifecycle
 from mailsvc.model.clock import SECOND
@@ -92,8 +92,8 @@ class Replanner(Handler[None]):
         """At start: replans if the default time zone or a topic in the config file has changed."""
         _use_zone(conn, self._settings.current.timezone)
         declared = msgspec.json.encode(self._planner.topics.from_config, order="sorted").decode()
-        if declared != read_saved(conn).get(_PLANNED_TOPICS, "{}"):
-            save(conn, _PLANNED_TOPICS, declared)
+        if declared != read_settings(conn).get(_PLANNED_TOPICS, "{}"):
+            save_setting(conn, _PLANNED_TOPICS, declared)
             replan_later(conn, ReplanPayload())
 
     async def run(self, job: Job, work: None) -> Outcome | Commit:
@@ -378,8 +378,8 @@ def _page(conn: Connection, scope: ReplanPayload) -> list[WaitingDelivery]:
 
 
 def _use_zone(conn: Connection, zone: str) -> None:
-    if zone != read_saved(conn).get(_PLANNED_ZONE, "UTC"):
-        save(conn, _PLANNED_ZONE, zone)
+    if zone != read_settings(conn).get(_PLANNED_ZONE, "UTC"):
+        save_setting(conn, _PLANNED_ZONE, zone)
         replan_later(conn, ReplanPayload())
 
 

@@ -29,7 +29,7 @@ class SessionProgress:
 
 
 def reported_status(mail: MailService, status: str, provider: str | None) -> str:
-    """The status as the command line shows it: `sending` is `queued`, and see `DROPPED`."""
+    """The status that commands show: `sending` counts as `queued`, and `sent` may be `DROPPED`."""
     active = mail.parts.selector.active_providers.get(provider or "")
     if status == Status.SENT and active and not active.delivers:
         return DROPPED
