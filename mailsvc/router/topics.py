@@ -120,9 +120,9 @@ class Topics:
         self._library = library
         self._selector = selector
         self._channels = channels
-        self.from_config = {name: _from_config(name, t) for name, t in core.config.topics.items()}
+        self.from_config = topics_in_config(core)
         self._declared = self.from_config
-        core.cache.keep(Section.TOPICS, _read_topics, self._use)
+        core.cache.keep(Section.TOPICS, read_saved_topics, self._use)
 
     def in_effect(self, name: str) -> Topic:
         """The topic as declared, or else the defaults."""
@@ -246,9 +246,18 @@ class Topics:
         if name in self.from_config:
             raise ConflictError(f"the topic {quoted(name)} is in the config file; change it there")
 
-    def _use(self, stored: dict[str, str]) -> None:
-        saved = {name: msgspec.json.decode(each, type=Topic) for name, each in stored.items()}
+    def _use(self, saved: dict[str, Topic]) -> None:
         self._declared = saved | self.from_config
+
+
+def topics_in_config(core: Core) -> dict[str, Topic]:
+    """The topics in the config file, by name. Each overrides a saved topic of the same name."""
+    return {name: _from_config(name, table) for name, table in core.config.topics.items()}
+
+
+def read_saved_topics(conn: Connection) -> dict[str, Topic]:
+    rows = conn.execute(select(topics.c.name, topics.c.definition))
+    return {name: msgspec.json.decode(definition, type=Topic) for name, definition in rows}
 
 
 def _checked(
@@ -315,10 +324,6 @@ def _as_written(steps: Any) -> Any:
             text = after and format_duration(parse_duration(after, f"steps[{number}].after"))
             written[number] = {**step, "after": text or None}
     return written
-
-
-def _read_topics(conn: Connection) -> dict[str, str]:
-    return dict(conn.execute(select(topics.c.name, topics.c.definition)).all())
 
 
 def _save_topic(conn: Connection, name: str, definition: str) -> None:

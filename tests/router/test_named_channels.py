@@ -99,6 +99,13 @@ async def test_a_channel_that_a_topic_uses_cannot_be_deleted(mail):
         await mail.topics.put("alerts", **SMS)
 
 
+async def test_a_topic_in_the_config_file_counts_as_using_a_channel(start, endpoint):
+    mail = await start(topics={"alerts": SMS}, **GUARD)
+    assert (await mail.channels.put("sms", url=endpoint.pattern)).topics == ["alerts"]
+    with pytest.raises(ConflictError, match="these topics: alerts"):
+        await mail.channels.delete("sms")
+
+
 async def test_deleting_a_channel_skips_what_waits_for_it_and_says_why(mail, endpoint, clock):
     await mail.topics.put("later", steps=[{"channel": "sms", "after": "10m"}])
     await mail.recipients.set_preferences("ada", [HOURLY])

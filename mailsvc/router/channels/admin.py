@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal, Never
 
-import msgspec
 from msgspec import Struct
 from sqlalchemy import Connection, delete, func, select, text, update
 
@@ -21,13 +20,12 @@ from mailsvc.model.requests import Label
 from mailsvc.model.text import clean, one_line
 from mailsvc.router.channels.installed import check_free_name
 from mailsvc.router.channels.url_pattern import UrlPattern
-from mailsvc.router.topics import Topic
+from mailsvc.router.topics import Topic, read_saved_topics, topics_in_config
 from mailsvc.router.waiting import ReplanPayload, replan_later
 from mailsvc.store.dialect import upsert
 from mailsvc.store.tables.base import AnyRow
 from mailsvc.store.tables.channels import channels
 from mailsvc.store.tables.notifications import UNFINISHED, deliveries
-from mailsvc.store.tables.recipients import topics as topic_rows
 from mailsvc.store.transaction import now
 
 #: Each is a kind of job, which the worker's one query names.
@@ -71,6 +69,7 @@ class Channels:
         self._cache = core.cache
         self._vault = core.vault
         self._config = core.config
+        self._config_topics = topics_in_config(core)
 
     async def put(
         self,
@@ -111,12 +110,12 @@ class Channels:
                 kept = {"name": name, "created_at": now(conn)}
             upsert(conn, channels, {**kept, **changes, "updated_at": now(conn)})
             record_change(conn, caller, "channel.saved", name)
-            return _read(conn, name)
+            return self._read(conn, name)
 
         return await self._cache.change(Section.CHANNELS, save)
 
     async def get(self, name: str) -> ChannelRecord:
-        return await self._database.read(_read, name)
+        return await self._database.read(self._read, name)
 
     async def delete(self, name: str, *, caller: Caller = LOCAL) -> DeletedChannel:
         """Skips what is waiting for it. It is refused while a topic sends on the channel.
@@ -125,7 +124,7 @@ class Channels:
         """
 
         def remove(conn: Connection) -> int:
-            if topics := _read(conn, name).topics:
+            if topics := self._read(conn, name).topics:
                 more = f" and {len(topics) - 10} more" if topics[10:] else ""
                 raise ConflictError(
                     f"the channel {quoted(name)} is in use; first take it out of these topics: "
@@ -154,26 +153,23 @@ class Channels:
         wanted = from_keywords(Paging, unknown, limit=limit, after=after, before=before)
 
         def read(conn: Connection) -> Page[ChannelRecord]:
-            rows, topics = {row.name: row for row in conn.execute(_USABLE)}, _load_topics(conn)
+            rows, topics = {row.name: row for row in conn.execute(_USABLE)}, self._topics(conn)
             return wanted.of_names(rows).map(lambda name: _record(rows[name], topics))
 
         return await self._database.read(read)
 
+    def _read(self, conn: Connection, name: str) -> ChannelRecord:
+        if row := _find(conn, name):
+            return _record(row, self._topics(conn))
+        raise NotFoundError(f"there is no named channel {quoted(name)}")
+
+    def _topics(self, conn: Connection) -> Sequence[Topic]:
+        """Not from the cache, which may not have another process's change yet."""
+        return [*(read_saved_topics(conn) | self._config_topics).values()]
+
 
 def _find(conn: Connection, name: str) -> AnyRow | None:
     return conn.execute(_USABLE.where(channels.c.name == clean(name))).first()
-
-
-def _read(conn: Connection, name: str) -> ChannelRecord:
-    if row := _find(conn, name):
-        return _record(row, _load_topics(conn))
-    raise NotFoundError(f"there is no named channel {quoted(name)}")
-
-
-def _load_topics(conn: Connection) -> list[Topic]:
-    """Not from the cache, which may not have another process's change yet."""
-    stored = conn.scalars(select(topic_rows.c.definition))
-    return [msgspec.json.decode(each, type=Topic) for each in stored]
 
 
 def _record(row: AnyRow, topics: Sequence[Topic]) -> ChannelRecord:
