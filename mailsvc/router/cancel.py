@@ -129,17 +129,17 @@ class Canceler:
 
     def _end_emails(self, conn: Connection, stopped: Sequence[StepDelivery]) -> Collection[str]:
         """Cancels their emails, and returns the ids. A digest's other items get a new email."""
-        owners = {each.email_id: each.recipient_id for each in stopped if each.email_id}
-        if not owners:
+        recipient_of = {each.email_id: each.recipient_id for each in stopped if each.email_id}
+        if not recipient_of:
             return ()
         planner = self._planner
-        recipients = planner.recipient_store.load(conn, set(owners.values()))
-        for id, email in load_emails(conn, owners).items():
+        recipients = planner.recipient_store.load(conn, set(recipient_of.values()))
+        for id, email in load_emails(conn, recipient_of).items():
             instant = max(now(conn), email.scheduled_at or 0)
-            recipient = recipients.get(owners[id])
+            recipient = recipients.get(recipient_of[id])
             decision = gate.decide_email(conn, planner, email, recipient, instant, CANCELED)
             gate.cancel_email(conn, self._lifecycle, email, decision.reason)
-        return owners
+        return recipient_of
 
 
 def _stop_routing(conn: Connection, id: str, to: Collection[str] | None) -> tuple[int, bool]:
@@ -148,7 +148,9 @@ def _stop_routing(conn: Connection, id: str, to: Collection[str] | None) -> tupl
     if found is None:
         return 0, False
     earlier = set(found.canceled_for or ())
-    is_whole = to is None or (found.names_everyone and earlier.union(to) >= set(found.recipients))
+    is_whole = to is None or (
+        found.has_fixed_audience and earlier.union(to) >= set(found.recipients)
+    )
     if found.status not in ("routing", "failed"):
         return 0, is_whole
     if to is None or is_whole:
@@ -157,7 +159,7 @@ def _stop_routing(conn: Connection, id: str, to: Collection[str] | None) -> tupl
         job_control.delete_jobs(conn, waiting)
         return 1, True
     named = set(found.recipients).intersection(to)
-    if not found.names_everyone:
+    if not found.has_fixed_audience:
         # Groups are read later, so anyone who exists may yet turn out to be in the audience.
         named.update(row.id for row in load_recipients(conn, to))
     added = {each for each in named - earlier if each > found.routed_to}

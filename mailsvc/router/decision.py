@@ -34,8 +34,8 @@ CANCELED = "the notification was canceled"
 _UNLESS = {"read": "it has been read in the inbox", "sent": "an earlier step has been sent"}
 
 
-class Subject(NamedTuple):
-    """All that is needed of a notification to decide again for a delivery that waits."""
+class Category(NamedTuple):
+    """What a waiting delivery keeps of its notification, which is enough to decide it again."""
 
     topic: str
     severity: Severity
@@ -43,8 +43,8 @@ class Subject(NamedTuple):
     tenant: str
 
 
-class Owner(NamedTuple):
-    """Whose digest windows and limits they are."""
+class Destination(NamedTuple):
+    """A recipient on one channel, for one tenant. Each has its own digest windows and limits."""
 
     recipient_id: str
     channel: str
@@ -79,7 +79,7 @@ class StepFacts(Struct, frozen=True, kw_only=True):
     #: Whether an edit has taken the step out of its topic.
     removed: bool = False
 
-    def why_needless(self, *, due: bool) -> str | None:
+    def unless_reason(self, *, due: bool) -> str | None:
         """`sent` is judged only when the step is `due`, since until then a bounce may undo it."""
         holds = {"read": self.is_read, "sent": self.earlier_sent and due}
         return _UNLESS[self.unless] if self.unless and holds[self.unless] else None
@@ -92,7 +92,7 @@ class Decision(Struct, frozen=True):
     reason: str
     #: When it really goes, after any window and quiet hours. None only for a skip.
     deliver_at: int | None = None
-    #: For a digest: it belongs in the window for its `Owner` and `schedule.key`, which
+    #: For a digest: it belongs in the window for its `Destination` and `schedule.key`, which
     #: closes at `closes_at`. That is before `deliver_at` if the close falls in quiet hours.
     schedule: DigestSchedule | None = None
     closes_at: int | None = None
@@ -177,8 +177,8 @@ def decide(
         )
         if step.removed:
             return Decision("skip", "the topic no longer has this step")
-        if needless := step.why_needless(due=step.due_at <= now):
-            return _for_step(step, Decision("skip", needless), now)
+        if reason := step.unless_reason(due=step.due_at <= now):
+            return _for_step(step, Decision("skip", reason), now)
         if step.due_at > now and open_windows:
             rules = recipient.rules_in_effect
             quiet = resolve(rules, notification.topic, channel).quiet_hours

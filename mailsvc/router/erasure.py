@@ -69,7 +69,7 @@ def _erase_one(conn: Connection, id: str) -> None:
 def _remove_from_audience(conn: Connection, notification_id: str, id: str) -> None:
     """Removes the id from the notification, or deletes the notification if it had no other."""
     found = load_notification(conn, notification_id)
-    if found and found.recipients == [id] and found.names_everyone:
+    if found and found.recipients == [id] and found.has_fixed_audience:
         conn.execute(delete(notifications).where(notifications.c.id == found.id))
     elif found:
         update_notification(

@@ -25,10 +25,10 @@ from mailsvc.queue.queries import editing, jobs
 from mailsvc.router.channel import Message
 from mailsvc.router.decision import (
     NO_RECIPIENT,
+    Category,
     Decision,
-    Owner,
+    Destination,
     Severity,
-    Subject,
     combine_decisions,
 )
 from mailsvc.router.dispatch.jobs import batch_job
@@ -69,9 +69,9 @@ def decide_email(
     `withdrawn` is why a delivery has just been taken out of it, if one has.
     """
     _, severity, topics = read_gate(email.gate or "")
-    subjects = (Subject(topic, severity, email.tenant or "") for topic in topics)
+    categories = (Category(topic, severity, email.tenant or "") for topic in topics)
     decision = combine_decisions(
-        [planner.decide_when_due(recipient, EMAIL, subject, instant) for subject in subjects]
+        [planner.decide_when_due(recipient, EMAIL, category, instant) for category in categories]
     )
     if decision.action == "skip":
         return decision
@@ -88,7 +88,7 @@ def decide_email(
     return Decision("skip", f"{cause}, so a new email replaces this one")
 
 
-def by_email(withdrawn: Mapping[StepDelivery, str]) -> dict[str | None, str]:
+def reasons_by_email(withdrawn: Mapping[StepDelivery, str]) -> dict[str | None, str]:
     return {delivery.email_id: reason for delivery, reason in withdrawn.items()}
 
 
@@ -107,29 +107,33 @@ def _is_misaddressed(email: Email, recipient: Recipient | None) -> bool:
 
 
 def _outwaits_its_period(
-    conn: Connection, email: Email, recipient: Recipient, plan: Decision
+    conn: Connection, email: Email, recipient: Recipient, decision: Decision
 ) -> bool:
     """Whether an untried email must be counted anew, in a later period. If so, it is uncounted."""
-    if plan.action != "defer" or email.attempt_count or not (plan.limit and plan.deliver_at):
+    if (
+        decision.action != "defer"
+        or email.attempt_count
+        or not (decision.limit and decision.deliver_at)
+    ):
         return False
-    period = load_usage(conn, Owner(recipient.id, EMAIL, email.tenant or "")).period(
-        plan.limit.period
+    period = load_usage(conn, Destination(recipient.id, EMAIL, email.tenant or "")).period(
+        decision.limit.period
     )
-    return period.ends_at <= plan.deliver_at and uncount_email(conn, email.id)
+    return period.ends_at <= decision.deliver_at and uncount_email(conn, email.id)
 
 
-def _make_again(conn: Connection, email: Email, plan: Decision) -> bool:
+def _make_again(conn: Connection, email: Email, decision: Decision) -> bool:
     """Moves the email's unfinished deliveries, if it has any, to a job that makes a new email."""
     id = new_id(now(conn))
-    status = DeliveryStatus.QUEUED if plan.action == "send" else DeliveryStatus.WAITING
-    row = delivery_row(email, plan)
-    if plan.action == "send":
+    status = DeliveryStatus.QUEUED if decision.action == "send" else DeliveryStatus.WAITING
+    row = delivery_row(email, decision)
+    if decision.action == "send":
         # The deliveries keep what was decided, so that a digest's are still a digest's.
         del row["decision"], row["reason"]
     if not move_from_email_to_batch(conn, status, id, email.created_at, row):
         return False
     priority, session = Priority(email.priority), email.session_db_id
-    jobs.publish(conn, [batch_job(EMAIL, id, priority, plan.deliver_at, session)])
+    jobs.publish(conn, [batch_job(EMAIL, id, priority, decision.deliver_at, session)])
     return True
 
 
@@ -143,14 +147,16 @@ def ask_gate(
     planner: Planner, conn: Connection, emails: Sequence[Email]
 ) -> dict[str, Wait | Withdraw]:
     """By id, the emails that must wait or be withdrawn. The others may be sent now."""
-    owners = {email.id: read_gate(email.gate or "")[0] for email in emails}
-    recipients = planner.recipient_store.load(conn, set(owners.values()))
+    recipient_of = {email.id: read_gate(email.gate or "")[0] for email in emails}
+    recipients = planner.recipient_store.load(conn, set(recipient_of.values()))
     instant = now(conn)
     answers: dict[str, Wait | Withdraw] = {}
     rows, delays = [], {}
-    withdrawn = by_email(withdraw_unwanted(conn, planner, conditional_in_emails(conn, owners)))
+    withdrawn = reasons_by_email(
+        withdraw_unwanted(conn, planner, conditional_in_emails(conn, recipient_of))
+    )
     for email in emails:
-        recipient = recipients.get(owners[email.id])
+        recipient = recipients.get(recipient_of[email.id])
         decision = decide_email(conn, planner, email, recipient, instant, withdrawn.get(email.id))
         if decision.action == "send":
             continue

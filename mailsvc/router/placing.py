@@ -10,10 +10,10 @@ from mailsvc.model.rates import Rate
 from mailsvc.queue.queries import jobs
 from mailsvc.queue.queries.jobs import NewJob
 from mailsvc.router.channel import Stored
-from mailsvc.router.decision import CANCELED, Owner
+from mailsvc.router.decision import CANCELED, Destination
 from mailsvc.router.digests.windows import Window, insert_windows, new_window
 from mailsvc.router.dispatch.jobs import batch_job
-from mailsvc.router.limits.definition import Mark
+from mailsvc.router.limits.definition import LimitMark
 from mailsvc.router.limits.queries import count_messages
 from mailsvc.router.planning import Plan
 from mailsvc.router.status import DeliveryStatus
@@ -26,11 +26,11 @@ class Placement:
 
     def __init__(self, conn: Connection) -> None:
         self._conn = conn
-        #: By owner and the schedule's key.
-        self._opened: dict[tuple[Owner, str], Window] = {}
+        #: By destination and the schedule's key.
+        self._opened: dict[tuple[Destination, str], Window] = {}
         self._digest_times: dict[tuple[str, str], int | None] = {}
         self._jobs: list[NewJob] = []
-        self._counted: list[tuple[Owner, list[Rate]]] = []
+        self._counted: list[tuple[Destination, list[Rate]]] = []
 
     def place(
         self, plan: Plan, priority: Priority, session: int | None, stored: Stored | None = None
@@ -47,12 +47,12 @@ class Placement:
             )
         elif decision.action == "digest":
             state, bundle_id = Stored(DeliveryStatus.WAITING), self._window(plan).bundle_id
-            mark = Mark.OVERFLOW.value if decision.is_overflow else None
+            mark = LimitMark.OVERFLOW.value if decision.is_overflow else None
         elif stored:
             state = stored
             if decision.limit:
-                mark = Mark.COUNTED.value
-                self._counted.append((plan.owner, [decision.limit]))
+                mark = LimitMark.COUNTED.value
+                self._counted.append((plan.destination, [decision.limit]))
         else:
             state = Stored(
                 DeliveryStatus.QUEUED if decision.action == "send" else DeliveryStatus.WAITING
@@ -82,9 +82,9 @@ class Placement:
         if plan.window:
             return plan.window
         assert plan.decision.schedule
-        key = plan.owner, plan.decision.schedule.key
+        key = plan.destination, plan.decision.schedule.key
         if key not in self._opened:
-            self._opened[key], job = new_window(plan.owner, plan.decision, now(self._conn))
+            self._opened[key], job = new_window(plan.destination, plan.decision, now(self._conn))
             self._jobs.append(job)
             # With two new windows there is no one time, so all their steps are replanned.
             theirs = plan.recipient_id, plan.channel

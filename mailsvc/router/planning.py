@@ -13,12 +13,12 @@ from mailsvc.mime.addresses import address_key
 from mailsvc.router.channel import RemoteChannel
 from mailsvc.router.channels.registry import ChannelRegistry
 from mailsvc.router.decision import (
+    Category,
     Decision,
+    Destination,
     NotificationFacts,
-    Owner,
     Severity,
     StepFacts,
-    Subject,
     decide,
 )
 from mailsvc.router.dedup import already_notified
@@ -60,8 +60,8 @@ class Plan(NamedTuple):
     tenant: str
 
     @property
-    def owner(self) -> Owner:
-        return Owner(self.recipient_id, self.channel, self.tenant)
+    def destination(self) -> Destination:
+        return Destination(self.recipient_id, self.channel, self.tenant)
 
     @property
     def key(self) -> PlanKey:
@@ -191,21 +191,21 @@ class Planner:
         accepted = load_steps(delivery.steps)
         return self._step_now(delivery.topic, accepted, delivery.step) or accepted[delivery.step]
 
-    def why_needless(self, delivery: StepDelivery, *, due: bool) -> str | None:
+    def unless_reason(self, delivery: StepDelivery, *, due: bool) -> str | None:
         """For a step that has come due, and is in a batch or an email: whether `unless` holds."""
         known = _step_facts(self.step_of(delivery), delivery.started_at, delivery)
-        return known.why_needless(due=due)
+        return known.unless_reason(due=due)
 
     def decide_when_due(
         self,
         recipient: Recipient | None,
         channel: str,
-        subject: Subject,
+        category: Category,
         instant: int,
         usage: Usage | None = None,
     ) -> Decision:
         """Decides again for a delivery that is due: send, defer or skip. Only a limit folds it."""
-        facts = self._facts(subject)
+        facts = self._facts(category)
         blocked, zone = self._not_allowed(recipient, channel), self._settings.current.timezone
         return decide(
             facts,
@@ -222,13 +222,13 @@ class Planner:
         self,
         recipient: Recipient | None,
         channel: str,
-        subject: Subject,
+        category: Category,
         instant: int,
         open_windows: Mapping[str, int],
         usage: Usage | None = None,
     ) -> Decision:
         """Decides again for deliveries that are not due yet, and so may still join a digest."""
-        facts = self._facts(subject)
+        facts = self._facts(category)
         blocked, zone = self._not_allowed(recipient, channel), self._settings.current.timezone
         return decide(
             facts,
@@ -258,9 +258,9 @@ class Planner:
             return self._blocked_emails(conn, {recipient.id: recipient}, topic).get(recipient.id)
         return self._not_allowed(recipient, channel)
 
-    def _facts(self, subject: Subject) -> NotificationFacts:
-        topic = self.topics.in_effect(subject.topic)
-        return topic.notification_facts(subject.severity, subject.tenant)
+    def _facts(self, category: Category) -> NotificationFacts:
+        topic = self.topics.in_effect(category.topic)
+        return topic.notification_facts(category.severity, category.tenant)
 
     def _step_now(self, topic: str, accepted: Steps, number: int) -> Step | None:
         declared = self.topics.declared_steps(topic)
@@ -283,9 +283,9 @@ class Planner:
         plans = answer({})
         if not (limited := [plan for plan in plans if plan.decision.limit]):
             return plans
-        owners = {plan.owner for plan in limited}
+        destinations = {plan.destination for plan in limited}
         until = max(plan.decision.deliver_at or instant for plan in limited)
-        return answer(forecast_usages(conn, self, owners, recipients, windows, until))
+        return answer(forecast_usages(conn, self, destinations, recipients, windows, until))
 
     def _in_order(
         self,
@@ -295,21 +295,21 @@ class Planner:
         windows: Sequence[Window],
         instant: int,
         blocked_emails: Mapping[str, Mapping[str, str]],
-        usages: dict[Owner, Usage],
+        usages: dict[Destination, Usage],
     ) -> list[Plan]:
         """Decides in order of time, so that a step knows what an earlier one opens or uses up."""
-        stored = {(window.owner, window.schedule_key): window for window in windows}
-        closes: dict[Owner, dict[str, int]] = {}
-        for (owner, key), window in stored.items():
-            closes.setdefault(owner, {})[key] = window.closes_at
+        stored = {(window.destination, window.schedule_key): window for window in windows}
+        closes: dict[Destination, dict[str, int]] = {}
+        for (destination, key), window in stored.items():
+            closes.setdefault(destination, {})[key] = window.closes_at
         plans = {}
         by_time = sorted(enumerate(questions), key=lambda pair: pair[1].due_at or 0)
         for place, asked in giving_way(conn, by_time):
             id, channel, _ = asked.key
-            owner = Owner(id, channel, asked.facts.tenant)
-            recipient, usage = recipients.get(id), usages.get(owner)
+            destination = Destination(id, channel, asked.facts.tenant)
+            recipient, usage = recipients.get(id), usages.get(destination)
             if usage and asked.delivery_id:
-                usage = usage.seen_by(asked.delivery_id)
+                usage = usage.for_delivery(asked.delivery_id)
             decision = decide(
                 asked.facts,
                 recipient,
@@ -324,19 +324,19 @@ class Planner:
                     else self._not_allowed(recipient, channel)
                 ),
                 already_notified=asked.already_notified,
-                open_windows=closes.get(owner),
+                open_windows=closes.get(destination),
                 canceled=asked.canceled,
                 step=asked.step,
                 usage=usage,
             )
             if usage and not asked.delivery_id:
-                usages[owner] = _expecting(usage, decision)
+                usages[destination] = _expecting(usage, decision)
             joined = None
             if decision.schedule and decision.closes_at:
-                closes.setdefault(owner, {})[decision.schedule.key] = decision.closes_at
-                joined = stored.get((owner, decision.schedule.key))
+                closes.setdefault(destination, {})[decision.schedule.key] = decision.closes_at
+                joined = stored.get((destination, decision.schedule.key))
             plans[place] = Plan(
-                *asked.key, decision, joined, asked.due_at, asked.template, owner.tenant
+                *asked.key, decision, joined, asked.due_at, asked.template, destination.tenant
             )
         return [plans[place] for place in range(len(questions))]
 

@@ -56,7 +56,7 @@ class Notification(Struct, frozen=True, kw_only=True):
         return self.scheduled_at or self.created_at
 
     @property
-    def names_everyone(self) -> bool:
+    def has_fixed_audience(self) -> bool:
         """Whether `recipients` is its whole audience."""
         return not (self.groups or self.to_all)
 
@@ -111,7 +111,7 @@ def update_notification(conn: Connection, id: str, **columns: Any) -> None:
     conn.execute(_UPDATE, {"notification": id, **_stored(columns)})
 
 
-def change_status_if(
+def change_notification_status(
     conn: Connection, id: str, before: str, after: str, error: str | None = None
 ) -> bool:
     statement = _UPDATE.where(notifications.c.status == before).values(status=after, error=error)

@@ -31,7 +31,7 @@ async def render(
     )
 
 
-async def worded_for(channel: str, context: Context, message: Message) -> Message:
+async def apply_step_template(channel: str, context: Context, message: Message) -> Message:
     """The message with its step's subject and text as the title and body. Email renders its own."""
     if channel == EMAIL or not message.template:
         return message

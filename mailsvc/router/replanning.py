@@ -26,7 +26,7 @@ from mailsvc.queue.queries import editing, job_control, jobs, lookup
 from mailsvc.queue.queries.editing import PendingJob
 from mailsvc.queue.queries.jobs import Job
 from mailsvc.router import gate, waiting
-from mailsvc.router.decision import Decision, Owner
+from mailsvc.router.decision import Decision, Destination
 from mailsvc.router.digests.closing import next_close
 from mailsvc.router.digests.windows import (
     Window,
@@ -39,7 +39,7 @@ from mailsvc.router.digests.windows import (
 from mailsvc.router.dispatch.batch import decide_batch, skip_group
 from mailsvc.router.dispatch.jobs import BatchPayload, batch_job
 from mailsvc.router.dispatch.queries import DeliveryGroup, load_groups, oldest_items, update_groups
-from mailsvc.router.limits.definition import Mark, Period, Usage, overflow_period
+from mailsvc.router.limits.definition import LimitMark, Period, Usage, overflow_period
 from mailsvc.router.limits.forecast import forecast_usages
 from mailsvc.router.limits.queries import carry_over
 from mailsvc.router.planning import Planner
@@ -136,8 +136,8 @@ class _PageReplanner:
     conn: Connection
     planner: Planner
     lifecycle: Lifecycle
-    #: By owner, and then by the schedule's key.
-    _windows: dict[Owner, dict[str, Window]] = field(default_factory=dict)
+    #: By destination, and then by the schedule's key.
+    _windows: dict[Destination, dict[str, Window]] = field(default_factory=dict)
     #: The new times of the jobs that stay.
     _due: dict[PendingJob, int] = field(default_factory=dict)
     #: The jobs that have nothing left to send.
@@ -154,21 +154,21 @@ class _PageReplanner:
         emails = {w.email_id: w.recipient_id for w in page if w.email_id}
         groups = load_groups(conn, [*windows, *batches])
         batches = {id: each for id, each in batches.items() if groups[id]}
-        owners = {id: each.recipient_id for id, each in (windows | batches).items()} | emails
+        recipient_of = {id: each.recipient_id for id, each in (windows | batches).items()} | emails
 
         found = lookup.jobs_of_bundles(conn, [*windows, *batches])
         found |= lookup.jobs_of_emails(conn, emails)
         locked = editing.lock_if_pending(conn, [job.id for job in found.values()])
         # A running job decides its batch again itself, but would leave a window's close outdated.
         busy = {
-            owners[id]
+            recipient_of[id]
             for id, job in found.items()
             if job.id not in locked and (job.status == "pending" or id in windows)
         }
         locked_jobs = {
             id: locked[job.id]
             for id, job in found.items()
-            if job.id in locked and owners[id] not in busy
+            if job.id in locked and recipient_of[id] not in busy
         }
 
         free = [window for window in windows.values() if window.recipient_id not in busy]
@@ -190,7 +190,7 @@ class _PageReplanner:
                 recipient = recipients.get(each.recipient_id)
                 self._replan_batch(id, each.channel, groups[id], recipient, locked_jobs[id])
         self._settle_windows(locked_jobs)
-        reasons = gate.by_email(withdrawn)
+        reasons = gate.reasons_by_email(withdrawn)
         for id, email in load_emails(conn, queued).items():
             self._replan_email(email, recipients.get(emails[id]), locked_jobs[id], reasons.get(id))
         editing.move_jobs(conn, self._due, now(conn))
@@ -221,7 +221,7 @@ class _PageReplanner:
                 closes_at = min(closes_at, window.closes_at)
             elif period := overflow_period(window.schedule_key):
                 closes_at = period.ends_at
-            own_windows = self._windows.setdefault(window.owner, {})
+            own_windows = self._windows.setdefault(window.destination, {})
             own_windows[window.schedule_key] = window._replace(closes_at=closes_at)
 
     def _replan_window(
@@ -278,7 +278,7 @@ class _PageReplanner:
                 self._record(group, decision)
         if batch.to_send and job.due_at > earliest:
             for group in batch.to_send:
-                asked = (recipient, channel, group.subject, earliest)
+                asked = (recipient, channel, group.category, earliest)
                 self._record(group, self.planner.decide_when_due(*asked))
         times = [decision.deliver_at for _, decision in batch.held if decision.deliver_at]
         if batch.to_send or times:
@@ -302,11 +302,11 @@ class _PageReplanner:
         gate.cancel_email(conn, self.lifecycle, email, decision.reason)
 
     def _decide(self, group: DeliveryGroup, channel: str, recipient: Recipient | None) -> Decision:
-        own_windows = self._windows.get(group.owner_on(channel), {})
+        own_windows = self._windows.get(group.destination_on(channel), {})
         closes = {key: window.closes_at for key, window in own_windows.items()}
-        asked = (recipient, channel, group.subject, now(self.conn), closes)
+        asked = (recipient, channel, group.category, now(self.conn), closes)
         decision = self.planner.decide_while_waiting(*asked)
-        if not (recipient and decision.limit) or group.is_past_limit:
+        if not (recipient and decision.limit) or group.has_limit_mark:
             return decision
         usage = self._usage(group, channel, recipient, decision)
         return self.planner.decide_while_waiting(*asked, usage)
@@ -315,33 +315,33 @@ class _PageReplanner:
         self, group: DeliveryGroup, channel: str, recipient: Recipient | None, period: Period
     ) -> Decision:
         """As for work that is due, since it may have been through an ordinary digest already."""
-        asked = (recipient, channel, group.subject, now(self.conn))
+        asked = (recipient, channel, group.category, now(self.conn))
         decision = self.planner.decide_when_due(*asked)
         if not (recipient and decision.limit) or period.ends_at <= now(self.conn):
             return decision
-        carry_over(self.conn, group.owner_on(channel), period.length, decision.limit.period)
+        carry_over(self.conn, group.destination_on(channel), period.length, decision.limit.period)
         usage = self._usage(group, channel, recipient, decision)
         return self.planner.decide_when_due(*asked, usage)
 
     def _usage(
-        self, group: DeliveryGroup, channel: str, recipient: Recipient, plan: Decision
+        self, group: DeliveryGroup, channel: str, recipient: Recipient, decision: Decision
     ) -> Usage:
-        owner, until = group.owner_on(channel), plan.deliver_at or now(self.conn)
-        windows = [*self._windows.get(owner, {}).values()]
+        destination, until = group.destination_on(channel), decision.deliver_at or now(self.conn)
+        windows = [*self._windows.get(destination, {}).values()]
         found = forecast_usages(
-            self.conn, self.planner, {owner}, {recipient.id: recipient}, windows, until
+            self.conn, self.planner, {destination}, {recipient.id: recipient}, windows, until
         )
-        return found[owner].seen_by(group.last_id, group.bundle_id)
+        return found[destination].for_delivery(group.last_id, group.bundle_id)
 
     def _fold(self, group: DeliveryGroup, channel: str, decision: Decision) -> None:
         assert decision.schedule
-        own_windows = self._windows.setdefault(group.owner_on(channel), {})
+        own_windows = self._windows.setdefault(group.destination_on(channel), {})
         if not (window := own_windows.get(decision.schedule.key)):
-            window, job = new_window(group.owner_on(channel), decision, now(self.conn))
+            window, job = new_window(group.destination_on(channel), decision, now(self.conn))
             own_windows[window.schedule_key] = window
             insert_windows(self.conn, [window])
             jobs.publish(self.conn, [job])
-        mark = Mark.OVERFLOW.value if decision.is_overflow else None
+        mark = LimitMark.OVERFLOW.value if decision.is_overflow else None
         self._record(group, decision, bundle_id=window.bundle_id, limit_mark=mark)
 
     def _record(self, group: DeliveryGroup, decision: Decision, **columns: Any) -> None:

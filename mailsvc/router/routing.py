@@ -39,7 +39,7 @@ from mailsvc.router.placing import Placement
 from mailsvc.router.planning import Plan, PlanKey, Planner
 from mailsvc.router.queries import (
     Notification,
-    change_status_if,
+    change_notification_status,
     item_from_notification,
     load_notification,
     lock_progress,
@@ -48,7 +48,7 @@ from mailsvc.router.queries import (
 )
 from mailsvc.router.recipients.recipient import Recipient
 from mailsvc.router.recipients.store import lock_recipients
-from mailsvc.router.rendering import worded_for
+from mailsvc.router.rendering import apply_step_template
 from mailsvc.router.status import cancel_digest_items_in_session, insert_deliveries
 from mailsvc.router.steps.job import schedule_steps
 from mailsvc.store.database import Database
@@ -78,7 +78,7 @@ class RoutePayload(Struct, frozen=True):
 
 def route_job(notification: Notification) -> NewJob:
     priority, lane = priority_of(notification.priority, notification.severity), ""
-    if not notification.names_everyone or len(notification.recipients) > _SMALL_AUDIENCE:
+    if not notification.has_fixed_audience or len(notification.recipients) > _SMALL_AUDIENCE:
         lane = ANNOUNCEMENTS if priority is Priority.BULK else FAN_OUT
     is_extended = any(getattr(notification, name) for name in _EXTENDED_BY)
     return NewJob(
@@ -140,18 +140,16 @@ class RoutingHandler(Handler[None]):
                 task.cancel()
 
     def dead(self, conn: Connection, job: Job, error: str) -> None:
-        if _change_notification_status(conn, job, "routing", "failed", error):
+        if _change_status_for_job(conn, job, "routing", "failed", error):
             self._failures.of_routing(conn, read_payload(job, RoutePayload).notification_id, error)
 
     def canceled(self, conn: Connection, jobs: Sequence[Job]) -> None:
         for job in jobs:
-            _change_notification_status(conn, job, "routing", "canceled")
+            _change_status_for_job(conn, job, "routing", "canceled")
 
     def replay(self, conn: Connection, jobs: Sequence[Job]) -> Mapping[int, int | None]:
         return {
-            job.id: None
-            for job in jobs
-            if _change_notification_status(conn, job, "failed", "routing")
+            job.id: None for job in jobs if _change_status_for_job(conn, job, "failed", "routing")
         }
 
     def cancel_session(self, conn: Connection, session_db_id: int, most: int) -> int:
@@ -160,7 +158,7 @@ class RoutingHandler(Handler[None]):
         A large audience's job is nearly always running, and a digest's job belongs to no session.
         """
         stopped = sum(
-            change_status_if(conn, id, "routing", "canceled")
+            change_notification_status(conn, id, "routing", "canceled")
             for id in routing_in_session(conn, session_db_id, most)
         )
         return stopped + cancel_digest_items_in_session(conn, session_db_id, most)
@@ -204,7 +202,7 @@ class RoutingHandler(Handler[None]):
             )
             # A message that fails here gets a dispatch job, which retries or records the error.
             with suppress(Exception):
-                message = await worded_for(plan.channel, channel.context, message)
+                message = await apply_step_template(plan.channel, channel.context, message)
                 page.prepared[plan.key] = await channel.prepare(message)
 
         await asyncio.gather(
@@ -307,11 +305,11 @@ def _save_progress(conn: Connection, page: _Page, unknown: list[str]) -> None:
     update_notification(conn, notification.id, **changes)
 
 
-def _change_notification_status(
+def _change_status_for_job(
     conn: Connection, job: Job, before: str, after: str, error: str | None = None
 ) -> bool:
     try:
         id = read_payload(job, RoutePayload).notification_id
     except UndecodableError:
         return False
-    return change_status_if(conn, id, before, after, error)
+    return change_notification_status(conn, id, before, after, error)

@@ -37,7 +37,7 @@ def withdraw_unwanted(
     reasons = {
         each: reason
         for each in found
-        if (reason := CANCELED if each.cancel_asked else planner.why_needless(each, due=due))
+        if (reason := CANCELED if each.cancel_asked else planner.unless_reason(each, due=due))
     }
     withdraw(conn, reasons)
     return reasons

@@ -40,7 +40,7 @@ def close_window(
         closes_at = min(closes_at, free_at) if _has_topic_quiet_hours(batch.recipient) else free_at
     save_closing_time(conn, batch.id, closes_at)
     for group in late:
-        then = planner.decide_when_due(batch.recipient, batch.channel, group.subject, closes_at)
+        then = planner.decide_when_due(batch.recipient, batch.channel, group.category, closes_at)
         instant = then.deliver_at or closes_at
         update_groups(
             conn, [group], DeliveryStatus.WAITING, after=batch.last_id, deliver_at=instant

@@ -15,7 +15,7 @@ from mailsvc.model.clock import to_datetime
 from mailsvc.model.emails import Priority
 from mailsvc.model.ids import new_id
 from mailsvc.queue.queries.jobs import NewJob
-from mailsvc.router.decision import Decision, Owner
+from mailsvc.router.decision import Decision, Destination
 from mailsvc.router.dispatch.jobs import batch_job
 from mailsvc.router.dispatch.queries import load_groups, next_delivery_time
 from mailsvc.router.limits.definition import overflow_period
@@ -40,8 +40,8 @@ class Window(NamedTuple):
     tenant: str
 
     @property
-    def owner(self) -> Owner:
-        return Owner(self.recipient_id, self.channel, self.tenant)
+    def destination(self) -> Destination:
+        return Destination(self.recipient_id, self.channel, self.tenant)
 
 
 class DigestRecord(Struct, frozen=True, kw_only=True):
@@ -59,12 +59,12 @@ class DigestRecord(Struct, frozen=True, kw_only=True):
     tenant: str | None = None
 
 
-def new_window(owner: Owner, decision: Decision, instant: int) -> tuple[Window, NewJob]:
+def new_window(destination: Destination, decision: Decision, instant: int) -> tuple[Window, NewJob]:
     """The window for a `digest` decision, and the job that closes it. The caller stores both."""
     schedule, closes_at, id = decision.schedule, decision.closes_at, new_id(instant)
     assert schedule and closes_at
     written = msgspec.json.encode(schedule.to_json()).decode()
-    to, channel, tenant = owner
+    to, channel, tenant = destination
     window = Window(id, to, channel, schedule.key, written, closes_at, tenant)
     return window, batch_job(channel, id, Priority.BULK, closes_at)
 

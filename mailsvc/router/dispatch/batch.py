@@ -12,7 +12,7 @@ from mailsvc.router.decision import Decision, combine_decisions
 from mailsvc.router.digests.windows import Window, insert_windows, new_window, windows_of
 from mailsvc.router.dispatch import queries
 from mailsvc.router.dispatch.queries import DeliveryGroup
-from mailsvc.router.limits.definition import Mark, Usage
+from mailsvc.router.limits.definition import LimitMark, Usage
 from mailsvc.router.planning import Planner
 from mailsvc.router.recipients.recipient import Recipient
 from mailsvc.router.status import DeliveryStatus
@@ -42,7 +42,7 @@ class DeliveryBatch:
     limits: frozenset[Rate] = frozenset()
 
     @property
-    def meets_limit(self) -> bool:
+    def involves_limit(self) -> bool:
         """Whether any of it is to be counted or folded, which needs the recipient locked."""
         return bool(self.limits) or any(decision.is_overflow for _, decision in self.held)
 
@@ -68,9 +68,9 @@ def decide_batch(
     """Limits are judged only with `load_usage`, which is called only if one applies."""
     decisions, limits = [], {}
     for group in groups:
-        asked = (recipient, channel, group.subject, instant)
+        asked = (recipient, channel, group.category, instant)
         decision = planner.decide_when_due(*asked)
-        if decision.limit and load_usage and not group.is_past_limit:
+        if decision.limit and load_usage and not group.has_limit_mark:
             limits[group] = decision.limit
             decision = planner.decide_when_due(*asked, load_usage())
         decisions.append(decision)
@@ -116,10 +116,10 @@ def _move_to_overflow(
     conn: Connection, group: DeliveryGroup, channel: str, decision: Decision
 ) -> None:
     assert decision.schedule
-    owner = group.owner_on(channel)
-    theirs = {(w.owner, w.schedule_key): w for w in windows_of(conn, [group.recipient_id])}
-    if not (window := theirs.get((owner, decision.schedule.key))):
-        window, job = new_window(owner, decision, now(conn))
+    destination = group.destination_on(channel)
+    theirs = {(w.destination, w.schedule_key): w for w in windows_of(conn, [group.recipient_id])}
+    if not (window := theirs.get((destination, decision.schedule.key))):
+        window, job = new_window(destination, decision, now(conn))
         insert_windows(conn, [window])
         jobs.publish(conn, [job])
     queries.update_groups(
@@ -130,5 +130,5 @@ def _move_to_overflow(
         reason=decision.reason,
         deliver_at=decision.deliver_at,
         bundle_id=window.bundle_id,
-        limit_mark=Mark.OVERFLOW.value,
+        limit_mark=LimitMark.OVERFLOW.value,
     )

@@ -42,15 +42,15 @@ from mailsvc.router.dispatch.batch import DeliveryBatch, decide_batch, record_he
 from mailsvc.router.dispatch.jobs import BatchPayload, job_kind
 from mailsvc.router.dispatch.queries import DeliveryGroup
 from mailsvc.router.failures import FailureEvents
-from mailsvc.router.limits.definition import Mark
+from mailsvc.router.limits.definition import LimitMark
 from mailsvc.router.limits.queries import count_messages, load_usage
 from mailsvc.router.planning import Planner
 from mailsvc.router.queries import item_from_row
 from mailsvc.router.recipients.recipient import Recipient
 from mailsvc.router.recipients.store import lock_recipients
-from mailsvc.router.rendering import worded_for
+from mailsvc.router.rendering import apply_step_template
 from mailsvc.router.status import DeliveryStatus
-from mailsvc.router.steps.job import catch_up
+from mailsvc.router.steps.job import decide_missed_steps
 from mailsvc.router.steps.queries import conditional_in_batches
 from mailsvc.router.withdrawal import wanted_groups
 from mailsvc.store.tables.base import AnyRow
@@ -75,11 +75,13 @@ class ChannelHandler(Handler[DeliveryBatch]):
     def start(self, conn: Connection, jobs: Sequence[Job]) -> Sequence[DeliveryBatch | Outcome]:
         ids = [_bundle_id(job) for job in jobs]
         groups, windows = wanted_groups(conn, self._planner, ids), load_windows(conn, ids)
-        owners = {id: found[0].recipient_id for id, found in groups.items() if found}
-        owners |= {id: window.recipient_id for id, window in windows.items()}
-        recipients = self._planner.recipient_store.load(conn, set(owners.values()))
+        recipient_of = {id: found[0].recipient_id for id, found in groups.items() if found}
+        recipient_of |= {id: window.recipient_id for id, window in windows.items()}
+        recipients = self._planner.recipient_store.load(conn, set(recipient_of.values()))
         return [
-            self._decide(conn, id, groups[id], recipients.get(owners.get(id, "")), windows.get(id))
+            self._decide(
+                conn, id, groups[id], recipients.get(recipient_of.get(id, "")), windows.get(id)
+            )
             if id
             else Dead("the job cannot be decoded: it has no bundle_id")
             for id in ids
@@ -122,7 +124,11 @@ class ChannelHandler(Handler[DeliveryBatch]):
         recipient: Recipient | None,
         window: Window | None,
     ) -> DeliveryBatch:
-        usage = cache(partial(load_usage, conn, groups[0].owner_on(self._name))) if groups else None
+        usage = (
+            cache(partial(load_usage, conn, groups[0].destination_on(self._name)))
+            if groups
+            else None
+        )
         return decide_batch(
             self._planner, id, self._name, groups, recipient, window, now(conn), usage
         )
@@ -146,18 +152,18 @@ class ChannelHandler(Handler[DeliveryBatch]):
             if not self._is_unchanged(conn, batch):
                 return Wait(now(conn))
             if hand_over:
-                mark = {"limit_mark": Mark.COUNTED.value} if batch.limits else {}
+                mark = {"limit_mark": LimitMark.COUNTED.value} if batch.limits else {}
                 queries.update_groups(conn, batch.to_send, **{**hand_over(conn), **mark})
             free_at = record_held(conn, batch)
             if batch.limits:
-                count_messages(conn, [(batch.to_send[0].owner_on(self._name), batch.limits)])
+                count_messages(conn, [(batch.to_send[0].destination_on(self._name), batch.limits)])
             if then_send:
                 outcome: Outcome = Wait(now(conn))
             elif batch.window:
                 outcome = close_window(conn, self._planner, batch, free_at)
             else:
                 outcome = Done() if free_at is None else Wait(free_at)
-            if (isinstance(outcome, Wait) or batch.meets_limit) and batch.recipient:
+            if (isinstance(outcome, Wait) or batch.involves_limit) and batch.recipient:
                 self._planner.replan_if_outdated(conn, version, [batch.recipient.id])
             return outcome
 
@@ -168,7 +174,7 @@ class ChannelHandler(Handler[DeliveryBatch]):
         ids = {each.recipient_id for each in (*batch.groups, batch.window) if each}
         lock_recipients(conn, ids)
         recipient = next(iter(self._planner.recipient_store.load(conn, ids).values()), None)
-        if batch.window and catch_up(conn, self._planner, batch.window, batch.last_id):
+        if batch.window and decide_missed_steps(conn, self._planner, batch.window, batch.last_id):
             return False
         groups = wanted_groups(conn, self._planner, [batch.id], up_to=batch.last_id)[batch.id]
         return self._decide(conn, batch.id, groups, recipient, batch.window) == batch
@@ -187,7 +193,7 @@ class ChannelHandler(Handler[DeliveryBatch]):
         rows, template = await self._database.read(self._content, batch, total)
         if not rows or batch.recipient is None:
             return Wait(self._database.clock.now())
-        owners, sessions = {row.owner for row in rows}, {row.session_id for row in rows}
+        key_ids, sessions = {row.owner for row in rows}, {row.session_id for row in rows}
         message = Message(
             id=batch.id,
             recipient=self._planner.recipient_store.contact(batch.recipient),
@@ -195,7 +201,7 @@ class ChannelHandler(Handler[DeliveryBatch]):
             total=total,
             topics=topics,
             folded=batch.to_send[0].decision == "digest",
-            owner=owners.pop() if len(owners) == 1 else None,
+            owner=key_ids.pop() if len(key_ids) == 1 else None,
             session_id=sessions.pop() if len(sessions) == 1 and total == len(rows) else None,
             link_salt=batch.recipient.link_salt,
             template=template,
@@ -204,7 +210,9 @@ class ChannelHandler(Handler[DeliveryBatch]):
             tenant=tenant or None,
         )
         try:
-            return await worded_for(self._name, self._planner.channels[self._name].context, message)
+            return await apply_step_template(
+                self._name, self._planner.channels[self._name].context, message
+            )
         except MailError as error:
             return _failure(error)
 
@@ -308,7 +316,7 @@ class RemoteHandler(ChannelHandler):
             return self._hand_over_commit(work)
         if work.window:
             return self._hand_over_commit(work, partial(queue_digest, self._name))
-        if work.meets_limit:
+        if work.involves_limit:
             # Count it before it is sent, since no lock can be held while it is.
             queued = {"status": DeliveryStatus.QUEUED}
             return self._hand_over_commit(work, lambda _: queued, then_send=True)

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, bindparam, case, func, select, update
 from mailsvc.model.clock import MINUTE
 from mailsvc.model.ids import instant_of
 from mailsvc.model.json_size import how_many_fit
-from mailsvc.router.decision import Owner, Subject
+from mailsvc.router.decision import Category, Destination
 from mailsvc.router.recipients.store import load_recipients, lock_recipients
 from mailsvc.router.status import DeliveryStatus, change_status
 from mailsvc.store.tables.base import AnyRow
@@ -39,14 +39,14 @@ class DeliveryGroup(NamedTuple):
     #: Whether any may have to be withdrawn by itself: it is a step, or was canceled in flight.
     is_conditional: bool
     #: Whether a limit has counted them, or they are its overflow.
-    is_past_limit: bool
+    has_limit_mark: bool
 
     @property
-    def subject(self) -> Subject:
-        return Subject(self.topic, self.severity, self.tenant)
+    def category(self) -> Category:
+        return Category(self.topic, self.severity, self.tenant)
 
-    def owner_on(self, channel: str) -> Owner:
-        return Owner(self.recipient_id, channel, self.tenant)
+    def destination_on(self, channel: str) -> Destination:
+        return Destination(self.recipient_id, channel, self.tenant)
 
 
 _GROUP_KEY = [deliveries.c[name] for name in DeliveryGroup._fields[:6]]
@@ -150,15 +150,17 @@ def lock_replayable(conn: Connection, ids: Collection[str]) -> set[str]:
 
     It locks the recipients, so that a delete comes wholly before or after the replay.
     """
-    owners = {id: found[0].recipient_id for id, found in load_groups(conn, ids).items() if found}
-    lock_recipients(conn, set(owners.values()))
-    added_at = {row.id: row.created_at for row in load_recipients(conn, set(owners.values()))}
+    recipient_of = {
+        id: found[0].recipient_id for id, found in load_groups(conn, ids).items() if found
+    }
+    lock_recipients(conn, set(recipient_of.values()))
+    added_at = {row.id: row.created_at for row in load_recipients(conn, set(recipient_of.values()))}
     # Older releases deleted recipients without `detach_failed`. There, a recipient who was added
     # after the batch was made is someone else with the same id.
     return {
         id
-        for id, owner in owners.items()
-        if owner in added_at and added_at[owner] <= instant_of(id) + _CLOCK_SKEW
+        for id, recipient_id in recipient_of.items()
+        if recipient_id in added_at and added_at[recipient_id] <= instant_of(id) + _CLOCK_SKEW
     }
 
 

@@ -14,8 +14,8 @@ from mailsvc.model.parsing import Shape, from_keywords
 from mailsvc.model.requests import Label
 from mailsvc.router.inbox.items import (
     InboxItem,
-    Mark,
-    Status,
+    InboxMark,
+    InboxStatus,
     count_unread,
     mark_items,
     page_of_items,
@@ -28,7 +28,7 @@ from mailsvc.store.tables.notifications import notifications
 
 
 class InboxFilter(Paging, frozen=True):
-    status: Status | None = None
+    status: InboxStatus | None = None
     topic: str | None = None
     tenant: str | None = None
 
@@ -69,7 +69,7 @@ class Inbox:
         recipient_id: str,
         /,
         *,
-        status: Status | None = None,
+        status: InboxStatus | None = None,
         topic: str | None = None,
         tenant: str | None = None,
         limit: int = 20,
@@ -159,7 +159,9 @@ class Inbox:
             position = int(last_event_id)
         return self._streams.open(recipient, position)
 
-    async def _mark(self, recipient_id: str, chosen: MarkReadRequest, mark: Mark) -> MarkedRead:
+    async def _mark(
+        self, recipient_id: str, chosen: MarkReadRequest, mark: InboxMark
+    ) -> MarkedRead:
         if (chosen.ids is not None) == chosen.all_:
             raise InvalidRequestError("ids: give either ids or all: true")
 

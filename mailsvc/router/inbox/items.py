@@ -40,8 +40,8 @@ from mailsvc.store.tables.notifications import inbox, notifications
 from mailsvc.store.tables.recipients import recipients
 from mailsvc.store.transaction import now, signal
 
-Status: TypeAlias = Literal["unread", "archived"]
-Mark: TypeAlias = Literal["read", "unread", "archived"]
+InboxStatus: TypeAlias = Literal["unread", "archived"]
+InboxMark: TypeAlias = Literal["read", "unread", "archived"]
 
 _ARCHIVED = inbox.c.archived_at.is_not(None)
 _READ = inbox.c.read_at.is_not(None)
@@ -102,7 +102,7 @@ class InboxItem(Item, frozen=True, kw_only=True):
     tenant: str | None = None
 
 
-class Summary(NamedTuple):
+class InboxSummary(NamedTuple):
     """What a stream needs to know of an inbox."""
 
     #: Tells its recipient from a later one with the same id.
@@ -142,7 +142,11 @@ def add_items(conn: Connection, items: Sequence[NewItem]) -> None:
 
 
 def mark_items(
-    conn: Connection, recipient_id: str, tenant: str | None, ids: Collection[str] | None, mark: Mark
+    conn: Connection,
+    recipient_id: str,
+    tenant: str | None,
+    ids: Collection[str] | None,
+    mark: InboxMark,
 ) -> int:
     """Marks those items, or with None all that are not archived. Returns how many it changed."""
     changes: dict[str, Any]
@@ -165,7 +169,7 @@ def page_of_items(
     conn: Connection,
     recipient_id: str,
     tenant: str | None,
-    status: Status | None,
+    status: InboxStatus | None,
     topic: str | None,
     paging: Paging,
 ) -> Page[InboxItem]:
@@ -196,7 +200,7 @@ def _count_unread(recipient_id: str | ColumnElement[str], tenant: str | None) ->
 
 def summaries(
     conn: Connection, recipient_ids: Collection[str], tenant: str | None
-) -> dict[str, Summary]:
+) -> dict[str, InboxSummary]:
     """Leaves out the recipients who do not exist."""
     query = select(
         recipients.c.id,
@@ -205,7 +209,7 @@ def summaries(
         _last_position(recipients.c.id, tenant).label("last_position"),
     )
     rows = conn.execute(query.where(recipients.c.id.in_(recipient_ids)))
-    return {row.id: Summary(stamp_of(row), row.unread, row.last_position) for row in rows}
+    return {row.id: InboxSummary(stamp_of(row), row.unread, row.last_position) for row in rows}
 
 
 def items_after(

@@ -22,7 +22,7 @@ from mailsvc.model.clock import SECOND, Clock, earliest
 from mailsvc.model.errors import MailError, RateLimitError, UnavailableError
 from mailsvc.model.logs import log
 from mailsvc.model.text import clean
-from mailsvc.router.inbox.items import InboxItem, Summary, items_after, summaries
+from mailsvc.router.inbox.items import InboxItem, InboxSummary, items_after, summaries
 from mailsvc.router.recipients.store import unknown_recipient
 from mailsvc.router.recipients.tokens import TokenHolder, recipient_gone
 from mailsvc.store.database import Database
@@ -49,7 +49,7 @@ class InboxEvent(Struct, frozen=True):
 
 class _Changes(NamedTuple):
     #: None if the recipient does not exist.
-    summary: Summary | None
+    summary: InboxSummary | None
     items: Sequence[tuple[int, InboxItem]]
 
 

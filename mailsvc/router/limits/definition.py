@@ -16,7 +16,7 @@ from mailsvc.router.digests.schedule import DigestSchedule
 NEWEST = 2**62
 
 
-class Mark(StrEnum):
+class LimitMark(StrEnum):
     """A delivery's `limit_mark`. One that has either is not judged by a limit again."""
 
     COUNTED = "counted"
@@ -42,7 +42,7 @@ class Expected(NamedTuple):
 
     at: int
     #: The id of one of its deliveries. Among messages for the same instant, the lowest goes first.
-    place: int
+    order: int
     limit: Rate
     bundle_id: str | None = None
     #: For a digest that is still collecting.
@@ -56,30 +56,32 @@ class Usage(Struct, frozen=True):
     periods: Mapping[int, Period] = {}
     expected: Sequence[Expected] = ()
     #: The place in line of the message that is being decided.
-    place: int = NEWEST + 1
+    order: int = NEWEST + 1
 
     def period(self, length: int) -> Period:
         return self.periods.get(length) or Period(length, 0, 0)
 
-    def seen_by(self, delivery_id: int, bundle_id: str | None = None) -> "Usage":
+    def for_delivery(self, delivery_id: int, bundle_id: str | None = None) -> "Usage":
         """For deciding a delivery that is stored, and so may itself be among the expected."""
         others = [
             each
             for each in self.expected
-            if each.place != delivery_id and not (bundle_id and each.bundle_id == bundle_id)
+            if each.order != delivery_id and not (bundle_id and each.bundle_id == bundle_id)
         ]
-        return replace(self, expected=others, place=delivery_id)
+        return replace(self, expected=others, order=delivery_id)
 
     def full_until(self, limit: Rate, instant: int, schedule_key: str | None = None) -> int | None:
         """The end of the period, if a message at `instant` is over the limit.
 
         With `schedule_key` the message is a digest, which keeps any place that it has in line.
         """
-        own = (e.place for e in self.expected if (e.schedule_key, e.at) == (schedule_key, instant))
-        turn = instant, min(own, default=self.place) if schedule_key else self.place
+        own = (e.order for e in self.expected if (e.schedule_key, e.at) == (schedule_key, instant))
+        turn = instant, min(own, default=self.order) if schedule_key else self.order
         period = self.period(limit.period)
-        ahead = (e for e in self.expected if e.limit.period == limit.period and e[:2] < turn)
-        for each in sorted(ahead, key=lambda each: each[:2]):
+        ahead = (
+            e for e in self.expected if e.limit.period == limit.period and (e.at, e.order) < turn
+        )
+        for each in sorted(ahead, key=lambda each: (each.at, each.order)):
             if not period.is_full(each.limit, each.at):
                 period = period.after_sending(each.at)
         return period.ends_at if period.is_full(limit, instant) else None

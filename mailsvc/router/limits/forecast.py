@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from mailsvc.router.decision import Owner, Subject
+from mailsvc.router.decision import Category, Destination
 from mailsvc.router.digests.windows import Window
 from mailsvc.router.limits import queries
 from mailsvc.router.limits.definition import Expected, Usage
@@ -25,68 +25,80 @@ _MOST_WAITING = 100
 def forecast_usages(
     conn: Connection,
     planner: "Planner",
-    owners: Collection[Owner],
+    destinations: Collection[Destination],
     recipients: Mapping[str, Recipient],
     windows: Sequence[Window],
     until: int,
-) -> dict[Owner, Usage]:
-    """What each owner has had, and is expected to have by `until`."""
-    expected: dict[Owner, list[Expected]] = {owner: [] for owner in owners}
-    for owner, message in (
-        *_batches(conn, planner, owners, recipients, windows),
-        *_steps(conn, planner, owners, recipients, windows, until),
+) -> dict[Destination, Usage]:
+    """What each destination has had, and is expected to have by `until`."""
+    expected: dict[Destination, list[Expected]] = {destination: [] for destination in destinations}
+    for destination, message in (
+        *_batches(conn, planner, destinations, recipients, windows),
+        *_steps(conn, planner, destinations, recipients, windows, until),
     ):
-        expected[owner].append(message)
-    usages = queries.load_usages(conn, owners)
-    return {owner: replace(usage, expected=expected[owner]) for owner, usage in usages.items()}
+        expected[destination].append(message)
+    usages = queries.load_usages(conn, destinations)
+    return {
+        destination: replace(usage, expected=expected[destination])
+        for destination, usage in usages.items()
+    }
 
 
 def _batches(
     conn: Connection,
     planner: "Planner",
-    owners: Collection[Owner],
+    destinations: Collection[Destination],
     recipients: Mapping[str, Recipient],
     windows: Sequence[Window],
-) -> Iterator[tuple[Owner, Expected]]:
+) -> Iterator[tuple[Destination, Expected]]:
     by_id, seen = {window.bundle_id: window for window in windows}, set()
-    for row in queries.uncounted_batches(conn, owners, _MOST_WAITING * len(owners)):
-        if (owner := Owner(row.recipient_id, row.channel, row.tenant)) not in owners:
+    for row in queries.uncounted_batches(conn, destinations, _MOST_WAITING * len(destinations)):
+        if (
+            destination := Destination(row.recipient_id, row.channel, row.tenant)
+        ) not in destinations:
             continue
         window = by_id.get(row.bundle_id)
         instant = max(now(conn), window.closes_at if window else 0)
-        recipient = recipients.get(owner.recipient_id)
-        subject = Subject(row.topic, row.severity, row.tenant)
-        plan = planner.decide_when_due(recipient, owner.channel, subject, instant)
-        if plan.limit and plan.deliver_at and (row.bundle_id, plan.limit.period) not in seen:
-            seen.add((row.bundle_id, plan.limit.period))
+        recipient = recipients.get(destination.recipient_id)
+        category = Category(row.topic, row.severity, row.tenant)
+        decision = planner.decide_when_due(recipient, destination.channel, category, instant)
+        if (
+            decision.limit
+            and decision.deliver_at
+            and (row.bundle_id, decision.limit.period) not in seen
+        ):
+            seen.add((row.bundle_id, decision.limit.period))
             key = window.schedule_key if window else None
-            yield owner, Expected(plan.deliver_at, row.id, plan.limit, row.bundle_id, key)
+            yield (
+                destination,
+                Expected(decision.deliver_at, row.id, decision.limit, row.bundle_id, key),
+            )
 
 
 def _steps(
     conn: Connection,
     planner: "Planner",
-    owners: Collection[Owner],
+    destinations: Collection[Destination],
     recipients: Mapping[str, Recipient],
     windows: Sequence[Window],
     until: int,
-) -> Iterator[tuple[Owner, Expected]]:
-    due = queries.uncounted_steps(conn, owners, until, _MOST_WAITING * len(owners))
-    closes: dict[Owner, dict[str, int]] = {}
+) -> Iterator[tuple[Destination, Expected]]:
+    due = queries.uncounted_steps(conn, destinations, until, _MOST_WAITING * len(destinations))
+    closes: dict[Destination, dict[str, int]] = {}
     for each in windows:
-        closes.setdefault(each.owner, {})[each.schedule_key] = each.closes_at
+        closes.setdefault(each.destination, {})[each.schedule_key] = each.closes_at
     for step in sorted(load_unfinished(conn, due), key=lambda step: (due[step.id], step.id)):
-        owner, instant = step.owner, max(now(conn), due[step.id])
-        if owner not in owners or planner.why_needless(step, due=True):
+        destination, instant = step.destination, max(now(conn), due[step.id])
+        if destination not in destinations or planner.unless_reason(step, due=True):
             continue
-        still_open = {key: at for key, at in closes.get(owner, {}).items() if at >= instant}
-        recipient = recipients.get(owner.recipient_id)
-        plan = planner.decide_while_waiting(
-            recipient, owner.channel, step.subject, instant, still_open
+        still_open = {key: at for key, at in closes.get(destination, {}).items() if at >= instant}
+        recipient = recipients.get(destination.recipient_id)
+        decision = planner.decide_while_waiting(
+            recipient, destination.channel, step.category, instant, still_open
         )
-        key = plan.schedule.key if plan.schedule else None
-        if key and plan.closes_at:
-            closes.setdefault(owner, {})[key] = plan.closes_at
+        key = decision.schedule.key if decision.schedule else None
+        if key and decision.closes_at:
+            closes.setdefault(destination, {})[key] = decision.closes_at
         # A step that joins an open digest is no further message.
-        if plan.limit and plan.deliver_at and key not in still_open:
-            yield owner, Expected(plan.deliver_at, step.id, plan.limit, None, key)
+        if decision.limit and decision.deliver_at and key not in still_open:
+            yield destination, Expected(decision.deliver_at, step.id, decision.limit, None, key)

@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from sqlalchemy import BindParameter, Connection, bindparam, func, select, text, update
 
 from mailsvc.model.rates import Rate
-from mailsvc.router.decision import Owner
-from mailsvc.router.limits.definition import Mark, Period, Usage
+from mailsvc.router.decision import Destination
+from mailsvc.router.limits.definition import LimitMark, Period, Usage
 from mailsvc.router.waiting import ReplanPayload, replan_later
 from mailsvc.store.dialect import insert_or
 from mailsvc.store.tables.base import AnyRow
@@ -42,74 +42,87 @@ _HAVE_WAITING = (
 )
 
 
-def load_usages(conn: Connection, owners: Collection[Owner]) -> dict[Owner, Usage]:
+def load_usages(
+    conn: Connection, destinations: Collection[Destination]
+) -> dict[Destination, Usage]:
     """What each has had. Nothing is expected in these: see `forecast`."""
-    found: dict[Owner, dict[int, Period]] = {owner: {} for owner in owners}
-    for row in conn.execute(_PERIODS, _ids(owners)):
-        if (owner := Owner(row.recipient_id, row.channel, row.tenant)) in found:
-            found[owner][row.length] = Period(row.length, row.ends_at, row.sent)
-    return {owner: Usage(periods) for owner, periods in found.items()}
+    found: dict[Destination, dict[int, Period]] = {destination: {} for destination in destinations}
+    for row in conn.execute(_PERIODS, _ids(destinations)):
+        if (destination := Destination(row.recipient_id, row.channel, row.tenant)) in found:
+            found[destination][row.length] = Period(row.length, row.ends_at, row.sent)
+    return {destination: Usage(periods) for destination, periods in found.items()}
 
 
-def load_usage(conn: Connection, owner: Owner) -> Usage:
-    return load_usages(conn, [owner])[owner]
+def load_usage(conn: Connection, destination: Destination) -> Usage:
+    return load_usages(conn, [destination])[destination]
 
 
-def count_messages(conn: Connection, messages: Sequence[tuple[Owner, Collection[Rate]]]) -> None:
+def count_messages(
+    conn: Connection, messages: Sequence[tuple[Destination, Collection[Rate]]]
+) -> None:
     """Counts each message once in each length of period. The recipients must be locked."""
     if not messages:
         return
-    usages, instant = load_usages(conn, {owner for owner, _ in messages}), now(conn)
-    periods: dict[tuple[Owner, int], Period] = {}
+    usages, instant = load_usages(conn, {destination for destination, _ in messages}), now(conn)
+    periods: dict[tuple[Destination, int], Period] = {}
     filled = set()
-    for owner, limits in messages:
+    for destination, limits in messages:
         for length in {limit.period for limit in limits}:
-            before = periods.get((owner, length)) or usages[owner].period(length)
-            periods[owner, length] = before.after_sending(instant)
-        if any(periods[owner, limit.period].is_full(limit, instant) for limit in limits):
-            filled.add(owner)
-    _save(conn, [(owner, period) for (owner, _), period in periods.items()])
+            before = periods.get((destination, length)) or usages[destination].period(length)
+            periods[destination, length] = before.after_sending(instant)
+        if any(periods[destination, limit.period].is_full(limit, instant) for limit in limits):
+            filled.add(destination)
+    _save(conn, [(destination, period) for (destination, _), period in periods.items()])
     # Their steps and digests were planned while there was room, and may now go later.
     if filled and (ids := conn.scalars(_HAVE_WAITING, _ids(filled)).all()):
         replan_later(conn, ReplanPayload(recipients=tuple(sorted(ids))))
 
 
-def carry_over(conn: Connection, owner: Owner, old_length: int, new_length: int) -> None:
+def carry_over(
+    conn: Connection, destination: Destination, old_length: int, new_length: int
+) -> None:
     """Keeps a running count when its limit changes length, so that 5/h to 5/d lets nothing out."""
-    usage = load_usage(conn, owner)
+    usage = load_usage(conn, destination)
     old, new = usage.period(old_length), usage.period(new_length)
     if new.ends_at <= now(conn) < old.ends_at:
-        _save(conn, [(owner, Period(new_length, old.ends_at - old_length + new_length, old.sent))])
+        _save(
+            conn,
+            [(destination, Period(new_length, old.ends_at - old_length + new_length, old.sent))],
+        )
 
 
 def uncount_email(conn: Connection, email_id: str) -> bool:
     """Lets an email's deliveries be judged again. Returns whether they had been counted."""
     counted = update(deliveries).where(
-        deliveries.c.email_id == email_id, deliveries.c.limit_mark == Mark.COUNTED.value
+        deliveries.c.email_id == email_id, deliveries.c.limit_mark == LimitMark.COUNTED.value
     )
     return bool(conn.execute(counted.values(limit_mark=None)).rowcount)
 
 
-def uncounted_batches(conn: Connection, owners: Collection[Owner], most: int) -> Sequence[AnyRow]:
-    """A row for each topic and severity in the owners' batches and windows, with its lowest id."""
-    return conn.execute(_IN_BATCHES, {**_ids(owners), "most": most}).all()
+def uncounted_batches(
+    conn: Connection, destinations: Collection[Destination], most: int
+) -> Sequence[AnyRow]:
+    """A row for each topic and severity in their batches and windows, with its lowest id."""
+    return conn.execute(_IN_BATCHES, {**_ids(destinations), "most": most}).all()
 
 
 def uncounted_steps(
-    conn: Connection, owners: Collection[Owner], until: int, most: int
+    conn: Connection, destinations: Collection[Destination], until: int, most: int
 ) -> dict[int, int]:
-    """By delivery, when the owners' delayed steps are due, soonest first."""
-    return dict(conn.execute(_DELAYED, {**_ids(owners), "until": until, "most": most}).all())
+    """By delivery, when the destinations' delayed steps are due, soonest first."""
+    return dict(conn.execute(_DELAYED, {**_ids(destinations), "until": until, "most": most}).all())
 
 
-def _save(conn: Connection, periods: Sequence[tuple[Owner, Period]]) -> None:
+def _save(conn: Connection, periods: Sequence[tuple[Destination, Period]]) -> None:
     statement = insert_or(conn, limit_periods)
     statement = statement.on_conflict_do_update(
         index_elements=limit_periods.primary_key,
         set_={name: statement.excluded[name] for name in ("ends_at", "sent")},
     )
-    conn.execute(statement, [owner._asdict() | period._asdict() for owner, period in periods])
+    conn.execute(
+        statement, [destination._asdict() | period._asdict() for destination, period in periods]
+    )
 
 
-def _ids(owners: Collection[Owner]) -> dict[str, list[str]]:
-    return {"ids": sorted({owner.recipient_id for owner in owners})}
+def _ids(destinations: Collection[Destination]) -> dict[str, list[str]]:
+    return {"ids": sorted({destination.recipient_id for destination in destinations})}

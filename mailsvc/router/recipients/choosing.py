@@ -198,10 +198,10 @@ class Choices:
                 tenant
             )
             return found, known_topics(conn, self._planner, found, (), tenant)
-        owner = store.load(conn, [who.recipient_id]).get(who.recipient_id)
-        if owner is None or owner.link_salt != who.salt:
+        linked = store.load(conn, [who.recipient_id]).get(who.recipient_id)
+        if linked is None or linked.link_salt != who.salt:
             raise invalid_link()
-        found = owner.within(tenant)
+        found = linked.within(tenant)
         return found, known_topics(conn, self._planner, found, who.topics, tenant)
 
 

@@ -181,7 +181,7 @@ class RecipientStore:
         )
 
     def columns(self, recipient: Recipient) -> dict[str, Any]:
-        secrets = recipient.addresses
+        addresses = recipient.addresses
         return {
             "email": recipient.email,
             "email_key": recipient.email and address_key(recipient.email),
@@ -189,7 +189,7 @@ class RecipientStore:
             "locale": recipient.locale,
             "timezone": recipient.timezone,
             "data": recipient.data,
-            "addresses": self._vault.seal(msgspec.json.encode(secrets)) if secrets else None,
+            "addresses": self._vault.seal(msgspec.json.encode(addresses)) if addresses else None,
         }
 
 

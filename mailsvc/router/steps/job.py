@@ -98,7 +98,7 @@ def decide_delayed(conn: Connection, planner: Planner, found: Sequence[StepDeliv
     placement.save()
 
 
-def catch_up(conn: Connection, planner: Planner, window: Window, last_id: int) -> bool:
+def decide_missed_steps(conn: Connection, planner: Planner, window: Window, last_id: int) -> bool:
     """For a closing window: decides the steps that are due by its close, and that it has not seen.
 
     Returns whether there were any, in which case the digest must be made again. Otherwise it would

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import BindParameter, Connection, bindparam, func, or_, select, text
 
-from mailsvc.router.decision import INBOX, Owner, Subject
+from mailsvc.router.decision import INBOX, Category, Destination
 from mailsvc.router.digests.windows import Window
 from mailsvc.store.tables.base import Query
 from mailsvc.store.tables.notifications import DELAYED, UNFINISHED, deliveries, inbox, notifications
@@ -38,12 +38,12 @@ class StepDelivery(NamedTuple):
     earlier_sent: bool
 
     @property
-    def subject(self) -> Subject:
-        return Subject(self.topic, self.severity, self.tenant)
+    def category(self) -> Category:
+        return Category(self.topic, self.severity, self.tenant)
 
     @property
-    def owner(self) -> Owner:
-        return Owner(self.recipient_id, self.channel, self.tenant)
+    def destination(self) -> Destination:
+        return Destination(self.recipient_id, self.channel, self.tenant)
 
 
 _OWN, _OTHER = deliveries.c, deliveries.alias("other").c
@@ -119,13 +119,13 @@ def missed_by_window(
     conn: Connection, window: Window, last_id: int, at: int, limit: int
 ) -> list[StepDelivery]:
     """Steps due by `at` that are still delayed, or that joined the window after `last_id`."""
-    owner = {
+    destination = {
         "recipient": window.recipient_id,
         "of_channel": window.channel,
         "of_tenant": window.tenant,
     }
     late = {"bundle": window.bundle_id, "after": last_id}
-    return _load(conn, _MISSED_BY_WINDOW, **owner, **late, at=at, most=limit)
+    return _load(conn, _MISSED_BY_WINDOW, **destination, **late, at=at, most=limit)
 
 
 def next_due(conn: Connection, notification_id: str) -> int | None:
