@@ -21,9 +21,9 @@ from mailsvc.router.channels.registry import ChannelRegistry
 from mailsvc.router.digests.schedule import DigestSchedule, parse_schedule
 from mailsvc.router.names import check_channels
 from mailsvc.router.planning import Planner
-from mailsvc.router.recipients.choices import dump_choices
 from mailsvc.router.recipients.links import Link, invalid_link, read_token
 from mailsvc.router.recipients.overview import ChoicesRecord, Overview, known_topics
+from mailsvc.router.recipients.own_choices import dump_choices
 from mailsvc.router.recipients.preferences import ANY, Unsubscribe
 from mailsvc.router.recipients.quiet_hours import parse_quiet_hours
 from mailsvc.router.recipients.recipient import EMAIL, Recipient

@@ -14,7 +14,7 @@ from sqlalchemy import Connection, select, true
 from mailsvc.router.channels.registry import ChannelRegistry
 from mailsvc.router.decision import INBOX
 from mailsvc.router.planning import Planner
-from mailsvc.router.recipients.choices import setting_to_json
+from mailsvc.router.recipients.own_choices import setting_to_json
 from mailsvc.router.recipients.preferences import ANY, Unsubscribe, is_unsubscribed, resolve
 from mailsvc.router.recipients.recipient import EMAIL, Recipient
 from mailsvc.router.topics import Topic

@@ -6,7 +6,7 @@ from typing import Any
 
 from mailsvc.model import limits
 from mailsvc.model.errors import InvalidRequestError
-from mailsvc.router.recipients.choices import NO_CHOICES, OwnChoices
+from mailsvc.router.recipients.own_choices import NO_CHOICES, OwnChoices
 from mailsvc.router.recipients.preferences import Rule, TenantSwitch, Unsubscribe
 
 EMAIL = "email"

@@ -15,7 +15,7 @@ from mailsvc.model.errors import NotFoundError, quoted
 from mailsvc.model.paging import Page, Paging
 from mailsvc.model.text import clean
 from mailsvc.router.channel import Contact
-from mailsvc.router.recipients.choices import load_choices
+from mailsvc.router.recipients.own_choices import load_choices
 from mailsvc.router.recipients.preferences import TenantSwitch, Unsubscribe, load_rules
 from mailsvc.router.recipients.recipient import Recipient, RecipientChange
 from mailsvc.store.dialect import AnyOf, insert_or, is_postgres
