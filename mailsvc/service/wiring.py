@@ -69,7 +69,7 @@ from mailsvc.router.notify import Notifier
 from mailsvc.router.planning import Planner
 from mailsvc.router.recipients.admin import Recipients
 from mailsvc.router.recipients.batches import RecipientBatches
-from mailsvc.router.recipients.choosing import Choices
+from mailsvc.router.recipients.choices import Choices
 from mailsvc.router.recipients.store import RecipientStore
 from mailsvc.router.recipients.tokens import RecipientTokens
 from mailsvc.router.replanning import Replanner, follow_settings

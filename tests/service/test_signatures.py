@@ -19,7 +19,7 @@ from mailsvc.router.channels.admin import ChannelRequest
 from mailsvc.router.inbox.admin import InboxFilter, MarkReadRequest
 from mailsvc.router.notify import NotificationRequest, PreviewRequest
 from mailsvc.router.recipients.admin import RecipientFilter, RecipientRequest
-from mailsvc.router.recipients.choosing import ChoicesRequest
+from mailsvc.router.recipients.choices import ChoicesRequest
 from mailsvc.router.recipients.tokens import TokenRequest
 from mailsvc.router.records import DeliveryFilter, NotificationFilter
 from mailsvc.router.topics import TopicRequest

@@ -3,7 +3,7 @@
 from litestar import get, patch
 from litestar.params import JSONBody
 
-from mailsvc.router.recipients.choosing import ChoicesRequest, Subscription
+from mailsvc.router.recipients.choices import ChoicesRequest, Subscription
 from mailsvc.router.recipients.overview import ChoicesRecord
 from mailsvc.web.api.base import Mail
 from mailsvc.web.api.bodies import keywords
