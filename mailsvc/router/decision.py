@@ -14,11 +14,7 @@ from msgspec.structs import replace
 from mailsvc.model.rates import Rate
 from mailsvc.router.digests.schedule import DigestSchedule
 from mailsvc.router.limits.definition import Usage, overflow_period, overflow_schedule
-from mailsvc.router.recipients.preferences import (
-    Preference,
-    is_unsubscribed,
-    resolve,
-)
+from mailsvc.router.recipients.preferences import Preference, is_unsubscribed, resolve
 from mailsvc.router.recipients.recipient import EMAIL, Recipient
 from mailsvc.templating.locales import time_zone
 

@@ -7,10 +7,10 @@ way of canceling.
 
 from collections.abc import Collection
 
-from sqlalchemy import BindParameter, Connection, bindparam, func, or_, select
+from sqlalchemy import BindParameter, Connection, bindparam, or_, select
 
 from mailsvc.router.decision import SEVERITY_RANK, Severity
-from mailsvc.router.queries import Notification
+from mailsvc.router.queries import DUE_AT, Notification
 from mailsvc.store.dialect import insert_or
 from mailsvc.store.tables.notifications import dedup_keys, deliveries, notifications
 
@@ -34,7 +34,6 @@ _KEYS = select(
     dedup_keys.c.key == bindparam("key"),
     dedup_keys.c.expires_at > bindparam("at"),
 )
-_DUE_AT = func.coalesce(notifications.c.scheduled_at, notifications.c.created_at)
 _EARLIER_HOLDERS = (
     select(deliveries.c.recipient_id, notifications.c.severity)
     .join_from(deliveries, notifications)
@@ -43,7 +42,7 @@ _EARLIER_HOLDERS = (
         _WENT_OR_WILL,
         notifications.c.dedup_key == bindparam("key"),
         notifications.c.tenant == bindparam("tenant"),
-        _DUE_AT + notifications.c.dedup_for > bindparam("at"),
+        DUE_AT + notifications.c.dedup_for > bindparam("at"),
     )
 )
 

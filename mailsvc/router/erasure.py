@@ -7,11 +7,7 @@ from mailsvc.mime.addresses import address_key
 from mailsvc.router.queries import load_notification, update_notification
 from mailsvc.router.recipients.store import delete_recipient, load_recipients, lock_recipients
 from mailsvc.store.tables.emails import email_recipients
-from mailsvc.store.tables.notifications import (
-    deliveries,
-    notifications,
-    windows,
-)
+from mailsvc.store.tables.notifications import deliveries, notifications, windows
 from mailsvc.store.tables.recipients import preferences, recipients
 
 _NAMING = (notifications.c.recipients, notifications.c.canceled_for)

@@ -22,7 +22,7 @@ from mailsvc.router.decision import (
     decide,
 )
 from mailsvc.router.dedup import already_notified
-from mailsvc.router.digests.windows import Window
+from mailsvc.router.digests.windows import Window, closing_times
 from mailsvc.router.limits.definition import NEWEST, Expected, Usage
 from mailsvc.router.limits.forecast import forecast_usages
 from mailsvc.router.queries import Notification
@@ -299,9 +299,7 @@ class Planner:
     ) -> list[Plan]:
         """Decides in order of time, so that a step knows what an earlier one opens or uses up."""
         stored = {(window.destination, window.schedule_key): window for window in windows}
-        closes: dict[Destination, dict[str, int]] = {}
-        for (destination, key), window in stored.items():
-            closes.setdefault(destination, {})[key] = window.closes_at
+        closes = closing_times(windows)
         plans = {}
         by_time = sorted(enumerate(questions), key=lambda pair: pair[1].due_at or 0)
         for place, asked in giving_way(conn, by_time):

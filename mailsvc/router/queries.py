@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import Connection, bindparam, insert, select, text, update
+from sqlalchemy import Connection, bindparam, func, insert, select, text, update
 
 from mailsvc.model.clock import to_datetime
 from mailsvc.model.requests import Tag
@@ -65,6 +65,8 @@ class Notification(Struct, frozen=True, kw_only=True):
         return stored if self.steps else self.channels.index(channel)
 
 
+#: `Notification.due_at`, in SQL.
+DUE_AT = func.coalesce(notifications.c.scheduled_at, notifications.c.created_at)
 _JSON = frozenset(
     {
         "channels",

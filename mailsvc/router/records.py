@@ -16,9 +16,7 @@ from mailsvc.model.paging import Page, Paging
 from mailsvc.model.requests import Tag
 from mailsvc.model.text import clean
 from mailsvc.router.decision import Action, Severity
-from mailsvc.router.notify import (
-    PlannedDelivery,
-)
+from mailsvc.router.notify import PlannedDelivery
 from mailsvc.router.queries import Notification, load_notification
 from mailsvc.router.steps.definition import Step
 from mailsvc.store.paging import read_page

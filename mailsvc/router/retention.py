@@ -5,6 +5,7 @@ from typing import Any
 from sqlalchemy import Connection, Table, delete, func, select, text, tuple_
 
 from mailsvc.model.ids import first_id
+from mailsvc.router.queries import DUE_AT
 from mailsvc.store.tables.notifications import (
     ROUTING,
     UNFINISHED,
@@ -22,8 +23,7 @@ _MAX_IDS = 5000
 def prune(conn: Connection, before: int, limit: int) -> int:
     """Deletes up to about `limit` rows of finished work older than `before`. Returns how many."""
     # A notification still being routed needs the dedup keys that held when it was due.
-    due_at = func.coalesce(notifications.c.scheduled_at, notifications.c.created_at)
-    oldest = conn.scalar(select(func.min(due_at)).where(text(ROUTING)))
+    oldest = conn.scalar(select(func.min(DUE_AT)).where(text(ROUTING)))
     expired = dedup_keys.c.expires_at <= min(now(conn), oldest or now(conn))
     deleted = _delete_some(conn, dedup_keys, expired, limit)
     ended = limit_periods.c.ends_at <= now(conn)
@@ -47,9 +47,9 @@ def prune(conn: Connection, before: int, limit: int) -> int:
     )
     ids = conn.scalars(finished.order_by(notifications.c.id).limit(min(limit, _MAX_IDS))).all()
     # Child rows first, so that a large audience takes several calls rather than one cascade.
-    for table, key in ((inbox, "notification_id"), (deliveries, "notification_id")):
+    for table in (inbox, deliveries):
         if ids and deleted < limit:
-            count = _delete_some(conn, table, table.c[key].in_(ids), limit - deleted)
+            count = _delete_some(conn, table, table.c.notification_id.in_(ids), limit - deleted)
             deleted += count
             if count and table is inbox:
                 signal(conn, Signal.INBOXES)

@@ -180,10 +180,8 @@ class RoutingHandler(Handler[None]):
     async def _prepare(self, page: _Page) -> _Page:
         """Renders the page's messages that go at once on a stored channel (email, inbox)."""
         notification, planner = page.notification, self._planner
-        items, topics = (
-            [item_from_notification(notification)],
-            [planner.topics.in_effect(notification.topic)],
-        )
+        items = [item_from_notification(notification)]
+        topics = [planner.topics.in_effect(notification.topic)]
 
         async def prepare(plan: Plan) -> None:
             id, channel = plan.recipient_id, self._stored[plan.channel]

@@ -160,10 +160,15 @@ def cancel_delayed_in_session(conn: Connection, session_db_id: int, limit: int) 
     return [notification_id for _, notification_id in found]
 
 
+def skipped_columns(reason: str) -> dict[str, Any]:
+    """The columns, apart from `status`, that end a delivery unsent and take it out of its batch."""
+    cleared = dict.fromkeys(("bundle_id", "deliver_at", "error"))
+    return {"decision": "skip", "reason": reason, **cleared}
+
+
 def skip_unsent(conn: Connection, recipient_id: str, reason: str) -> None:
     """Skips all of a recipient's unfinished deliveries, except those that an email carries."""
-    cleared = dict.fromkeys(("bundle_id", "deliver_at", "error"))
-    row = {"recipient": recipient_id, "decision": "skip", "reason": reason, **cleared}
+    row = {"recipient": recipient_id, **skipped_columns(reason)}
     change_status(conn, _BATCHED_FOR_RECIPIENT, DeliveryStatus.SKIPPED, [row])
 
 

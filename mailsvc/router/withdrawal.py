@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 from mailsvc.router.decision import CANCELED
 from mailsvc.router.dispatch.queries import DeliveryGroup, load_groups
 from mailsvc.router.planning import Planner
-from mailsvc.router.status import DeliveryStatus, update_each
+from mailsvc.router.status import DeliveryStatus, skipped_columns, update_each
 from mailsvc.router.steps.queries import StepDelivery, conditional_in_batches
 
 
@@ -45,11 +45,9 @@ def withdraw_unwanted(
 
 def withdraw(conn: Connection, reasons: Mapping[StepDelivery, str]) -> None:
     """An email that carried one of them is the caller's to withdraw."""
-    update_each(conn, {each.id: withdrawn(reason) for each, reason in reasons.items()})
+    update_each(conn, {each.id: _withdrawn_columns(reason) for each, reason in reasons.items()})
 
 
-def withdrawn(reason: str) -> dict[str, Any]:
-    """The columns of a delivery that has been withdrawn."""
+def _withdrawn_columns(reason: str) -> dict[str, Any]:
     status = DeliveryStatus.CANCELED if reason == CANCELED else DeliveryStatus.SKIPPED
-    cleared = dict.fromkeys(("bundle_id", "deliver_at", "error"))
-    return {"status": status.value, "decision": "skip", "reason": reason, **cleared}
+    return {"status": status.value, **skipped_columns(reason)}

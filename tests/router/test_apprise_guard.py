@@ -13,7 +13,6 @@ from mailsvc.outbound import GuardedClient, Outcome
 from mailsvc.router.channels.apprise_guard import (
     FIXED_HOST,
     LOCAL_MACHINE,
-    _load,
     _services,
     as_plain_text,
     check_apprise_url,
@@ -187,7 +186,7 @@ async def test_netrc_is_not_read_for_chat_but_the_application_keeps_its_own_requ
     ],
 )
 def test_markup_is_escaped_for_services_that_would_render_it(url, expected):
-    plugin = _load(url, "url", [], []).plugin
+    plugin = check_apprise_url(url, "url", chat_allow=[], allow=[]).plugin
     text = as_plain_text(plugin, "", "[a](b) <b> https://a.test/x_y")
     [piece] = plugin._build_send_calls(**text)  # formats, and sends nothing
     assert piece["body"] == expected

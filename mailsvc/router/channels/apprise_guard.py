@@ -12,7 +12,7 @@ import re
 import sys
 import warnings
 from collections.abc import Collection, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from mailsvc.model.clock import SECOND
@@ -76,13 +76,45 @@ def why_chat_is_not_set_up() -> str | None:
 def check_apprise_url(
     url: str, field: str, *, chat_allow: Collection[str], allow: Sequence[Network]
 ) -> LoadedUrl:
-    """A 422 naming `field` unless `url` may be sent to. Uses no network.
+    """Loads `url`, or raises a 422 naming `field` if it may not be sent to. Uses no network.
 
     `chat_allow` holds the schemes that the operator permits beyond FIXED_HOST and Teams; naming one
     (`ntfy`) covers the service's others (`ntfys`). `allow` is MAILSVC_WEBHOOK_ALLOW. The first
     call imports Apprise's plug-ins, which is slow: call it through `asyncio.to_thread`.
     """
-    return _load(url, field, chat_allow, allow)
+    if problem := why_chat_is_not_set_up():
+        raise InvalidRequestError(f"{field}: {problem}")
+    if len(url) > URL_CHARACTERS:
+        raise InvalidRequestError(f"{field}: a URL may have at most {URL_CHARACTERS} characters")
+    url = url.strip()
+    _refuse_local({url.partition("://")[0].lower()}, field)
+    with muted(*_LOGGERS):
+        services = _services()
+        import apprise
+        from apprise.plugins import url_to_dict
+
+        try:
+            parts: dict[str, Any] = url_to_dict(url)  # type: ignore[no-untyped-call]
+            service = services[parts["schema"]]
+        except Exception:
+            raise InvalidRequestError(
+                f"{field}: this is not a URL that Apprise knows, such as slack://TOKEN/#channel"
+            ) from None
+        _check_service(service, parts, field, chat_allow)
+        # Check the options first, since building the plug-in may open the files that they name.
+        _check_options(_schemes(service), parts, field)
+        for option in _IGNORED_OPTIONS:
+            parts.pop(option, None)
+        asset = apprise.AppriseAsset(http_redirects=False, pgp_autogen=False, pem_autogen=False)
+        try:
+            plugin = service(**{**parts, "asset": asset})
+        except Exception:
+            raise InvalidRequestError(
+                f"{field}: this is not a valid {service.service_name} URL; check its token"
+            ) from None
+    if plugin.host and not _schemes(service) & FIXED_HOST:
+        check_host(plugin.host, field, allow)
+    return LoadedUrl(plugin, parts, _schemes(service))
 
 
 async def send_chat(
@@ -101,8 +133,9 @@ async def send_chat(
     client's guarantees. `timeout` is the whole time in milliseconds. Give each URL its own job; a
     retry repeats the message for every target that the one URL names.
     """
+    load = partial(check_apprise_url, url, "url", chat_allow=chat_allow, allow=client.allow)
     try:
-        plugin = await in_own_thread(lambda: _load(url, "url", chat_allow, client.allow).plugin)
+        plugin = (await in_own_thread(load)).plugin
     except InvalidRequestError as error:
         return Reply(Outcome.REFUSED, error.message)
     from mailsvc.outbound.requests_bridge import Bridge
@@ -173,42 +206,6 @@ def _services() -> Any:
     manager.load_modules()
     requests_bridge.install("apprise")
     return manager
-
-
-def _load(url: str, field: str, chat_allow: Collection[str], allow: Sequence[Network]) -> LoadedUrl:
-    """The plug-in for `url`. Options are checked before it is built, which may open files."""
-    if problem := why_chat_is_not_set_up():
-        raise InvalidRequestError(f"{field}: {problem}")
-    if len(url) > URL_CHARACTERS:
-        raise InvalidRequestError(f"{field}: a URL may have at most {URL_CHARACTERS} characters")
-    url = url.strip()
-    _refuse_local({url.partition("://")[0].lower()}, field)
-    with muted(*_LOGGERS):
-        services = _services()
-        import apprise
-        from apprise.plugins import url_to_dict
-
-        try:
-            parts: dict[str, Any] = url_to_dict(url)  # type: ignore[no-untyped-call]
-            service = services[parts["schema"]]
-        except Exception:
-            raise InvalidRequestError(
-                f"{field}: this is not a URL that Apprise knows, such as slack://TOKEN/#channel"
-            ) from None
-        _check_service(service, parts, field, chat_allow)
-        _check_options(_schemes(service), parts, field)
-        for option in _IGNORED_OPTIONS:
-            parts.pop(option, None)
-        asset = apprise.AppriseAsset(http_redirects=False, pgp_autogen=False, pem_autogen=False)
-        try:
-            plugin = service(**{**parts, "asset": asset})
-        except Exception:
-            raise InvalidRequestError(
-                f"{field}: this is not a valid {service.service_name} URL; check its token"
-            ) from None
-    if plugin.host and not _schemes(service) & FIXED_HOST:
-        check_host(plugin.host, field, allow)
-    return LoadedUrl(plugin, parts, _schemes(service))
 
 
 def _check_service(

@@ -98,6 +98,14 @@ def windows_of(conn: Connection, recipient_ids: Collection[str]) -> list[Window]
     return [Window(*row) for row in conn.execute(_WINDOWS_OF, {"ids": list(recipient_ids)}).all()]
 
 
+def closing_times(open_windows: Sequence[Window]) -> dict[Destination, dict[str, int]]:
+    """For each destination, the `open_windows` argument of `decide`."""
+    found: dict[Destination, dict[str, int]] = {}
+    for window in open_windows:
+        found.setdefault(window.destination, {})[window.schedule_key] = window.closes_at
+    return found
+
+
 def insert_windows(conn: Connection, new: Sequence[Window]) -> None:
     if new:
         conn.execute(insert(windows), [window._asdict() for window in new])

@@ -15,7 +15,7 @@ from mailsvc.router.dispatch.queries import DeliveryGroup
 from mailsvc.router.limits.definition import LimitMark, Usage
 from mailsvc.router.planning import Planner
 from mailsvc.router.recipients.recipient import Recipient
-from mailsvc.router.status import DeliveryStatus
+from mailsvc.router.status import DeliveryStatus, skipped_columns
 from mailsvc.store.transaction import now
 
 #: A batch with more deliveries than this is written off the event loop.
@@ -89,10 +89,7 @@ def decide_batch(
 
 def skip_group(conn: Connection, group: DeliveryGroup, reason: str) -> None:
     """Marks the deliveries skipped, and takes them out of their batch."""
-    cleared: dict[str, Any] = dict.fromkeys(("bundle_id", "deliver_at", "error"))
-    queries.update_groups(
-        conn, [group], DeliveryStatus.SKIPPED, decision="skip", reason=reason, **cleared
-    )
+    queries.update_groups(conn, [group], DeliveryStatus.SKIPPED, **skipped_columns(reason))
 
 
 def record_held(conn: Connection, batch: DeliveryBatch) -> int | None:

@@ -77,9 +77,7 @@ _CHOSEN = (
 _ITEMS = (
     select(
         *notifications.c["id", "topic", "severity", "title", "body", "url", "data", "created_at"],
-        *notifications.c[
-            "owner", "session_id", "session_db_id", "scheduled_at", "priority", "tags"
-        ],
+        *notifications.c["owner", "session_id", "scheduled_at", "priority", "tags"],
     )
     .where(
         notifications.c.id.in_(

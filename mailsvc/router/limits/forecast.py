@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from mailsvc.router.decision import Category, Destination
-from mailsvc.router.digests.windows import Window
+from mailsvc.router.digests.windows import Window, closing_times
 from mailsvc.router.limits import queries
 from mailsvc.router.limits.definition import Expected, Usage
 from mailsvc.router.recipients.recipient import Recipient
@@ -84,9 +84,7 @@ def _steps(
     until: int,
 ) -> Iterator[tuple[Destination, Expected]]:
     due = queries.uncounted_steps(conn, destinations, until, _MOST_WAITING * len(destinations))
-    closes: dict[Destination, dict[str, int]] = {}
-    for each in windows:
-        closes.setdefault(each.destination, {})[each.schedule_key] = each.closes_at
+    closes = closing_times(windows)
     for step in sorted(load_unfinished(conn, due), key=lambda step: (due[step.id], step.id)):
         destination, instant = step.destination, max(now(conn), due[step.id])
         if destination not in destinations or planner.unless_reason(step, due=True):

@@ -27,10 +27,7 @@ from mailsvc.router.recipients.own_choices import dump_choices
 from mailsvc.router.recipients.preferences import ANY, Unsubscribe
 from mailsvc.router.recipients.quiet_hours import parse_quiet_hours
 from mailsvc.router.recipients.recipient import EMAIL, Recipient
-from mailsvc.router.recipients.store import (
-    lock_recipients,
-    save_preferences,
-)
+from mailsvc.router.recipients.store import lock_recipients, save_preferences
 from mailsvc.router.recipients.tokens import TokenHolder
 from mailsvc.router.recipients.unsubscribes import Unsubscribes
 from mailsvc.router.replanning import Replanner
@@ -108,10 +105,8 @@ class Choices:
             switches: dict[Unsubscribe, bool] = {}
             for number, each in enumerate(request.subscriptions or ()):
                 with mistakes:
-                    field, switch = (
-                        f"subscriptions[{number}]",
-                        Unsubscribe(each.topic, each.channel),
-                    )
+                    field = f"subscriptions[{number}]"
+                    switch = Unsubscribe(each.topic, each.channel)
                     check_channels([each.channel], self._channels, f"{field}.channel")
                     if not each.subscribed and switch not in found.unsubscribes:
                         self._check_optional(each.topic, known, f"{field}.topic")
@@ -147,7 +142,7 @@ class Choices:
     def _change(
         self, conn: Connection, who: Who, ask: Callable[[Recipient, _Known], _Change]
     ) -> ChoicesRecord:
-        lock_recipients(conn, [clean(who) if isinstance(who, str) else who.recipient_id])
+        lock_recipients(conn, [clean(_id_of(who))])
         tenant = _tenant_of(who)
         recipient, known = self._find(conn, who)
         settings, switches = ask(recipient, known)
@@ -188,21 +183,23 @@ class Choices:
         self, conn: Connection, recipient: Recipient, known: _Known, tenant: str
     ) -> ChoicesRecord:
         zone = self._core.settings.current.timezone
-        return Overview(conn, self._planner, self._channels, recipient, tenant).record(known, zone)
+        return Overview(conn, self._planner, recipient, tenant).record(known, zone)
 
     def _find(self, conn: Connection, who: Who) -> tuple[Recipient, _Known]:
         """A link finds the recipient that it was made for, never a later one with the same id."""
         store, tenant = self._planner.recipient_store, _tenant_of(who)
         if not isinstance(who, Link):
-            found = store.find(conn, who if isinstance(who, str) else who.recipient_id).within(
-                tenant
-            )
+            found = store.find(conn, _id_of(who)).within(tenant)
             return found, known_topics(conn, self._planner, found, (), tenant)
         linked = store.load(conn, [who.recipient_id]).get(who.recipient_id)
         if linked is None or linked.link_salt != who.salt:
             raise invalid_link()
         found = linked.within(tenant)
         return found, known_topics(conn, self._planner, found, who.topics, tenant)
+
+
+def _id_of(who: Who) -> str:
+    return who if isinstance(who, str) else who.recipient_id
 
 
 def _tenant_of(who: Who) -> str:

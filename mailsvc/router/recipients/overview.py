@@ -11,7 +11,6 @@ from typing import Any, Literal, TypeAlias
 from msgspec import Struct
 from sqlalchemy import Connection, select, true
 
-from mailsvc.router.channels.registry import ChannelRegistry
 from mailsvc.router.decision import INBOX
 from mailsvc.router.planning import Planner
 from mailsvc.router.recipients.own_choices import setting_to_json
@@ -110,15 +109,10 @@ class Overview:
     """Describes one recipient for one tenant or none, within one transaction."""
 
     def __init__(
-        self,
-        conn: Connection,
-        planner: Planner,
-        channels: ChannelRegistry,
-        recipient: Recipient,
-        tenant: str,
+        self, conn: Connection, planner: Planner, recipient: Recipient, tenant: str
     ) -> None:
         self._tenant = tenant
-        self._channels = channels
+        self._channels = planner.channels
         self._conn = conn
         self._planner = planner
         self._recipient = recipient

@@ -86,7 +86,7 @@ class RecipientStore:
             row.recipient_id: Recipient(
                 row.recipient_id,
                 rules=load_rules(row.rules),
-                unsubscribes=_unsubscribes(row),
+                unsubscribes=unsubscribes_in(row),
                 choices=load_choices(row.choices),
                 tenant_switches=switches_in(row),
             )
@@ -106,8 +106,8 @@ class RecipientStore:
         others = [change for change in changes if change.id not in added]
         lock_recipients(conn, {change.id for change in others})
         found = self.compare(conn, others)
-        update_recipients(conn, {id: self.columns(found.recipients[id]) for id in found.changed})
-        replace_groups(conn, found.groups)
+        _update_recipients(conn, {id: self.columns(found.recipients[id]) for id in found.changed})
+        _replace_groups(conn, found.groups)
         found.added = added
         return found
 
@@ -119,7 +119,7 @@ class RecipientStore:
         groups = {id: each for id, each in groups.items() if list(each) != stored_groups[id]}
         changed = {id for id in before if after[id] != before[id] or id in groups}
         to_replan = {
-            id for id in changed if routing_inputs(after[id]) != routing_inputs(before[id])
+            id for id in changed if _routing_inputs(after[id]) != _routing_inputs(before[id])
         }
         return Differences(after.keys() - before.keys(), changed, to_replan, after, groups)
 
@@ -151,7 +151,7 @@ class RecipientStore:
             recipient.name,
             recipient.email,
             recipient.locale,
-            self._timezone(recipient),
+            recipient.timezone_in_effect or self._settings.current.timezone,
             load_data(recipient.data),
         )
 
@@ -160,9 +160,6 @@ class RecipientStore:
         if row.addresses:
             found = msgspec.json.decode(self._vault.unseal(row.addresses))
         return found
-
-    def _timezone(self, recipient: Recipient) -> str:
-        return recipient.timezone_in_effect or self._settings.current.timezone
 
     def _from_row(self, row: AnyRow) -> Recipient:
         return Recipient(
@@ -173,7 +170,7 @@ class RecipientStore:
             row.timezone,
             self.addresses_in(row),
             load_rules(row.rules),
-            _unsubscribes(row),
+            unsubscribes_in(row),
             row.link_salt,
             load_choices(row.choices),
             row.data,
@@ -217,7 +214,7 @@ def load_preferences(conn: Connection, ids: Collection[str]) -> Sequence[AnyRow]
     return conn.execute(query).all() if ids else []
 
 
-def update_recipients(conn: Connection, columns: Mapping[str, Mapping[str, Any]]) -> None:
+def _update_recipients(conn: Connection, columns: Mapping[str, Mapping[str, Any]]) -> None:
     """Sets the same columns for each id."""
     rows = [{"recipient": id, "updated_at": now(conn), **new} for id, new in columns.items()]
     _UPDATE.run_each(conn, rows)
@@ -242,7 +239,7 @@ def search_recipients(
     return read_page(conn, query, memberships.c.recipient_id, paging)
 
 
-def replace_groups(conn: Connection, groups: Mapping[str, Collection[str]]) -> None:
+def _replace_groups(conn: Connection, groups: Mapping[str, Collection[str]]) -> None:
     if groups:
         conn.execute(delete(memberships).where(memberships.c.recipient_id.in_(list(groups))))
         _add_to_groups(conn, groups)
@@ -283,7 +280,7 @@ def switches_in(row: AnyRow) -> list[TenantSwitch]:
     return msgspec.json.decode(stored, type=list[TenantSwitch]) if stored else []
 
 
-def routing_inputs(recipient: Recipient) -> tuple[object, ...]:
+def _routing_inputs(recipient: Recipient) -> tuple[object, ...]:
     """What waiting deliveries were planned by, apart from preferences."""
     return recipient.email, recipient.timezone_in_effect, set(recipient.addresses)
 
@@ -298,6 +295,6 @@ def _applied(
     return after, {change.id: change.groups for change in changes if change.groups is not None}
 
 
-def _unsubscribes(row: AnyRow) -> list[Unsubscribe]:
+def unsubscribes_in(row: AnyRow) -> list[Unsubscribe]:
     pairs = msgspec.json.decode(row.unsubscribes) if row.unsubscribes else ()
     return [Unsubscribe(*pair) for pair in pairs]

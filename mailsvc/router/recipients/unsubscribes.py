@@ -14,7 +14,7 @@ from sqlalchemy import Connection
 
 from mailsvc.model.clock import optional_datetime, to_datetime
 from mailsvc.router.recipients.preferences import TenantSwitch, Unsubscribe
-from mailsvc.router.recipients.store import load_preferences, switches_in
+from mailsvc.router.recipients.store import load_preferences, switches_in, unsubscribes_in
 from mailsvc.store.tables.base import AnyRow
 
 
@@ -39,8 +39,7 @@ class Unsubscribes:
         """`row` is from `load_preferences`."""
         timed = msgspec.json.decode(row.unsubscribe_times or "[]")
         times = {Unsubscribe(topic, channel): at for topic, channel, at in timed}
-        names = (Unsubscribe(*pair) for pair in msgspec.json.decode(row.unsubscribes or "[]"))
-        return cls({name: times.get(name) for name in names}, switches_in(row))
+        return cls({name: times.get(name) for name in unsubscribes_in(row)}, switches_in(row))
 
     @classmethod
     def load(cls, conn: Connection, recipient_id: str) -> Self:

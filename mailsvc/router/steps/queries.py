@@ -7,6 +7,7 @@ from sqlalchemy import BindParameter, Connection, bindparam, func, or_, select, 
 
 from mailsvc.router.decision import INBOX, Category, Destination
 from mailsvc.router.digests.windows import Window
+from mailsvc.router.queries import DUE_AT
 from mailsvc.store.tables.base import Query
 from mailsvc.store.tables.notifications import DELAYED, UNFINISHED, deliveries, inbox, notifications
 
@@ -64,7 +65,7 @@ _EARLIER_SENT = select(_OTHER.id).where(
 _ROWS = select(
     *_OWN[StepDelivery._fields[:12]],
     *notifications.c["steps", "priority", "session_db_id"],
-    func.coalesce(notifications.c.scheduled_at, notifications.c.created_at),
+    DUE_AT,
     _IS_READ.exists(),
     _EARLIER_SENT.exists(),
 ).select_from(deliveries.join(notifications))
