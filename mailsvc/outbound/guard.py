@@ -1,4 +1,7 @@
-"""Which URLs and IP addresses users may make us reach. No error repeats a URL: it is a secret."""
+"""The SSRF guard: which URLs and IP addresses a user may make the service connect to.
+
+A URL may hold a secret, so no error repeats one.
+"""
 
 import base64
 import contextlib
@@ -73,7 +76,7 @@ class Target:
 
 
 def check_url(url: str, field: str, allow: Sequence[Network]) -> None:
-    """For save time: a 422 naming `field` unless `url` is http or https and may be reached.
+    """Raises a 422 naming `field` unless `url` is http or https and allowed. Call it on saving.
 
     No name is looked up here; `GuardedClient` checks what it resolves to at every send.
     """
@@ -81,7 +84,7 @@ def check_url(url: str, field: str, allow: Sequence[Network]) -> None:
 
 
 def check_host(host: str, field: str, allow: Sequence[Network]) -> None:
-    """A 422 naming `field` if `host` is a refused IP address, or localhost. It uses no DNS."""
+    """Raises a 422 naming `field` if `host` is a refused address or localhost. Uses no DNS."""
     if (address := literal_address(host)) is not None:
         kind = why_refused(address, allow)
     elif host.lower().rstrip(".").rpartition(".")[2] == "localhost":  # RFC 6761 §6.3

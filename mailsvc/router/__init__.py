@@ -10,10 +10,11 @@ A *delivery* is one notification for one recipient in one step. In order:
     digests/    collects deliveries in a window until it closes
     dispatch/   the jobs that hand deliveries to a channel; `channel` is the channels' contract
     gate        checks each of the router's emails again before an attempt to send it
-    withdrawal  takes out, before any attempt, a delivery whose `unless` holds or that is canceled
+    withdrawal  drops a delivery before an attempt, if it was canceled or its `unless` holds
     status      a delivery's states, and the one function that changes them
 
-`replanning` reschedules waiting deliveries when a preference or topic changes, and `cancel` stops
-them. `records` reads what became of them. The public methods are in `notifications`,
-`recipients/admin`, `topics` and `inbox/admin`.
+`limits/` and `dedup` supply `decision` with what a recipient has had already. `replanning`
+reschedules waiting deliveries when a preference or topic changes, and `cancel` stops them.
+`records` reads what became of them. The public methods are in `notifications`, `topics`,
+`recipients/`, `channels/admin` and `inbox/admin`.
 """

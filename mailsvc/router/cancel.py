@@ -1,8 +1,8 @@
 """Cancels notifications: stops their routing, and withdraws the deliveries that have not gone.
 
 Routing is stopped first, so that no delivery appears later. The deliveries are then taken a page at
-a time, with their recipients locked. One that is being sent cannot be called back, but is marked so
-that it is not tried again. So is one that has failed, which a replay would otherwise send.
+a time, with their recipients locked. One that is being sent cannot be stopped, so it is marked
+`cancel_asked` and is not retried. A failed one is marked too, or else a replay would send it.
 """
 
 from collections.abc import Collection, Sequence
@@ -38,8 +38,8 @@ from mailsvc.store.transaction import now
 #: A page's transaction holds up every other write, so pages are small.
 PAGE_DELIVERIES = 200
 _PAGE_NOTIFICATIONS = 500
-#: The `|| ''` keeps the planner on the index by notification.
-_MAY_YET_GO = or_(
+#: Appending '' to `status` makes the database use the index by notification, not one by status.
+_CANCELABLE = or_(
     (deliveries.c.status + "").in_(("waiting", "queued")),
     and_(deliveries.c.status == "failed", deliveries.c.cancel_asked.is_(None)),
 )
@@ -93,6 +93,7 @@ class Canceler:
         lock_progress(conn, id)
         lock_recipients(conn, {row.recipient_id for row in page})
         found = load_unfinished(conn, [row.id for row in page])
+        # A delivery's "carrier" is the id of its batch or its email. Each carrier has one job.
         jobs = lookup.jobs_of_bundles(conn, {d.bundle_id for d in found if d.bundle_id})
         windows = load_windows(conn, jobs)
         jobs |= lookup.jobs_of_emails(conn, {d.email_id for d in found if d.email_id})
@@ -103,7 +104,7 @@ class Canceler:
             carrier = each.bundle_id or each.email_id
             if carrier not in jobs or carrier in waiting or carrier in windows:
                 return False
-            # A stored channel looks again in the transaction that hands its batch over.
+            # A running batch of a stored channel can be stopped: its commit checks it again.
             is_stored = isinstance(self._planner.channels.get(each.channel), StoredChannel)
             return bool(each.email_id) or not is_stored
 
@@ -143,7 +144,10 @@ class Canceler:
 
 
 def _stop_routing(conn: Connection, id: str, to: Collection[str] | None) -> tuple[int, bool]:
-    """Returns 1 if that stopped anything, and whether `to` leaves out nobody in the audience."""
+    """Stops routing to `to`, or to everyone.
+
+    Returns 1 if that stopped anything, or else 0; and whether `to` covers the whole audience.
+    """
     found = load_notification(conn, id) if lock_progress(conn, id) else None
     if found is None:
         return 0, False
@@ -174,7 +178,7 @@ def _unfinished_before(
     columns = notifications.c
     unfinished = select(deliveries.c.id).where(
         deliveries.c.notification_id == columns.id,
-        _MAY_YET_GO,
+        _CANCELABLE,
         *([deliveries.c.recipient_id.in_(to)] if to else []),
     )
     query = select(columns.id).where(
@@ -192,7 +196,7 @@ def _unfinished_after(
     query = select(columns.id, columns.recipient_id).where(
         columns.notification_id == id,
         columns.id > after,
-        _MAY_YET_GO,
+        _CANCELABLE,
         *([columns.recipient_id.in_(to)] if to else []),
     )
     return conn.execute(query.order_by(columns.id).limit(PAGE_DELIVERIES)).all()

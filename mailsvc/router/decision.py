@@ -67,7 +67,7 @@ class StepFacts(Struct, frozen=True, kw_only=True):
     """What `decide` needs of one step, for one recipient."""
 
     due_at: int
-    #: As the topic has it, for the reason.
+    #: The delay as the topic spells it, such as "10m". It is only quoted in the reason.
     after: str | None = None
     unless: Condition | None = None
     is_read: bool = False
@@ -76,7 +76,10 @@ class StepFacts(Struct, frozen=True, kw_only=True):
     removed: bool = False
 
     def unless_reason(self, *, due: bool) -> str | None:
-        """`sent` is judged only when the step is `due`, since until then a bounce may undo it."""
+        """The reason to skip the step, if its `unless` holds.
+
+        `sent` is judged only when the step is `due`, since until then a bounce may undo it.
+        """
         holds = {"read": self.is_read, "sent": self.earlier_sent and due}
         return _UNLESS[self.unless] if self.unless and holds[self.unless] else None
 
@@ -159,7 +162,7 @@ def decide(
     recipient = recipient.within(notification.tenant)
     rank = SEVERITY_RANK[notification.severity]
     is_duplicate = already_notified and not due and rank <= SEVERITY_RANK[already_notified]
-    # A duplicate or a refused address is so for every step, and nothing later can change that.
+    # A duplicate or a refused address skips every step at once, since waiting cannot change it.
     if step and not (is_duplicate or bad_address):
         ask = partial(
             decide,
@@ -224,13 +227,13 @@ def decide(
         decision = Decision("send", f"it is within the limit of {preference.limit}", now)
     else:
         decision = Decision("send", "no preference holds it back", now)
-    return _limited(decision, preference, usage, zone, now)
+    return _apply_limit(decision, preference, usage, zone, now)
 
 
-def _limited(
+def _apply_limit(
     decision: Decision, preference: Preference, usage: Usage | None, zone: ZoneInfo, now: int
 ) -> Decision:
-    """`decision`, or if its message would be over the limit, the wait for the period's end."""
+    """Applies the limit: a message that is over it waits in a digest until the period ends."""
     limit, digest, goes_at = preference.limit, decision.schedule, decision.deliver_at or now
     if not limit:
         return decision
@@ -254,7 +257,7 @@ def _limited(
 
 
 def _for_step(step: StepFacts, decision: Decision, now: int) -> Decision:
-    """Words `decision`, which was made for the time at which the step is due."""
+    """Adds the step's delay and `unless` to `decision`, which was made for the step's due time."""
     unless = f", unless {_UNLESS[step.unless]} by then" if step.unless else ""
     if step.due_at <= now:
         waits = decision.action in ("digest", "defer")

@@ -1,8 +1,8 @@
 """Dedup keys: which have reached a recipient, and with what severity.
 
 A notification takes its key when it is routed, since its steps may wait for days. If it then ends
-with nothing sent, the key is free again. That is worked out on reading, so that it holds for every
-way of canceling.
+with nothing sent, the key is free again. That is computed when the key is read, so that no code
+that cancels has to release it. A key's *holder* is the last notification that took it.
 """
 
 from collections.abc import Collection
@@ -15,7 +15,7 @@ from mailsvc.store.dialect import insert_or
 from mailsvc.store.tables.notifications import dedup_keys, deliveries, notifications
 
 _IDS: BindParameter[str] = bindparam("ids", expanding=True)
-#: The `|| ''` keeps the planner on the index by recipient.
+#: Appending '' to `status` makes the database use the index by recipient, not one by status.
 _WENT_OR_WILL = (deliveries.c.status + "").in_(("waiting", "queued", "sent", "failed"))
 _OF_HOLDER = select(deliveries.c.id).where(
     deliveries.c.recipient_id == dedup_keys.c.recipient_id,
@@ -50,7 +50,7 @@ _EARLIER_HOLDERS = (
 def already_notified(
     conn: Connection, notification: Notification, ids: Collection[str]
 ) -> dict[str, Severity]:
-    """By recipient, the severity with which its key had reached them when it came due."""
+    """By recipient, the severity with which the same dedup key has reached them already."""
     if not notification.dedup_key:
         return {}
     asked = {"key": _stored_key(notification), "at": notification.due_at}
@@ -79,6 +79,6 @@ def take_key(conn: Connection, notification: Notification, ids: Collection[str])
 
 
 def _stored_key(notification: Notification) -> str | None:
-    """The tenant is in the key, since an older node writes to this table by its primary key."""
+    """Prefixes the tenant. A new key column would break older nodes' upserts during an upgrade."""
     key, tenant = notification.dedup_key, notification.tenant
     return f"\x1f{tenant}\x1f{key}" if tenant else key

@@ -14,7 +14,7 @@ _NAMING = (notifications.c.recipients, notifications.c.canceled_for)
 
 
 def recipient_ids(conn: Connection, recipient_id: str | None, address: str | None) -> set[str]:
-    """The recipients to erase. An address means its current holders, or else deleted ones."""
+    """The recipients to erase. An address selects those who have it, or else deleted ones."""
     ids = set() if recipient_id is None else {recipient_id}
     if address is not None:
         key = address_key(address)

@@ -13,7 +13,7 @@ EVENT = "notification.failed"
 
 
 class FailureEvents:
-    """Call it just before deliveries become `failed`, so that an earlier failure is left out."""
+    """Call these just before marking deliveries `failed`: those already failed get no event."""
 
     def __init__(self, endpoints: Endpoints) -> None:
         self._endpoints = endpoints
@@ -26,7 +26,7 @@ class FailureEvents:
         self._publish(conn, delayed, error)
 
     def of_emails(self, conn: Connection, errors: Mapping[str, str]) -> None:
-        """`errors` is by the email's id."""
+        """`errors` maps each email's id to its error."""
         may_fail = deliveries.c.status.in_(("waiting", "queued", "sent"))
         for id, error in errors.items():
             self._publish(conn, and_(deliveries.c.email_id == id, may_fail), error)

@@ -64,9 +64,9 @@ def decide_email(
     instant: int,
     withdrawn: str | None,
 ) -> Decision:
-    """Decides for an email that has been made. One that is outdated is replaced, and so skipped.
+    """Decides again for a queued email. If it is out of date, queues a new one and answers skip.
 
-    `withdrawn` is why a delivery has just been taken out of it, if one has.
+    `withdrawn` is the reason, if one of its deliveries has just been withdrawn.
     """
     _, severity, topics = read_gate(email.gate or "")
     categories = (Category(topic, severity, email.tenant or "") for topic in topics)
@@ -75,7 +75,7 @@ def decide_email(
     )
     if decision.action == "skip":
         return decision
-    if recipient and _outwaits_its_period(conn, email, recipient, decision):
+    if recipient and _uncount_if_deferred_past_period(conn, email, recipient, decision):
         cause = "quiet hours hold it past the period of its limit"
     elif withdrawn:
         cause = "an item has left the digest"
@@ -83,7 +83,7 @@ def decide_email(
         cause = "the recipient's address has changed"
     else:
         return decision
-    if not _make_again(conn, email, decision):
+    if not _queue_replacement(conn, email, decision):
         return Decision("skip", withdrawn or NO_RECIPIENT)
     return Decision("skip", f"{cause}, so a new email replaces this one")
 
@@ -93,7 +93,7 @@ def reasons_by_email(withdrawn: Mapping[StepDelivery, str]) -> dict[str | None, 
 
 
 def cancel_email(conn: Connection, lifecycle: Lifecycle, email: Email, reason: str) -> None:
-    """Ends an email whose waiting job the caller has locked, and deletes."""
+    """Ends a queued email. The caller must have locked its job, and must delete that job."""
     before = load_recipients(conn, [email.id])[email.id]
     after = end_pending(before, RecipientStatus.CANCELED, reason)
     save_changed(conn, before, after)
@@ -106,10 +106,13 @@ def _is_misaddressed(email: Email, recipient: Recipient | None) -> bool:
     return any(address_key(to.mailbox) != current for to in email.read_addresses().to)
 
 
-def _outwaits_its_period(
+def _uncount_if_deferred_past_period(
     conn: Connection, email: Email, recipient: Recipient, decision: Decision
 ) -> bool:
-    """Whether an untried email must be counted anew, in a later period. If so, it is uncounted."""
+    """Returns whether quiet hours hold an untried email past the limit period that counted it.
+
+    If so, its deliveries lose their `counted` mark, so that the later period counts them.
+    """
     if (
         decision.action != "defer"
         or email.attempt_count
@@ -122,7 +125,7 @@ def _outwaits_its_period(
     return period.ends_at <= decision.deliver_at and uncount_email(conn, email.id)
 
 
-def _make_again(conn: Connection, email: Email, decision: Decision) -> bool:
+def _queue_replacement(conn: Connection, email: Email, decision: Decision) -> bool:
     """Moves the email's unfinished deliveries, if it has any, to a job that makes a new email."""
     id = new_id(now(conn))
     status = DeliveryStatus.QUEUED if decision.action == "send" else DeliveryStatus.WAITING

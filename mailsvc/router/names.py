@@ -7,7 +7,7 @@ from mailsvc.model.errors import InvalidRequestError, quoted
 
 
 def check_name(name: object, field: str) -> str:
-    """A name is a segment of an API path, and part of a link that must fit on a header's line."""
+    """Raises a 422 unless the name can be a segment of a URL, and fits in an unsubscribe link."""
     if not isinstance(name, str) or not name.strip() or not name.isprintable():
         raise InvalidRequestError(f"{field}: {quoted(name)} is not a name; use printable text")
     if len(name.encode()) > limits.LABEL_CHARACTERS:

@@ -28,6 +28,7 @@ class Placement:
         self._conn = conn
         #: By destination and the schedule's key.
         self._opened: dict[tuple[Destination, str], Window] = {}
+        #: By recipient and channel, when a new window's digest goes. See `replan_held_steps`.
         self._digest_times: dict[tuple[str, str], int | None] = {}
         self._jobs: list[NewJob] = []
         self._counted: list[tuple[Destination, list[Rate]]] = []
@@ -35,7 +36,7 @@ class Placement:
     def place(
         self, plan: Plan, priority: Priority, session: int | None, stored: Stored | None = None
     ) -> dict[str, Any]:
-        """The delivery's columns. `stored` is given if its channel has taken it already."""
+        """Returns the delivery's columns. Pass `stored` if its channel has stored it already."""
         decision, bundle_id, mark = plan.decision, None, None
         if decision.undecided:
             state = Stored(DeliveryStatus.WAITING)
@@ -86,7 +87,7 @@ class Placement:
         if key not in self._opened:
             self._opened[key], job = new_window(plan.destination, plan.decision, now(self._conn))
             self._jobs.append(job)
-            # With two new windows there is no one time, so all their steps are replanned.
+            # With two new windows, None makes all of the recipient's held steps be replanned.
             theirs = plan.recipient_id, plan.channel
             self._digest_times[theirs] = (
                 None if theirs in self._digest_times else plan.decision.deliver_at

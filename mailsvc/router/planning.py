@@ -55,7 +55,7 @@ class Plan(NamedTuple):
     window: Window | None
     #: As stored: None if the notification has neither steps nor a schedule.
     due_at: int | None
-    #: The step's own.
+    #: The step's template, which overrides the topic's.
     template: str | None
     tenant: str
 
@@ -107,7 +107,7 @@ class Planner:
     def replan_if_outdated(self, conn: Connection, version: int, ids: Collection[str]) -> None:
         """Queues a replan for these recipients if topics or settings changed after `version`.
 
-        Call it on making deliveries wait: the change's own replan could not see them yet.
+        Call it after making deliveries wait, since the change's own replan cannot have seen them.
         """
         if ids and version != lock_config_version(conn):
             replan_later(conn, ReplanPayload(recipients=tuple(sorted(ids))))
@@ -168,7 +168,7 @@ class Planner:
             topic, step = self.topics.in_effect(each.topic), self.step_of(each)
             removed = self._step_now(each.topic, load_steps(each.steps or ""), each.step) is None
             known = _step_facts(step, each.started_at, each, removed=removed)
-            # A channel that has only now stopped working is waited for, as with any waiting work.
+            # If the channel was set up at routing, do not skip: dispatch retries until it is back.
             was_set_up = each.decision == "delay" and each.channel in self.channels
             questions.append(
                 _Question(
@@ -185,14 +185,14 @@ class Planner:
         return self._answer(conn, questions, recipients, windows, instant)
 
     def step_of(self, delivery: StepDelivery) -> Step:
-        """Its step as the topic now has it, or as it was accepted if the topic has it no more."""
+        """The delivery's step as now declared, or as accepted if an edit has removed it."""
         if not delivery.steps:
             return Step(delivery.channel)
         accepted = load_steps(delivery.steps)
         return self._step_now(delivery.topic, accepted, delivery.step) or accepted[delivery.step]
 
     def unless_reason(self, delivery: StepDelivery, *, due: bool) -> str | None:
-        """For a step that has come due, and is in a batch or an email: whether `unless` holds."""
+        """The reason to skip a step that is in a batch or an email, if its `unless` holds."""
         known = _step_facts(self.step_of(delivery), delivery.started_at, delivery)
         return known.unless_reason(due=due)
 
@@ -297,7 +297,7 @@ class Planner:
         blocked_emails: Mapping[str, Mapping[str, str]],
         usages: dict[Destination, Usage],
     ) -> list[Plan]:
-        """Decides in order of time, so that a step knows what an earlier one opens or uses up."""
+        """Decides in order of due time, so a step sees earlier steps' windows and use of limits."""
         stored = {(window.destination, window.schedule_key): window for window in windows}
         closes = closing_times(windows)
         plans = {}
@@ -328,7 +328,7 @@ class Planner:
                 usage=usage,
             )
             if usage and not asked.delivery_id:
-                usages[destination] = _expecting(usage, decision)
+                usages[destination] = _with_expected(usage, decision)
             joined = None
             if decision.schedule and decision.closes_at:
                 closes.setdefault(destination, {})[decision.schedule.key] = decision.closes_at
@@ -364,13 +364,13 @@ class Planner:
         return f"the recipient has no email address, and so is {NOT_ALLOWED}"
 
 
-def _expecting(usage: Usage, decision: Decision) -> Usage:
-    """`usage` with the message of a new delivery, unless that joins a digest which it has."""
+def _with_expected(usage: Usage, decision: Decision) -> Usage:
+    """Adds a new delivery's message to `usage`, unless it joins a digest already expected."""
     key = decision.schedule.key if decision.schedule else None
-    has_it = key and any(
+    is_expected = key and any(
         (e.schedule_key, e.at) == (key, decision.deliver_at) for e in usage.expected
     )
-    if has_it or not (decision.limit and decision.deliver_at):
+    if is_expected or not (decision.limit and decision.deliver_at):
         return usage
     message = Expected(decision.deliver_at, NEWEST, decision.limit, None, key)
     return replace(usage, expected=[*usage.expected, message])

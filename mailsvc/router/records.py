@@ -248,7 +248,7 @@ def search_notifications(
         name, has_value, value = wanted.tag.partition(":")
         written = msgspec.json.encode(Tag(name=name, value=value)).decode()
         start = written if has_value else written.removesuffix('""}')
-        # `replace` is the one search of a text that minds case on both databases.
+        # `replace` is a case-sensitive substring test on both databases, which LIKE is not.
         query = query.where(func.replace(columns.tags, start, "") != columns.tags)
     if words := wanted.q:
         searched = (columns.topic, columns.title) if caller.reads_subjects else (columns.topic,)

@@ -1,4 +1,4 @@
-"""Renders a message by a template: what the template is given, and a step's wording."""
+"""Renders a message with a template, and defines the variables that the template gets."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -54,9 +54,9 @@ from mailsvc.store.transaction import now
 
 #: A page's transaction holds up every other write, so pages are small.
 PAGE_DELIVERIES = 32
-#: Kept among the saved settings: the default time zone that waiting work was planned by.
+#: The key, among the saved settings, of the default time zone that waiting work was planned with.
 _PLANNED_ZONE = "planned_timezone"
-#: Likewise, the topics in the config file.
+#: The same, for the topics in the config file.
 _PLANNED_TOPICS = "planned_topics"
 
 
@@ -71,7 +71,7 @@ class Replanner(Handler[None]):
         self._lifecycle = lifecycle
 
     def replan(self, conn: Connection, recipient_ids: Collection[str]) -> None:
-        """Call it in the transaction that changes them. It does one page; a job does the rest."""
+        """Call it in the transaction that changes the recipients. A job does all but one page."""
         if recipient_ids:
             scope = ReplanPayload(recipients=tuple(sorted(recipient_ids)))
             if (page := _page(conn, scope)) and (rest := self._replan_page(conn, scope, page)):
@@ -80,7 +80,7 @@ class Replanner(Handler[None]):
     def follow_inbox(
         self, conn: Connection, recipient_id: str, notification_ids: Collection[str] | None
     ) -> None:
-        """Call it on marking those items read, archived or unread. None means all of them."""
+        """Replans `unless: read` steps after inbox items are marked. None means all items."""
         page = waiting.steps_waiting(conn, recipient_id, notification_ids, PAGE_DELIVERIES)
         scope = ReplanPayload(recipients=(recipient_id,))
         if page and self._replan_page(conn, scope, page):
@@ -90,7 +90,7 @@ class Replanner(Handler[None]):
 
     def sweep(self, conn: Connection) -> None:
         """At start: replans if the default time zone or a topic in the config file has changed."""
-        _use_zone(conn, self._settings.current.timezone)
+        _replan_if_zone_changed(conn, self._settings.current.timezone)
         declared = msgspec.json.encode(self._planner.topics.from_config, order="sorted").decode()
         if declared != read_settings(conn).get(_PLANNED_TOPICS, "{}"):
             save_setting(conn, _PLANNED_TOPICS, declared)
@@ -126,7 +126,7 @@ class Replanner(Handler[None]):
 def follow_settings(conn: Connection, changed: Mapping[str, Any]) -> None:
     """Called when settings are saved: a new default time zone replans everything."""
     if "timezone" in changed:
-        _use_zone(conn, changed["timezone"])
+        _replan_if_zone_changed(conn, changed["timezone"])
 
 
 @dataclass(slots=True)
@@ -229,7 +229,7 @@ class _PageReplanner:
     ) -> None:
         conn, released = self.conn, dict[int | None, str]()
         period = overflow_period(window.schedule_key)
-        # What a change lets out early is counted. An overflow whose period has ended never is.
+        # Overflow that a change releases before its period ends must count against the limit.
         unmarked = {"limit_mark": None} if period and period.ends_at > now(conn) else {}
         for group in groups:
             if period:
@@ -256,7 +256,7 @@ class _PageReplanner:
         recipient: Recipient | None,
         job: PendingJob,
     ) -> None:
-        """For a batch that is not an open digest window."""
+        """Replans a batch that is not an open digest window."""
         if not groups:
             self._obsolete_jobs.append(job.id)
             return
@@ -314,7 +314,7 @@ class _PageReplanner:
     def _decide_overflow(
         self, group: DeliveryGroup, channel: str, recipient: Recipient | None, period: Period
     ) -> Decision:
-        """As for work that is due, since it may have been through an ordinary digest already."""
+        """Decides it as due, so that an item from an ordinary digest does not join another."""
         asked = (recipient, channel, group.category, now(self.conn))
         decision = self.planner.decide_when_due(*asked)
         if not (recipient and decision.limit) or period.ends_at <= now(self.conn):
@@ -377,7 +377,7 @@ def _page(conn: Connection, scope: ReplanPayload) -> list[WaitingDelivery]:
     return waiting.waiting_after(conn, scope.recipients, scope.topic, scope.after, PAGE_DELIVERIES)
 
 
-def _use_zone(conn: Connection, zone: str) -> None:
+def _replan_if_zone_changed(conn: Connection, zone: str) -> None:
     if zone != read_settings(conn).get(_PLANNED_ZONE, "UTC"):
         save_setting(conn, _PLANNED_ZONE, zone)
         replan_later(conn, ReplanPayload())

@@ -32,7 +32,7 @@ def prune(conn: Connection, before: int, limit: int) -> int:
         deliveries.c.notification_id == notifications.c.id,
         text(UNFINISHED.replace("status", "mailsvc_deliveries.status")),
     )
-    # What was scheduled or delayed is as old as its last step, not as its request.
+    # The age of a scheduled or delayed notification counts from its last step.
     recent = select(deliveries.c.id).where(
         deliveries.c.notification_id == notifications.c.id,
         deliveries.c.due_at >= before,

@@ -55,11 +55,12 @@ from mailsvc.store.database import Database
 from mailsvc.store.transaction import now
 
 ROUTE = "notification.route"
-#: For a notification that an older worker would route wrongly, during a rolling upgrade.
+#: For a notification that uses any of `_EXTENDED_BY`. Older workers would ignore those fields, and
+#: do not claim this kind, so a rolling upgrade is safe.
 ROUTE_EXTENDED = "notification.route.extended"
 #: Large audiences have this lane of the queue to themselves, so that they delay no small one.
 FAN_OUT = "fan-out"
-#: And large `bulk` audiences have this one, so that they delay no other large one.
+#: Large `bulk` audiences have this lane, so that they delay no other large one.
 ANNOUNCEMENTS = "announcements"
 _SMALL_AUDIENCE = 5
 _EXTENDED_BY = ("steps", "to_all", "scheduled_at", "cancel_key", "tags", "tenant")

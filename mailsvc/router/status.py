@@ -60,7 +60,7 @@ def insert_deliveries(conn: Connection, rows: Sequence[Mapping[str, Any]]) -> No
 
 _INSERT_DELIVERY = insert(deliveries)
 _OF_EMAIL = update(deliveries).where(deliveries.c.email_id == bindparam("email"))
-_OF_EMAIL_AND_HOLDER = _OF_EMAIL.where(
+_OF_EMAIL_IF_SAME_RECIPIENT = _OF_EMAIL.where(
     select(recipients.c.id)
     .where(
         recipients.c.id == deliveries.c.recipient_id,
@@ -121,14 +121,14 @@ def move_from_email_to_batch(
 ) -> bool:
     """Moves an email's deliveries to a batch, and says whether there were any.
 
-    None moves if the recipient's id was reused after `made_at`, when the email was made.
+    Nothing is moved if the recipient's id was reused after `made_at`, when the email was made.
     """
     moved = {**row, "made_at": made_at, "bundle_id": bundle_id, "email_id": None, "error": None}
-    return bool(change_status(conn, _OF_EMAIL_AND_HOLDER, status, [moved]))
+    return bool(change_status(conn, _OF_EMAIL_IF_SAME_RECIPIENT, status, [moved]))
 
 
 def cancel_for_erased_emails(conn: Connection, email_ids: Collection[str]) -> None:
-    """An erased email will never report an outcome, and its error may name the erased address."""
+    """Cancels their deliveries, and clears their errors, which may name the erased address."""
     if email_ids:
         rows = [{"email": id, "deliver_at": None} for id in email_ids]
         update_by_email(conn, DeliveryStatus.CANCELED, rows)

@@ -143,7 +143,7 @@ class Topics:
     def problems(self) -> Sequence[str]:
         """A sentence for each channel, template or provider that a topic names, and is missing.
 
-        One in the config file may name what is saved later, so that does not stop the start.
+        These do not stop the start, since a topic in the config file may name what is saved later.
         """
         templates, providers = self._library.names(), self._selector.active_providers
         return [
@@ -303,7 +303,7 @@ def _checked(
 
 
 def _from_config(name: str, table: Mapping[str, Any]) -> Topic:
-    """Takes its channels and templates to exist. `Topics.problems` names those that do not."""
+    """Assumes that its channels and templates exist. `Topics.problems` reports any that do not."""
     try:
         given = parse(dict(table), TopicRequest)
         steps = given.steps or ()

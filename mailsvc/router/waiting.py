@@ -58,8 +58,9 @@ def replan_later(conn: Connection, scope: ReplanPayload, due_at: int | None = No
 def replan_held_steps(conn: Connection, changed: Mapping[tuple[str, str], int | None]) -> None:
     """Queues a replan if a change to other deliveries may move a delayed step's `deliver_at`.
 
-    `changed` has, by recipient and channel, when a new window's digest goes. It has None where
-    something left, which may have emptied a window or freed a place under a limit.
+    A *held* step is one that a digest, a limit or quiet hours will keep waiting after it is due.
+    `changed` maps a recipient and channel to the time at which a new window's digest goes. None
+    means that a delivery was removed, which may have emptied a window or made room under a limit.
     """
     if not changed:
         return
@@ -89,7 +90,7 @@ def waiting_after(
 ) -> list[WaitingDelivery]:
     """The next page, in order of recipient and id.
 
-    It leaves out the digest windows of the recipient in `after`: the last page did them whole.
+    It leaves out the digest windows of the recipient in `after`: the last page covered them.
     """
     columns, (recipient_id, id) = deliveries.c, after
     theirs = select(windows.c.bundle_id).where(windows.c.recipient_id == recipient_id)

@@ -19,7 +19,7 @@ from mailsvc.router.steps.queries import StepDelivery, conditional_in_batches
 def wanted_groups(
     conn: Connection, planner: Planner, ids: Collection[str], **bounds: int
 ) -> dict[str, list[DeliveryGroup]]:
-    """`load_groups` for batches that are about to be sent, less what must not go."""
+    """`load_groups` for batches that are about to be sent, after withdrawing what must not go."""
     groups = load_groups(conn, ids, **bounds)
     conditional = [id for id in ids if any(group.is_conditional for group in groups[id])]
     if withdraw_unwanted(conn, planner, conditional_in_batches(conn, conditional)):
@@ -44,7 +44,7 @@ def withdraw_unwanted(
 
 
 def withdraw(conn: Connection, reasons: Mapping[StepDelivery, str]) -> None:
-    """An email that carried one of them is the caller's to withdraw."""
+    """Marks them skipped or canceled. The caller must end any email that carried one."""
     update_each(conn, {each.id: _withdrawn_columns(reason) for each, reason in reasons.items()})
 
 

@@ -261,7 +261,7 @@ class Webhooks:
         return await self._database.read(_health, id)
 
     async def failing(self) -> Sequence[Webhook]:
-        """The enabled endpoints that have not taken some event."""
+        """The enabled endpoints with an event that has failed and is still undelivered."""
 
         def read(conn: Connection) -> Sequence[AnyRow | None]:
             lanes = sorted(queue_state.failing_lanes(conn, queries.KIND))

@@ -26,7 +26,7 @@ _SMTP_REPLY = re.compile(r"[45][0-9]{2}\b")
 
 
 def read_body(conn: Connection, event: EventPayload) -> bytes | None:
-    """None if the email has been deleted since."""
+    """The request's body, or None if the event's email has been deleted."""
     if event.data is not None:
         about = {"recipient_id": event.recipient_id} if event.recipient_id else {}
         return _encode(event, about | event.data)
@@ -70,7 +70,7 @@ def _cause(event: EventPayload) -> dict[str, Any]:
                 "bounce": {
                     "type": "Permanent" if event.permanent else "Transient",
                     "subType": "General",
-                    # Anymail knows a bounce by the words "bounce message".
+                    # Anymail recognises a bounce by the words "bounce message".
                     "message": f"The recipient's server sent a bounce message: {detail}",
                     "diagnosticCode": _diagnostic_codes(event.detail),
                 }
@@ -86,7 +86,7 @@ def _cause(event: EventPayload) -> dict[str, Any]:
                     # Resend's schema allows only these two, so `origin` is added to say more.
                     "reason": "previous_complaint" if origin == "complaint" else "previous_bounce",
                     "origin": origin,
-                    # No server was asked.
+                    # Empty, since the email never reached a server.
                     "diagnosticCode": [],
                 }
             }

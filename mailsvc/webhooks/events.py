@@ -19,6 +19,8 @@ from mailsvc.webhooks.endpoints import Endpoints
 from mailsvc.webhooks.queries import KIND
 
 LIFETIME = 3 * DAY
+#: The webhook event for each `EmailEvent.type`. `delivery_delayed` is a retry of ours, and
+#: `delayed` is reported by a provider or a bounce message.
 _TYPES = {
     "sent": "email.sent",
     "delivery_delayed": "email.delivery_delayed",

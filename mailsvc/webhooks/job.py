@@ -109,7 +109,7 @@ class WebhookHandler(Handler[None]):
 
 
 def _excerpt(reply: outbound.Reply, endpoint: Endpoint) -> str | None:
-    """Error pages often repeat the request, whose URL may hold a secret in any of its parts."""
+    """The reply's text, redacted: error pages often repeat the URL, and any part may be secret."""
     target = parse_url(endpoint.url, "endpoint")
     parts = re.findall(r"[^/?&=:@]{4,}", endpoint.url.replace(target.host_header, ""))
     secrets = {endpoint.secret, target.authorization or "", *parts, *map(unquote, parts)}

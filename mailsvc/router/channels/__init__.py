@@ -1,1 +1,1 @@
-"""The built-in channels. Their contract is `mailsvc.router.channel`."""
+"""The built-in and named channels, and their registry. The contract is `router.channel`."""

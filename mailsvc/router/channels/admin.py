@@ -28,7 +28,7 @@ from mailsvc.store.tables.channels import channels
 from mailsvc.store.tables.notifications import UNFINISHED, deliveries
 from mailsvc.store.transaction import now
 
-#: Each is a kind of job, which the worker's one query names.
+#: Each channel is a kind of job, and the worker's polling query lists every kind.
 MOST_CHANNELS = 50
 
 _IS_DELETED = channels.c.sealed_url.is_(None)

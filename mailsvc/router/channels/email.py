@@ -25,7 +25,7 @@ from mailsvc.router.rendering import NO_LINKS, render
 from mailsvc.router.topics import Topic
 
 _NO_SENDER = "there is no sender; set MAILSVC_FROM, or give the topic a from"
-#: A template's renders are done in order, so this is the most that other mail waits for.
+#: The most bulk renders in progress. A template renders in order, so other mail waits behind them.
 _BULK_RENDERS = 32
 
 

@@ -14,9 +14,10 @@ class InboxChannel(StoredChannel):
     async def prepare(self, message: Message) -> NewItem:
         item, late_at = message.items[0], None
         if not message.id.startswith(item.id):
-            # It has a batch's id, so it waited for a job of its own, as a delayed step does.
+            # The id is a batch's, so a later job is sending it, as for a delayed step.
             late_at = self.context.core.clock.now()
         elif to_instant(item.created_at) > instant_of(item.id):
+            # It was scheduled, so `created_at` is its `scheduled_at`.
             late_at = to_instant(item.created_at)
         words = (item.title, item.body) if message.template else ()
         return NewItem(message.recipient.id, item.id, message.tenant or "", late_at, *words)

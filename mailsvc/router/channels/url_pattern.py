@@ -1,9 +1,9 @@
 """A named channel's Apprise URL, and how a recipient's address is put in place of `{address}`.
 
-Percent-encoding alone would not keep an address to being data. Apprise unquotes some parts twice,
+Percent-encoding alone would not stop injection by an address. Apprise unquotes some parts twice,
 and splits targets on commas and spaces after unquoting. Worse, many services drop a target that
 they can't read and use their default, which may be the account's owner or all of its devices. So an
-address has few characters to choose from, and Apprise's reading of the finished URL is checked too.
+address may use only a few characters, and Apprise's reading of the finished URL is checked too.
 """
 
 import re

@@ -23,7 +23,7 @@ class WebhookChannel(RemoteChannel):
     async def send(self, message: Message, address: str) -> Reply:
         core, last = self.context.core, message.items[-1]
         recipient = msgspec.structs.asdict(message.recipient)
-        # It is the application's own, for templates, and the endpoint may be anyone's.
+        # `data` is private to the application, and the endpoint may belong to a third party.
         del recipient["data"]
         data: dict[str, Any] = {"recipient": recipient}
         if message.tenant:

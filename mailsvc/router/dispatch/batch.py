@@ -38,7 +38,7 @@ class DeliveryBatch:
     held: Sequence[tuple[DeliveryGroup, Decision]]
     #: The highest id among the deliveries that were decided.
     last_id: int
-    #: What `to_send` has yet to be counted against.
+    #: The limits against which `to_send` has yet to be counted.
     limits: frozenset[Rate] = frozenset()
 
     @property

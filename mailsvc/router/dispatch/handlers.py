@@ -1,7 +1,7 @@
 """The job handlers that send a batch when it is due, one for each channel.
 
 `StoredHandler` writes the message to the database (email, inbox). `RemoteHandler` sends it over
-the network (webhook, chat, plug-ins), making one attempt at each address that lacks it.
+the network (webhook, chat, plug-ins), with one attempt for each address not yet reached.
 """
 
 import asyncio
@@ -317,7 +317,7 @@ class RemoteHandler(ChannelHandler):
         if work.window:
             return self._hand_over_commit(work, partial(queue_digest, self._name))
         if work.involves_limit:
-            # Count it before it is sent, since no lock can be held while it is.
+            # Count it against the limit first, since no lock can be held during the send.
             queued = {"status": DeliveryStatus.QUEUED}
             return self._hand_over_commit(work, lambda _: queued, then_send=True)
         pending = self._pending(job, work)

@@ -34,7 +34,8 @@ class DeliveryGroup(NamedTuple):
     #: The number of notifications. Two steps of one notification count once.
     size: int
     last_id: int
-    #: Tells that one delivery has left and another joined. A step that joins has an old id.
+    #: Only compared, to detect that one delivery left and another joined. `last_id` can miss that,
+    #: since a step that joins has an old id.
     id_sum: int
     #: Whether any may have to be withdrawn by itself: it is a step, or was canceled in flight.
     is_conditional: bool
@@ -144,7 +145,7 @@ def detach_failed(conn: Connection, recipient_id: str) -> None:
 
 
 def lock_replayable(conn: Connection, ids: Collection[str]) -> set[str]:
-    """Those of the batches whose recipient is still the one that they were made for.
+    """The ids of the batches whose recipient has not been deleted or replaced since.
 
     It locks the recipients, so that a delete comes wholly before or after the replay.
     """

@@ -1,8 +1,8 @@
 """Reads and writes inbox items. Every change signals the streams that follow that inbox.
 
 An item has its notification's id, and lists are in that order. One that was scheduled or delayed
-would be buried by its old id, so it is listed by a `late_key` instead. Items are committed in
-neither order, so each also gets a *position*, which grows with each item of one recipient.
+would be buried by its old id, so it is listed by a `late_key` instead. Neither key follows the
+order of commits, so streams use a *position*, which grows with each item of one recipient.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -68,7 +68,7 @@ _ITEMS = select(*_CONTENT, *_OWN).select_from(inbox.join(notifications))
 
 
 def _of_tenant(tenant: str | None) -> ColumnElement[bool]:
-    """Here, as in the rest of this file, None stands for the whole inbox."""
+    """In this file, a `tenant` of None means the whole inbox."""
     return inbox.c.tenant == tenant if tenant else true()
 
 
@@ -105,7 +105,7 @@ class InboxItem(Item, frozen=True, kw_only=True):
 class InboxSummary(NamedTuple):
     """What a stream needs to know of an inbox."""
 
-    #: Tells its recipient from a later one with the same id.
+    #: Distinguishes the recipient from a later one with the same id. See `tokens.stamp_of`.
     stamp: str
     unread: int
     last_position: int
@@ -117,7 +117,7 @@ class NewItem(NamedTuple):
     tenant: str
     #: When it counts as added, if that is later than its notification was accepted.
     late_at: int | None = None
-    #: With a title, these stand in for the notification's.
+    #: From a step's template. If `title` is set, both replace the notification's.
     title: str | None = None
     body: str | None = None
 

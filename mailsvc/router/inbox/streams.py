@@ -54,7 +54,7 @@ class _Changes(NamedTuple):
 
 
 class InboxStream:
-    """One reader's events. They end with the token, the recipient or the service."""
+    """One reader's events. They end on token expiry, the recipient's deletion or shutdown."""
 
     def __init__(
         self,
@@ -70,7 +70,7 @@ class InboxStream:
             self.recipient_id, self._stamp = recipient.recipient_id, recipient.stamp
             self._until = recipient.expires_at
         self.tenant = None if isinstance(recipient, str) else recipient.tenant
-        #: Of the last item given. None before the first read of a stream that does not resume.
+        #: The last delivered item's position. None until the first read, unless it resumes.
         self.position = position
         #: Whether the last read left items for the next.
         self.is_behind = False
@@ -248,7 +248,7 @@ class InboxStreams:
             stream.mark_stale()
 
     def _check_unsignalled(self) -> None:
-        """Where signals cannot arrive, as behind a pooler, looking is the only way to know."""
+        """Polls for changes where signals cannot arrive, such as behind a connection pooler."""
         if self._database.backend.misses_signals and self._clock.monotonic() >= self._check_at:
             self._check_at = self._clock.monotonic() + KEEP_ALIVE // 2
             self._mark_all_stale()
@@ -279,10 +279,14 @@ class InboxStreams:
         try:
             found = await self._database.read(_read_changes, batch)
         except Exception as error:
-            # Their readers connect again and resume. A stream left open would seem up to date.
-            is_ours = not isinstance(error, MailError)
+            # End the streams, so that readers reconnect and resume rather than miss changes.
+            is_unexpected = not isinstance(error, MailError)
             log(
-                logging.WARNING, "ended inbox streams", count=len(batch), error=error, trace=is_ours
+                logging.WARNING,
+                "ended inbox streams",
+                count=len(batch),
+                error=error,
+                trace=is_unexpected,
             )
             found = [_Changes(None, ())] * len(batch)
         for stream, changes in zip(batch, found, strict=True):

@@ -12,7 +12,7 @@ from mailsvc.model.rates import Rate
 from mailsvc.model.times import format_duration
 from mailsvc.router.digests.schedule import DigestSchedule
 
-#: The place in line of a delivery that has no id yet.
+#: The `order` of a delivery that has no id yet: after all that are stored.
 NEWEST = 2**62
 
 
@@ -55,14 +55,14 @@ class Usage(Struct, frozen=True):
     #: By length. Limits of the same length share a count.
     periods: Mapping[int, Period] = {}
     expected: Sequence[Expected] = ()
-    #: The place in line of the message that is being decided.
+    #: The `Expected.order` of the message that is being decided.
     order: int = NEWEST + 1
 
     def period(self, length: int) -> Period:
         return self.periods.get(length) or Period(length, 0, 0)
 
     def for_delivery(self, delivery_id: int, bundle_id: str | None = None) -> "Usage":
-        """For deciding a delivery that is stored, and so may itself be among the expected."""
+        """The usage for deciding a stored delivery, which must not be counted against itself."""
         others = [
             each
             for each in self.expected
@@ -73,7 +73,7 @@ class Usage(Struct, frozen=True):
     def full_until(self, limit: Rate, instant: int, schedule_key: str | None = None) -> int | None:
         """The end of the period, if a message at `instant` is over the limit.
 
-        With `schedule_key` the message is a digest, which keeps any place that it has in line.
+        With `schedule_key` the message is a digest. One that is expected already keeps its `order`.
         """
         own = (e.order for e in self.expected if (e.schedule_key, e.at) == (schedule_key, instant))
         turn = instant, min(own, default=self.order) if schedule_key else self.order

@@ -45,7 +45,7 @@ _HAVE_WAITING = (
 def load_usages(
     conn: Connection, destinations: Collection[Destination]
 ) -> dict[Destination, Usage]:
-    """What each has had. Nothing is expected in these: see `forecast`."""
+    """The stored counts alone. `forecast_usages` adds the messages that are waiting."""
     found: dict[Destination, dict[int, Period]] = {destination: {} for destination in destinations}
     for row in conn.execute(_PERIODS, _ids(destinations)):
         if (destination := Destination(row.recipient_id, row.channel, row.tenant)) in found:
@@ -81,7 +81,7 @@ def count_messages(
 def carry_over(
     conn: Connection, destination: Destination, old_length: int, new_length: int
 ) -> None:
-    """Keeps a running count when its limit changes length, so that 5/h to 5/d lets nothing out."""
+    """Keeps a running count when its limit changes length, so 5/h to 5/d does not reset it."""
     usage = load_usage(conn, destination)
     old, new = usage.period(old_length), usage.period(new_length)
     if new.ends_at <= now(conn) < old.ends_at:

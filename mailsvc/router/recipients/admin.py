@@ -218,7 +218,7 @@ class Recipients:
 
     async def set_preferences(self, id: str, rules: Sequence[Mapping[str, Any]]) -> Preferences:
         """Replaces the rules. The recipient's own choices and unsubscribes stay."""
-        # A rule may outlive its channel or tenant, and what is read must be accepted back.
+        # Allow deleted channels and tenants that the stored rules name, so GET then PUT works.
         stored = await self._database.read(self._recipient_store.load, [clean(id)])
         old = [rule for each in stored.values() for rule in each.rules]
         channels = {rule.channel for rule in old}.union(self._channels) - {ANY}

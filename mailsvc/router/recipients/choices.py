@@ -34,7 +34,7 @@ from mailsvc.router.replanning import Replanner
 from mailsvc.store.transaction import now
 from mailsvc.webhooks.events import RouterEvent
 
-#: A recipient may not keep work waiting, and so stored, for longer.
+#: Waiting items cannot be pruned, so a recipient may not choose a longer digest.
 _LONGEST_DIGEST = 7 * DAY
 
 
@@ -154,7 +154,7 @@ class Choices:
             self._flip(conn, recipient.id, tenant, flipped)
         if flipped or choices != recipient.choices:
             self._replanner.replan(conn, [recipient.id])
-        # By `known` as it was, so that a topic does not vanish as it is switched back on.
+        # Reuse the earlier `known`, or a topic could vanish from the page when it is switched on.
         after = self._planner.recipient_store.find(conn, recipient.id).within(tenant)
         return self._record(conn, after, known, tenant)
 

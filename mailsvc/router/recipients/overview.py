@@ -1,7 +1,7 @@
 """What really applies to one recipient, for each topic and channel that they may know of.
 
-It asks what `decide` asks, of the same functions, so the preference page can't promise a message
-that would be skipped.
+It calls the same checks as `decide`, so the preference page can't promise a message that would be
+skipped.
 """
 
 from collections import defaultdict
@@ -81,7 +81,8 @@ def known_topics(
 ) -> dict[str, set[str]]:
     """The topics that the recipient may be shown, each with its channels. No other is revealed.
 
-    They are those that they were notified of or opted out of, and those that a rule switches on.
+    These are the topics of their recent deliveries and opt-outs, those in `linked` (from the link
+    that they followed), and those that a rule switches on.
     """
     recent = (
         select(deliveries.c.topic, deliveries.c.channel)
@@ -175,7 +176,7 @@ class Overview:
         return ChannelChoice(channel=name, title=title, subscribed=whole.subscribed, status=status)
 
     def _status(self, topic: Topic, channel: str, *, is_muted: bool) -> ChannelStatus:
-        """What they can't change comes first, since their switch then makes no difference."""
+        """A status that the recipient cannot change wins, since their switch then has no effect."""
         recipient = self._recipient
         if self._planner.why_not_set_up(channel, topic, self._tenant):
             return "unavailable"

@@ -50,7 +50,7 @@ class Rule(Struct, frozen=True, kw_only=True):
 
 
 class Preference(Struct, frozen=True):
-    """What the rules come to for one topic and channel. Here None means that there is none."""
+    """The result of the rules for one topic and channel. Here None means off, not unset."""
 
     enabled: bool
     digest: DigestSchedule | None

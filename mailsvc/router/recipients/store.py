@@ -124,13 +124,13 @@ class RecipientStore:
         return Differences(after.keys() - before.keys(), changed, to_replan, after, groups)
 
     def _add_missing(self, conn: Connection, changes: Sequence[RecipientChange]) -> set[str]:
-        """Returns the ids that it added. Another process may add one first, which is then left."""
+        """Returns the ids that it added. One that another process adds first is left out."""
         ids = {change.id for change in changes}
         ids -= {row.id for row in _SALTS.rows(conn, ids=list(ids))}
         if not ids:
             return ids
         new, groups = _applied([change for change in changes if change.id in ids], {})
-        # One salt serves, since it only has to differ from an earlier one for the same id.
+        # They share a salt, since it only has to differ from an earlier one for the same id.
         shared = {
             "link_salt": secrets.token_urlsafe(6),
             "created_at": now(conn),
@@ -139,6 +139,7 @@ class RecipientStore:
         rows = [{"id": id, **shared, **self.columns(new[id])} for id in sorted(ids)]
         _INSERT_MISSING.run_each(conn, rows)
         if is_postgres(conn):
+            # Only the rows that this statement inserted have this salt.
             ids = {
                 id for id, salt in _SALTS.rows(conn, ids=list(ids)) if salt == shared["link_salt"]
             }

@@ -28,7 +28,7 @@ from mailsvc.router.recipients.store import unknown_recipient
 from mailsvc.store.tables.base import AnyRow
 from mailsvc.store.tables.recipients import recipients
 
-#: Changes share the writer with mail, and a token's holder is anyone who uses the application.
+#: Any user of the application holds a token, and their changes share the writer with mail.
 CHANGES_PER_MINUTE = 600
 STAMP_COLUMNS = recipients.c["created_at", "link_salt"]
 _LONGEST = 24 * HOUR
@@ -140,7 +140,7 @@ class RecipientTokens:
 
 
 def stamp_of(row: AnyRow) -> str:
-    """The time is in it for recipients who were added before links had a salt."""
+    """Differs for a later recipient with the same id. Older rows have no salt, hence the time."""
     return f"{row.created_at}.{row.link_salt or ''}"
 
 

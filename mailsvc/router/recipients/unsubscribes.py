@@ -56,7 +56,7 @@ class Unsubscribes:
             if not on or name in self.everywhere:
                 self.by_tenant.append(TenantSwitch(tenant, *name, on, instant))
             return
-        # The exceptions to an earlier opt-out end with it, and none outlasts a new one.
+        # Switching for every tenant, on or off, clears the tenants' exceptions to this opt-out.
         self.by_tenant = [s for s in self.by_tenant if not (s.is_on and s.name == name)]
         if on:
             self.everywhere.pop(name, None)

@@ -88,7 +88,7 @@ def follow_edit(accepted: Steps, current: Steps) -> tuple[Step | None, ...]:
 
     Steps have no ids, and their places shift, so they are paired within each channel: in order if
     the channel has as many as before, and otherwise by the nearest delay. A step that was added
-    pairs with none, so an edit can never make a notification go once more.
+    pairs with none, so an edit never sends an accepted notification again.
     """
     paired: dict[int, int] = {}
     for channel in {step.channel for step in accepted}:

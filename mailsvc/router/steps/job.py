@@ -33,7 +33,7 @@ from mailsvc.router.steps.queries import StepDelivery
 from mailsvc.router.waiting import lock_config_version
 from mailsvc.store.transaction import now
 
-#: No channel's name has a dot, so this is no channel's kind.
+#: It cannot clash with a channel's `notification.NAME`, since a name has no dot.
 STEPS = "notification.steps.due"
 #: A page's transaction holds up every other write, so pages are small.
 PAGE_DELIVERIES = 32
@@ -65,7 +65,7 @@ class StepsHandler(Handler[None]):
         return {job.id: None for job in jobs}
 
     def cancel_session(self, conn: Connection, session_db_id: int, most: int) -> int:
-        """The job belongs to no session, so that what is counted is the steps."""
+        """Cancels the delayed steps. The job has no session, so it is not counted as well."""
         canceled = status.cancel_delayed_in_session(conn, session_db_id, most)
         for id in set(canceled):
             schedule_steps(conn, id)
@@ -99,10 +99,10 @@ def decide_delayed(conn: Connection, planner: Planner, found: Sequence[StepDeliv
 
 
 def decide_missed_steps(conn: Connection, planner: Planner, window: Window, last_id: int) -> bool:
-    """For a closing window: decides the steps that are due by its close, and that it has not seen.
+    """Decides the steps that are due by a window's close, but are not in its digest yet.
 
-    Returns whether there were any, in which case the digest must be made again. Otherwise it would
-    depend on which job ran first whether they are in this digest or the next.
+    Returns whether there were any, in which case the digest must be made again. Without this, a
+    race between the two jobs would choose whether they go in this digest or the next.
     """
     until = min(window.closes_at, now(conn))
     missed = queries.missed_by_window(conn, window, last_id, until, PAGE_DELIVERIES)

@@ -1,4 +1,4 @@
-"""Loads unfinished deliveries one by one, with their step and what its `unless` is judged by."""
+"""Loads individual unfinished deliveries, with their step and the facts that its `unless` needs."""
 
 from collections.abc import Collection
 from typing import Any, NamedTuple
@@ -48,7 +48,7 @@ class StepDelivery(NamedTuple):
 
 
 _OWN, _OTHER = deliveries.c, deliveries.alias("other").c
-#: The `|| ''` keeps the planner off the indexes of all unfinished deliveries.
+#: The `|| ''` keeps the database from scanning an index of all unfinished deliveries.
 _UNFINISHED = text("mailsvc_deliveries.status || '' IN ('waiting', 'queued')")
 _IS_READ = select(inbox.c.recipient_id).where(
     inbox.c.recipient_id == _OWN.recipient_id,
@@ -70,7 +70,8 @@ _ROWS = select(
     _EARLIER_SENT.exists(),
 ).select_from(deliveries.join(notifications))
 _IDS: BindParameter[Any] = bindparam("ids", expanding=True)
-#: Only these can be stopped one by one. All others are decided by topic and severity.
+#: A *conditional* delivery is a step, or was canceled in flight, so it is checked by itself before
+#: each attempt. All others are decided in groups, by topic and severity.
 _CONDITIONAL = _ROWS.where(
     _UNFINISHED, or_(_OWN.due_at.is_not(None), _OWN.cancel_asked.is_not(None))
 )
