@@ -19,8 +19,8 @@ from msgspec.structs import replace
 from benchmarks.harness import messages, report
 from mailsvc.mime.attachments import read_attachment
 from mailsvc.mime.dkim import Signer, generate_key, load_signer
-from mailsvc.mime.plain_text import text_from_html
 from mailsvc.mime.read.relayed import prepare_relayed
+from mailsvc.mime.text.derive import text_from_html
 from mailsvc.mime.write.message import compose
 from mailsvc.model.message import Address, Message
 

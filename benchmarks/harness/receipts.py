@@ -8,7 +8,7 @@ from typing import Any
 from jinja2 import Environment
 
 from benchmarks.harness.messages import SENDER, Message, recipient
-from mailsvc.mime.plain_text import text_from_html
+from mailsvc.mime.text.derive import text_from_html
 from mailsvc.mime.write.message import compose
 from mailsvc.model import message as model
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from mailsvc.mime.plain_text import text_from_html
+from mailsvc.mime.text.derive import text_from_html
 from mailsvc.model.errors import MailError
 from mailsvc.model.sharing import off_loop
 from mailsvc.templating.render.protocol import LONGEST_DERIVED, Derive

@@ -2,7 +2,7 @@
 
 import pytest
 
-from mailsvc.mime.plain_text import text_from_html
+from mailsvc.mime.text.derive import text_from_html
 from mailsvc.templating.render.pool import Pool
 from mailsvc.templating.render.protocol import Derive, Render
 from mailsvc.templating.render.renderer import Renderer

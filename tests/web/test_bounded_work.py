@@ -7,7 +7,7 @@ from itertools import combinations, islice
 import pytest
 
 from mailsvc.delivery import message_builder, prepare
-from mailsvc.mime.plain_text import text_from_html
+from mailsvc.mime.text.derive import text_from_html
 from mailsvc.model import limits, sharing
 from mailsvc.model.clock import SECOND
 from mailsvc.router.recipients.store import RecipientStore

@@ -8,9 +8,9 @@ from itertools import islice
 from mailsvc.mime.bounces.evidence import is_inconclusive, shows_dead_mailbox
 from mailsvc.mime.bounces.findings import Finding, as_detail, mailbox_in, statuses_in
 from mailsvc.mime.bounces.free_form import read_notice, words_by_address
-from mailsvc.mime.plain_text import text_from_html
 from mailsvc.mime.read.message import read_addresses, read_message_id
 from mailsvc.mime.read.parts import HEADER_BYTES, Part, leaves, read_part, split_header
+from mailsvc.mime.text.derive import text_from_html
 from mailsvc.model import limits
 
 _MOST_IDS = 10

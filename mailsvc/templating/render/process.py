@@ -15,7 +15,7 @@ from typing import BinaryIO, NoReturn
 
 import msgspec
 
-from mailsvc.mime.plain_text import text_from_html
+from mailsvc.mime.text.derive import text_from_html
 from mailsvc.model import limits
 from mailsvc.model.errors import MailError, NotFoundError
 from mailsvc.templating.render import protocol

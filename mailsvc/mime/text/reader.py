@@ -1,19 +1,18 @@
-"""Derives a message's text part from its HTML.
+"""Reads HTML as the steps that write its text.
 
-turbohtml splits the HTML into tokens, and one pass over them writes the text. No tree is built:
+turbohtml splits the HTML into tokens, and one pass over them gives the steps. No tree is built:
 on tags that are never closed, tree builders take quadratic time (Lexbor), drop the rest (libxml2)
 or stop nesting, which brings hidden text and style sheets into view (turbohtml's own).
 """
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING
-from urllib.parse import quote
 
-from mailsvc.mime.text_writer import Link, TextWriter
-from mailsvc.model.text import clean
+from mailsvc.mime.text.writer import Step, TextWriter
 
 if TYPE_CHECKING:
     from turbohtml import Token
@@ -59,6 +58,7 @@ _KEPT_SPACE = frozenset({"pre", "pre-wrap", "pre-line", "break-spaces"})
 _BLOCK_DISPLAYS = frozenset({"block", "flex", "grid", "list-item", "table", "table-row"})
 #: Past this depth an element ends the one before it, which bounds the memory and loses no words.
 _DEEPEST = 20_000
+_STEPS_AT_ONCE = 1000
 
 #: Not `font-size: 0` or `mso-hide: all`, which designers put round visible content.
 _DECLARATION = re.compile(
@@ -69,17 +69,10 @@ _CSS_COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)|<!--|-->", re.DOTALL)
 _CLASS = re.compile(r"\.([\w-]++)")
 _NUMBER = re.compile(r"-?[0-9]{1,9}")
 
-#: What a browser trims from a URL, what it drops inside one, and what would end one in text.
-_URL_PADDING = "".join(map(chr, range(0x21)))
-_URL_BREAKS = re.compile(r"[\t\r\n]")
-_URL_ENDERS = re.compile(r"[\s\x00-\x1f\x7f]")
 
-
-def text_from_html(html: str) -> str:
-    """What a reader of `html` sees, with each link's address after its words."""
-    reader = _Reader()
-    reader.read(clean(html))
-    return "".join(reader.text.pieces)
+def read_steps(html: str) -> Iterator[Step]:
+    """`html` has been cleaned."""
+    return _Reader().read(html)
 
 
 @dataclass(slots=True)
@@ -98,14 +91,14 @@ class _Element:
     indent: int = 0
     #: In a numbered list, the next item's number.
     number: int | None = None
-    link: Link | None = None
+    is_link: bool = False
 
 
 class _Reader:
     """Tracks the open elements by the HTML standard's main rules, without searching the stack."""
 
     def __init__(self) -> None:
-        self.text = TextWriter()
+        self._steps: list[Step] = []
         self._stack = [_Element("html")]
         #: Where in the stack each tag is open.
         self._open: defaultdict[str, list[int]] = defaultdict(list)
@@ -114,17 +107,21 @@ class _Reader:
         self._hidden_classes = {"preheader"}
         self._shown_classes: set[str] = set()
 
-    def read(self, html: str) -> None:
-        self._read(html, is_nested=False)
+    def read(self, html: str) -> Iterator[Step]:
+        yield from self._read(html, is_nested=False)
         self._close_above(0)
+        yield from self._steps
 
-    def _read(self, html: str, *, is_nested: bool) -> None:
+    def _read(self, html: str, *, is_nested: bool) -> Iterator[Step]:
         # Imported late, so that a service that derives no text doesn't pay for it in memory.
         from turbohtml import TokenType, tokenize
 
         start_tag, text = TokenType.START_TAG, TokenType.TEXT
-        opened = None
+        opened, steps = None, self._steps
         for token in tokenize(html):
+            if len(steps) > _STEPS_AT_ONCE:
+                yield from steps
+                steps.clear()
             kind = token.type
             if kind is not text:
                 if tag := token.tag:
@@ -137,9 +134,22 @@ class _Reader:
             elif opened == "noscript":
                 # Mail runs no scripts, but the tokenizer leaves this markup unread.
                 if not is_nested:
-                    self._read(data, is_nested=True)
+                    yield from self._read(data, is_nested=True)
             elif parent.is_visible and not self._hiding:
-                self.text.keep(data) if parent.keeps_space else self.text.flow(data)
+                if parent.keeps_space:
+                    steps.append((TextWriter.keep, (data,)))
+                elif data.strip(" \t\n"):
+                    steps.append((TextWriter.flow, (data,)))
+                else:
+                    self._end_block(0)
+
+    def _end_block(self, breaks: int) -> None:
+        """Of several ends in a row, as between two table cells, only the widest counts."""
+        steps = self._steps
+        if not steps or steps[-1][0] is not TextWriter.end_block:
+            steps.append((TextWriter.end_block, (breaks,)))
+        elif breaks > steps[-1][1][0]:
+            steps[-1] = (TextWriter.end_block, (breaks,))
 
     def _start(self, tag: str, token: "Token") -> None:
         if tag in _IGNORED or (tag in _FOREIGN and token.self_closing):
@@ -173,7 +183,7 @@ class _Reader:
             self._hiding += 1
         if not self._hiding:
             if element.breaks is not None:
-                self.text.end_block(element.breaks)
+                self._end_block(element.breaks)
             if tag in _WRITING:
                 self._show(element, token)
         if tag in _VOID:
@@ -209,27 +219,27 @@ class _Reader:
 
     def _show(self, element: _Element, token: "Token") -> None:
         """Writes what an element's start tag puts on the page."""
-        tag, text = element.tag, self.text
+        tag, steps = element.tag, self._steps
         if tag == "br":
-            text.end_line()
+            steps.append((TextWriter.end_line, ()))
         elif tag == "sup":
-            text.is_raised = True
+            steps.append((TextWriter.set_raised, (True,)))
         elif tag == "ol":
             element.number = _number(token.attr("start"), 1)
         elif not element.is_visible:
             return
         elif tag == "li" and element.has_markers and element.breaks:
-            parent = self._stack[self._nearest(_LISTS)]
-            text.marker = " * "
+            parent, marker = self._stack[self._nearest(_LISTS)], " * "
             if parent.number is not None:
                 number = _number(token.attr("value"), parent.number)
-                text.marker, parent.number = f" {number}. ", number + 1
-            element.indent = len(text.marker)
-            text.indent += element.indent
-        elif tag in ("a", "area") and (url := _url(token.attr("href") or "")):
-            element.link = Link(url, len(text.pieces), text.length)
+                marker, parent.number = f" {number}. ", number + 1
+            element.indent = len(marker)
+            steps.append((TextWriter.begin_item, (marker,)))
+        elif tag in ("a", "area") and (href := token.attr("href")):
+            element.is_link = True
+            steps.append((TextWriter.begin_link, (href,)))
         if tag in ("img", "area") and (words := token.attr("alt")):
-            text.flow(f" {words} ")
+            steps.append((TextWriter.describe_image, (words,)))
 
     def _end_implied(self, tag: str) -> None:
         """Ends the elements whose end tags may be left out before the block `tag`."""
@@ -257,8 +267,10 @@ class _Reader:
             if place and (tag == "template" or place >= self._nearest(("table",))):
                 self._close_above(place - 1)
         elif place <= top.scope:
-            if tag in ("br", "p") and not self._hiding:
-                self.text.end_line() if tag == "br" else self.text.end_block(2)
+            if tag == "br" and not self._hiding:
+                self._steps.append((TextWriter.end_line, ()))
+            elif tag == "p" and not self._hiding:
+                self._end_block(2)
         elif tag in _BLOCKS or place > top.block:
             self._close_above(place - 1)
         else:
@@ -266,7 +278,7 @@ class _Reader:
             was_hidden = self._hiding
             self._close(self._stack[place])
             if was_hidden and not self._hiding:
-                self.text.end_block(self._stack[top.block].breaks or 0)
+                self._end_block(self._stack[top.block].breaks or 0)
 
     def _nearest(self, tags: tuple[str, ...]) -> int:
         """The place of the innermost open element among `tags`, or 0."""
@@ -285,17 +297,16 @@ class _Reader:
             return
         self._open[element.tag].pop()
         if element.tag == "sup":
-            self.text.is_raised = False
+            self._steps.append((TextWriter.set_raised, (False,)))
         element.tag = ""
-        if element.link:
-            self.text.end_link(element.link)
+        if element.is_link:
+            self._steps.append((TextWriter.end_link, ()))
         if element.indent:
-            self.text.indent -= element.indent
-            self.text.marker = ""
+            self._steps.append((TextWriter.end_item, (element.indent,)))
         if element.hides:
             self._hiding -= 1
         elif element.breaks is not None and not self._hiding:
-            self.text.end_block(element.breaks)
+            self._end_block(element.breaks)
 
     def _read_style_sheet(self, css: str) -> None:
         """Notes the classes that a plain `.name` rule hides and no rule for a wide screen shows."""
@@ -337,12 +348,3 @@ def _is_transparent_or_flat(style: dict[str, str]) -> bool:
 
 def _number(written: str | None, default: int) -> int:
     return int(written) if written and _NUMBER.fullmatch(written) else default
-
-
-def _url(href: str) -> str:
-    """The address that a browser would open, or nothing if it is of no use outside the HTML."""
-    url = href
-    if " " in url or not url.isprintable():
-        url = _URL_BREAKS.sub("", url.strip(_URL_PADDING))
-        url = _URL_ENDERS.sub(lambda character: quote(character[0]), url)
-    return "" if url[:11].lower().startswith(("#", "cid:", "data:", "javascript:")) else url

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mailsvc.mime.plain_text import text_from_html
+from mailsvc.mime.text.derive import text_from_html
 from mailsvc.model.brand import Brand
 from mailsvc.templating.library import Library
 from tests.support import browser as chromium
