@@ -7,12 +7,13 @@ import secrets
 import tempfile
 from contextlib import suppress
 from pathlib import Path
-
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from typing import TYPE_CHECKING
 
 from mailsvc.model import values
 from mailsvc.model.errors import ConfigError, InvalidRequestError
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 ADMIN_KEY_FILE = "admin.key"
 SECRET_KEY_FILE = "secret.key"
@@ -27,16 +28,18 @@ class Vault:
 
     def use(self, secret_key: str) -> None:
         self._secret = secret_key.encode()
-        self._cipher = AESGCM(self._derive("encryption"))
+        self._made_cipher: AESGCM | None = None
 
     def seal(self, plain: bytes) -> bytes:
         nonce = os.urandom(_NONCE_BYTES)
-        return nonce + self._cipher.encrypt(nonce, plain, None)
+        return nonce + self._cipher().encrypt(nonce, plain, None)
 
     def unseal(self, sealed: bytes) -> bytes:
+        from cryptography.exceptions import InvalidTag
+
         view = memoryview(sealed)
         try:
-            return self._cipher.decrypt(view[:_NONCE_BYTES], view[_NONCE_BYTES:], None)
+            return self._cipher().decrypt(view[:_NONCE_BYTES], view[_NONCE_BYTES:], None)
         except InvalidTag:
             raise ValueError("it was not encrypted with this secret key") from None
 
@@ -48,6 +51,14 @@ class Vault:
     def key_check(self) -> str:
         """What the database stores to recognise the secret key, without revealing it."""
         return self.sign("key check", b"")
+
+    def _cipher(self) -> "AESGCM":
+        if self._made_cipher is None:
+            # Imported late, so that a service that encrypts nothing doesn't pay for it in memory.
+            from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+            self._made_cipher = AESGCM(self._derive("encryption"))
+        return self._made_cipher
 
     def _derive(self, purpose: str) -> bytes:
         return hmac.digest(self._secret, f"mailsvc {purpose}".encode(), "sha256")

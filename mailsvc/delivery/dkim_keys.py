@@ -3,7 +3,7 @@
 import asyncio
 from datetime import datetime
 from functools import partial
-from typing import Annotated, Any, Literal, Never
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Never
 
 from msgspec import Meta, Struct
 from sqlalchemy import Connection, delete, select
@@ -12,7 +12,6 @@ from mailsvc.config.audit import record_change
 from mailsvc.config.cache import ConfigCache, Section
 from mailsvc.config.secrets import Vault
 from mailsvc.mime.addresses import ascii_domain
-from mailsvc.mime.dkim import Signer, check_selector, generate_key, load_signer
 from mailsvc.model.callers import LOCAL, Caller
 from mailsvc.model.clock import to_datetime
 from mailsvc.model.errors import ConflictError, NotFoundError, check_all
@@ -22,6 +21,10 @@ from mailsvc.store.dialect import upsert
 from mailsvc.store.tables.base import AnyRow
 from mailsvc.store.tables.settings import dkim_keys
 from mailsvc.store.transaction import now
+
+# `mime.dkim` is imported late, so that a service with no key doesn't pay for RSA in memory.
+if TYPE_CHECKING:
+    from mailsvc.mime.dkim import Signer
 
 DEFAULT_SELECTOR = "mailsvc"
 #: RFC 1035 §3.3: the longest string in a TXT record. Readers join them (RFC 6376 §3.6.2.2).
@@ -55,7 +58,7 @@ class DkimKeys:
         self._signers: dict[bytes, Signer] = {}
         cache.keep(Section.DKIM_KEYS, lambda conn: conn.execute(select(dkim_keys)).all(), self._use)
 
-    def signer_for(self, domain: str) -> Signer | None:
+    def signer_for(self, domain: str) -> "Signer | None":
         """The domain's own key, else that of the nearest parent, which DMARC aligns with it."""
         while self._rows and domain:
             if row := self._rows.get(domain):
@@ -73,6 +76,8 @@ class DkimKeys:
         caller: Caller = LOCAL,
     ) -> DkimRecord:
         """Makes a key, or takes one in PEM form. Mail is signed with it from now on."""
+        from mailsvc.mime.dkim import generate_key, load_signer
+
         domain = _domain(domain)
         pem = private_key or await asyncio.to_thread(generate_key)
         signer = await asyncio.to_thread(load_signer, domain, selector, pem)
@@ -103,6 +108,8 @@ class DkimKeys:
         **unknown: Never,
     ) -> DkimRecord:
         """`create` that is safe to repeat: a key that is already as asked is kept and returned."""
+        from mailsvc.mime.dkim import check_selector, load_signer
+
         from_keywords(
             DkimRequest, unknown, selector=selector, private_key=private_key, replace=replace
         )
@@ -173,9 +180,11 @@ class DkimKeys:
         self._rows = {row.domain: row for row in rows}
         self._signers = {r.sealed_key: s for r in rows if (s := self._signers.get(r.sealed_key))}
 
-    def _signer(self, row: AnyRow) -> Signer:
+    def _signer(self, row: AnyRow) -> "Signer":
         # Loading a key takes tens of milliseconds, so it is done once, when first needed.
         if (signer := self._signers.get(row.sealed_key)) is None:
+            from mailsvc.mime.dkim import load_signer
+
             pem = self._vault.unseal(row.sealed_key).decode()
             signer = self._signers[row.sealed_key] = load_signer(row.domain, row.selector, pem)
         return signer
@@ -188,7 +197,7 @@ def _domain(written: str) -> str:
     return ascii_domain(written.strip().rpartition("@")[2], "domain")
 
 
-def _record(signer: Signer, created_at: int) -> DkimRecord:
+def _record(signer: "Signer", created_at: int) -> DkimRecord:
     value = signer.dns_value
     strings = (f'"{value[n : n + _TXT_STRING]}"' for n in range(0, len(value), _TXT_STRING))
     return DkimRecord(

@@ -249,7 +249,7 @@ async def test_a_form_may_have_only_so_many_fields(admin):
     assert (answer.status_code, "at most 10000 fields" in answer.text) == (422, True)
 
 
-def test_the_pages_are_not_imported_before_their_first_request():
+def test_the_pages_and_the_ciphers_are_not_imported_before_their_first_use():
     code = (
         "import sys; from mailsvc import MailService; from mailsvc.web.app import create_app;"
         "create_app(MailService(database_url='sqlite://', environ={})); print(*sys.modules)"
@@ -257,6 +257,7 @@ def test_the_pages_are_not_imported_before_their_first_request():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "mailsvc.web.app" in loaded
     assert not {"mailsvc.web.console", "mailsvc.web.public", "mailsvc.web.pages"} & set(loaded)
+    assert "cryptography" not in loaded
 
 
 @pytest.mark.parametrize(
