@@ -6,10 +6,10 @@ Nothing is answered before its commit is on disk.
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
@@ -117,7 +117,7 @@ class EmailStore:
         return stored
 
 
-class _Answer(msgspec.Struct, frozen=True, omit_defaults=True):
+class _Answer(Struct, frozen=True, omit_defaults=True):
     """The answer that is stored with an idempotency key. Its field names are a stored format."""
 
     ids: list[str]
@@ -125,8 +125,7 @@ class _Answer(msgspec.Struct, frozen=True, omit_defaults=True):
     errors: list[BatchError] | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class _Submission:
+class _Submission(Struct, frozen=True):
     drafts: Sequence[Draft]
     key: IdempotencyKey | None
     inline: bool
@@ -137,8 +136,7 @@ class _Submission:
         return msgspec.json.encode(_Answer(ids, self.inline, self.errors)).decode()
 
 
-@dataclass(frozen=True, slots=True)
-class _Accepted:
+class _Accepted(Struct, frozen=True):
     emails: list[Email]
     runs: Sequence[InlineRun] = ()
 

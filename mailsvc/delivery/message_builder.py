@@ -2,10 +2,10 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar, TypeVarTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from mailsvc.config.secrets import Vault
@@ -25,8 +25,7 @@ T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
 
-@dataclass(frozen=True, slots=True)
-class BuiltMessage:
+class BuiltMessage(Struct, frozen=True):
     #: For a relayed message, this holds only the main headers.
     message: Message
     is_relayed: bool

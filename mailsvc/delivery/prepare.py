@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from itertools import islice
 
 import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
 from mailsvc.config.core import Core
 from mailsvc.config.tenants import Tenant, with_tenant
@@ -38,8 +39,7 @@ _NOT_CONTENT = frozenset(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Draft:
+class Draft(Struct, frozen=True):
     email: Email
     route: Route
     recipients: list[EnvelopeRecipient]
@@ -81,7 +81,7 @@ class Preparer:
         if rendered.text is None and request.text is None and (rendered.html or request.html):
             html = rendered if rendered.html else Rendered(html=request.html)
             text = await self._templates.text_of(html, urgent=urgent)
-            rendered = msgspec.structs.replace(rendered, derived_text=text)
+            rendered = replace(rendered, derived_text=text)
         if _is_heavy(request, rendered):
             draft = await off_loop(self.build, request, rendered, caller, gate, urgent=urgent)
         else:
@@ -156,7 +156,7 @@ class Preparer:
         message = relayed.message
         named = {address_key(address.mailbox) for address in (*message.to, *message.cc)}
         blind = tuple(Address(mailbox) for mailbox in envelope if address_key(mailbox) not in named)
-        message = msgspec.structs.replace(message, bcc=blind)
+        message = replace(message, bcc=blind)
         options = read_options(relayed.options, None, None)
         if tenant := self._tenant(options, caller):
             scope = self._scope(tenant, caller)
@@ -255,7 +255,7 @@ def without_content(refusal: InvalidRequestError) -> str:
 
 
 def _with(draft: Draft, **columns: object) -> Draft:
-    return replace(draft, email=msgspec.structs.replace(draft.email, **columns))
+    return replace(draft, email=replace(draft.email, **columns))
 
 
 def _missing(message: str) -> InvalidRequestError:

@@ -12,9 +12,9 @@ failed  -> sent                         feedback shows that an unconfirmed attem
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
 
+from msgspec import Struct
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
@@ -40,8 +40,7 @@ _ON_THE_TIMELINE = frozenset(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class EmailEvent:
+class EmailEvent(Struct, frozen=True):
     #: `accepted`, `sent`, `delivery_delayed` (the first retry), `failed`, `suppressed`,
     #: `canceled`, `replayed`, `resent`, `rescheduled`; or feedback: `delivered`, `bounced`,
     #: `complained`, `delayed`.

@@ -81,7 +81,7 @@ class TestMail:
             priority="high",
         )
         draft = self.preparer.build(mail, Rendered(), LOCAL, None)
-        return dataclasses.replace(draft, email=replace(draft.email, is_test=True))
+        return replace(draft, email=replace(draft.email, is_test=True))
 
     async def _send(self, draft: Draft, spec: ProviderSpec, is_saved: bool) -> TestMailResult:
         database, provider = self.runner.database, self.registry.create_for_test(spec)

@@ -5,17 +5,20 @@ message gives up the GIL every millisecond or so.
 """
 
 import binascii
+import re
 import struct
 from collections.abc import Iterator
 from functools import lru_cache
 
 from mailsvc.mime.write.headers import LINE_OCTETS
-from mailsvc.model.text import clean
+from mailsvc.model.text import clean_utf8
 
 #: A whole number of base64 lines, which hold 57 octets each.
 CHUNK = 57 * 1024
 
 _ASCII = bytes(range(128))
+#: Starting at the line end lets the search skip ahead. `in` would stop at every space.
+_BLANK_AT_LINE_END = re.compile(rb"\n(?<=[ \t]\n)")
 
 
 def encode_text(text: str, *, ends_message: bool) -> tuple[str, list[bytes]]:
@@ -67,7 +70,7 @@ def _utf8_chunks(text: str) -> list[bytes]:
         if end < len(text):
             end = text.find("\n", end, end + 2 * LINE_OCTETS) + 1 or end + 2 * LINE_OCTETS
             end += text[end - 1 : end + 1] == "\r\n"
-        chunk = clean(text[start:end]).encode()
+        chunk = clean_utf8(text[start:end])
         chunks.append(chunk.replace(b"\r\n", b"\n") if b"\r" in chunk else chunk)
         start = end
     return chunks
@@ -98,7 +101,7 @@ def _quoted_printable(chunk: bytes, *, close_line: bool) -> bytes:
     else:
         # A soft break adds nothing to the text. The extra letter keeps a column free for it.
         encoded = binascii.b2a_qp(chunk + b"x")[:-1] + b"=\n"
-    if b" \n" in chunk or (b"\t" in chunk and b"\t\n" in chunk):
+    if _BLANK_AT_LINE_END.search(chunk):
         # `b2a_qp` escapes a blank at the end of a line without counting it towards the 76.
         encoded = encoded.replace(b"=20\n", b"=\n=20\n").replace(b"=09\n", b"=\n=09\n")
     return encoded.replace(b"\n", b"\r\n")

@@ -13,7 +13,7 @@ _CHUNK = 256 * 1024
 
 def most_values_in(text: bytes) -> int:
     """An upper bound for any part of a JSON text, since it counts inside strings too."""
-    return text.count(b",") + text.count(b"[") + text.count(b"{")
+    return len(text) - len(text.translate(None, b",[{"))
 
 
 def check_value_count(body: bytes, *, byte_lists: bool = False) -> None:

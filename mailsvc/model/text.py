@@ -22,6 +22,14 @@ def clean(text: str) -> str:
     return text.replace("\0", "")
 
 
+def clean_utf8(text: str) -> bytes:
+    """`clean(text).encode()`, which would encode it twice."""
+    try:
+        return text.encode().replace(b"\0", b"")
+    except UnicodeEncodeError:
+        return clean(text).encode()
+
+
 def one_line(text: str) -> str:
     """Cleans `text` and turns its line breaks to spaces, dropping those at either end."""
     return " ".join(filter(None, _BREAKS.split(clean(text))))

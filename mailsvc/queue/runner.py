@@ -9,10 +9,10 @@ import random
 from collections import Counter
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
+from msgspec import Struct
 from sqlalchemy import Connection
 
 from mailsvc.model.clock import MINUTE, SECOND
@@ -50,8 +50,7 @@ T = TypeVar("T")
 STORE_RETRY_SECONDS = 0.25
 
 
-@dataclass(frozen=True, slots=True)
-class JobResult:
+class JobResult(Struct, frozen=True):
     job: Job
     outcome: Outcome | Commit
     #: On a `Retry` the job stays leased, for its holder to try again.

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 from sqlalchemy import Connection, bindparam, insert, select, text, update
 
 from mailsvc.model.emails import Priority
@@ -16,8 +17,7 @@ from mailsvc.store.tables.queue import EXPIRING, PENDING, PROCESSING, jobs
 from mailsvc.store.transaction import Signal, current, lease_now, monotonic, now, signal
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class NewJob:
+class NewJob(Struct, frozen=True, kw_only=True):
     kind: str
     #: Stored as JSON.
     payload: Any
