@@ -70,11 +70,18 @@ _CASES = {
     "200 recipients of 1,000 groups": _just(
         "/notifications", {**_NOTE, "to": [{"id": f"p{n}", "groups": _GROUPS} for n in range(200)]}
     ),
+    "1,000 recipients of 16 kB of data": _just(
+        "/notifications",
+        {**_NOTE, "to": [{"id": f"q{n}", "data": {"bio": "é " * 5300}} for n in range(1000)]},
+    ),
+    "a 29 MB file in base64": _just(
+        "/emails", {**_TO, "attachments": [{"content": "TWFp" * 9_700_000}]}, 1
+    ),
     "a preview of 100 with 500 rules each": _preview,
     "a digest of 50 with the most data": _digest,
     "a batch that renders 4.9 MB each": _rendering,
 }
-_EMAILS = 110
+_EMAILS = 111
 
 
 async def stalls(service: Service, sink: Sink, a_send: float) -> list[report.Row]:

@@ -21,14 +21,21 @@ import psutil
 
 from benchmarks.harness import messages, report
 from benchmarks.harness.growing import Grow, ways_to_grow
-from benchmarks.harness.load import HttpClient, RefusedError, Request, http_request, send_all
+from benchmarks.harness.load import (
+    HttpClient,
+    RefusedError,
+    Request,
+    as_json,
+    http_request,
+    send_all,
+)
 from benchmarks.harness.processes import MB, BenchmarkError
 from benchmarks.harness.service import Service, mailsvc, smtp_url
 from benchmarks.harness.sink import Sink, smtp_sink
 
 TARGET_SENDS = 50
 SENDS = 2000
-_SIZES = (39 * MB, 8 * MB, 1 * MB, 240_000, 90_000, 15_000, 1000)
+_SIZES = (39 * MB, 8 * MB, 4 * MB, 1 * MB, 240_000, 90_000, 15_000, 1000)
 #: These would let the service connect to a host that a request names.
 _LEFT_OUT = ("POST /mail/test", "POST /queue/resume")
 
@@ -122,6 +129,10 @@ async def tries_by_route(service: Service, only: str) -> dict[str, list[Try]]:
                     found.setdefault(route, []).append(await measure(service, field, request))
                     if found[route][-1].status == 200:
                         break
+            if "example" in media:
+                # For a route whose fields are all short, nothing larger is valid.
+                request = http_request(method.upper(), address, key, as_json(media["example"]))
+                found[route].append(await measure(service, "its example", request))
     return found
 
 

@@ -1,9 +1,9 @@
 """The limits that callers can run into."""
 
-#: For the routes that carry mail or templates, for those that carry people, and for the rest.
+#: For the routes that carry mail, templates or many recipients, and for the rest. The second is
+#: above what their fields' own limits add up to, even with every character escaped.
 REQUEST_BYTES = 40 * 1024 * 1024
-PEOPLE_REQUEST_BYTES = 8 * 1024 * 1024
-SMALL_REQUEST_BYTES = 1024 * 1024
+SMALL_REQUEST_BYTES = 4 * 1024 * 1024
 REQUEST_HEADER_BYTES = 64 * 1024
 JSON_DEPTH = 64
 JSON_VALUES = 250_000

@@ -43,8 +43,8 @@ def threads_of(monkeypatch):
     ("path", "body", "status", "words"),
     [
         ("/notifications", NOTE | {"data": {"a": [{}] * 300_000}}, 413, "250,000 values"),
-        ("/notifications", NOTE | {"body": "a" * 9_000_000}, 413, "at most 8 MB"),
-        ("/suppressions", {"email": "a" * 1_100_000}, 413, "at most 1 MB"),
+        ("/recipients/batch", [{"id": "a", "data": {"a": [1] * 300_000}}], 413, "250,000 values"),
+        ("/suppressions", {"email": "a" * 4_200_000}, 413, "at most 4 MB"),
         ("/emails", hello(providers=["a " * 3000]), 422, "providers: at most 5000"),
         (
             "/notifications",
@@ -59,12 +59,18 @@ def threads_of(monkeypatch):
             "at most 20,000",
         ),
     ],
-    ids=["values", "people", "small", "providers", "groups", "batch"],
+    ids=["values", "numbers", "small", "providers", "groups", "batch"],
 )
 async def test_too_much_is_refused_by_name(api, mail, path, body, status, words):
     reply = await api.post(path, json=body)
     assert (reply.status_code, words in reply.json()["message"]) == (status, True)
     assert await count_rows(mail, "recipients") == await count_rows(mail, "jobs") == 0
+
+
+async def test_a_notification_may_bring_1000_recipients_with_the_most_data_each(api, mail):
+    to = [{"id": f"p{n}", "data": {"bio": "a" * 16_000}} for n in range(1000)]
+    reply = await api.post("/notifications", json=NOTE | {"to": to, "channels": ["inbox"]})
+    assert (reply.status_code, await count_rows(mail, "recipients")) == (200, 1000)
 
 
 async def test_bytes_as_numbers_and_text_like_json_are_not_too_many_values(api, mail, smtp):

@@ -103,6 +103,13 @@ class BatchDTO(BodyDTO):
     """Only decodes. The service validates each message, since a batch may go on past a bad one."""
 
     def decode(self, value: bytes) -> Any:
+        return decode_json(value)
+
+
+class EmailBatchDTO(BodyDTO):
+    """Like `BatchDTO`, but an attachment may be a long list of numbers."""
+
+    def decode(self, value: bytes) -> Any:
         return decode_json(value, byte_lists=True)
 
 

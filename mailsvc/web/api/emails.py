@@ -19,7 +19,7 @@ from mailsvc.web.api.base import (
     Mail,
     is_permissive,
 )
-from mailsvc.web.api.bodies import BatchDTO, EmailDTO, keywords
+from mailsvc.web.api.bodies import EmailBatchDTO, EmailDTO, keywords
 from mailsvc.web.api.fast_path import fast_path
 from mailsvc.web.api.query import Query, query
 from mailsvc.web.api.resend_gaps import explain_gap
@@ -60,7 +60,7 @@ class EmailController(ApiController):
     @post(
         "/batch",
         status_code=200,
-        dto=BatchDTO,
+        dto=EmailBatchDTO,
         example=[
             {"from": "shop@example.com", "to": to, "subject": "Hello", "text": "Welcome!"}
             for to in ("ada@example.com", "bo@example.com")

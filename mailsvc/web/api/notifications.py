@@ -31,7 +31,7 @@ class NotificationController(ApiController):
         status_code=200,
         access=Access.SEND,
         example=_EXAMPLE,
-        most_bytes=limits.PEOPLE_REQUEST_BYTES,
+        most_bytes=limits.REQUEST_BYTES,
     )
     async def notify(
         self,
@@ -48,7 +48,7 @@ class NotificationController(ApiController):
         status_code=200,
         access=Access.SEND,
         example=_EXAMPLE,
-        most_bytes=limits.PEOPLE_REQUEST_BYTES,
+        most_bytes=limits.REQUEST_BYTES,
     )
     async def preview(self, mail: Mail, data: JSONBody[PreviewRequest]) -> Preview:
         """Learn who would hear of a notification, where, when and why. Nothing is stored."""

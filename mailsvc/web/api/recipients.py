@@ -45,7 +45,7 @@ class RecipientController(ApiController):
         status_code=200,
         dto=BatchDTO,
         example=[{"id": "ada", "email": "ada@example.com", "unsubscribes": [{"topic": "news"}]}],
-        most_bytes=limits.PEOPLE_REQUEST_BYTES,
+        most_bytes=limits.REQUEST_BYTES,
     )
     async def save_batch(
         self,
