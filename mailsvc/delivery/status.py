@@ -52,6 +52,8 @@ class EmailEvent(Struct, frozen=True):
     detail: str | None = None
     #: For a bounce: whether it is permanent.
     permanent: bool = False
+    #: For feedback: whether it suppressed the address.
+    suppresses: bool = False
 
 
 Observer: TypeAlias = Callable[[Connection, Sequence[EmailEvent]], None]
@@ -106,6 +108,7 @@ class Lifecycle:
                 "created_at": now(conn),
                 "address": event.address,
                 "detail": event.detail,
+                "suppresses": event.suppresses,
             }
             for event in events
             if event.type in _ON_THE_TIMELINE

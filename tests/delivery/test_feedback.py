@@ -82,6 +82,20 @@ async def test_the_servers_words_decide_a_suppression(mail, sent, status, words,
     assert await suppressed(mail) == ([("ada@example.com", "bounce")] if dead else [])
 
 
+@pytest.mark.both_databases
+async def test_a_hard_bounce_suppresses_once_after_a_soft_one_with_the_same_words(mail):
+    id = (await mail.send_inline(**hello(to="ada@example.com"))).id
+    await mail.feedback.record(id, type="bounced")
+    assert (await mail.suppressions.list()).data == []
+
+    await mail.feedback.record(id, type="bounced", permanent=True)
+    [suppression] = (await mail.suppressions.list()).data
+
+    await mail.suppressions.remove(suppression.email)
+    await mail.feedback.record(id, type="bounced", permanent=True)
+    assert (await mail.suppressions.list()).data == []
+
+
 async def test_a_plain_text_notice_suppresses_the_recipient_that_it_names(mail, sent):
     text = "We could not deliver to <bo@example.com>.\n550 5.1.1"
     await mail.feedback.read_bounce(notice(sent.message_id, text))

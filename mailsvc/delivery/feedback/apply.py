@@ -37,7 +37,7 @@ _SELECT_ATTEMPTS = Prepared(
     )
 )
 _SELECT_EVENTS = Prepared(
-    select(*email_events.c["email_id", "type", "address", "detail"]).where(
+    select(*email_events.c["email_id", "type", "address", "detail", "suppresses"]).where(
         AnyOf(email_events.c.email_id, bindparam("ids"))
     )
 )
@@ -71,6 +71,8 @@ class _History:
     email: Email
     recipients: list[EnvelopeRecipient]
     timeline: list[_Entry] = field(default_factory=list)
+    #: The entries that suppressed their address, or may have.
+    suppressing: set[_Entry] = field(default_factory=set)
     #: The providers that took it or may have, and those among them that never answered.
     carriers: set[str] = field(default_factory=set)
     unconfirmed: set[str] = field(default_factory=set)
@@ -117,8 +119,10 @@ def _lock_histories(conn: Connection, ids: Collection[str]) -> dict[str, _Histor
     emails = queries.load_emails(conn, ids, lock=True)
     recipients = queries.load_recipients(conn, emails)
     found = {id: _History(e, recipients[id]) for id, e in emails.items() if e.attempt_count}
-    for id, *entry in _SELECT_EVENTS.rows(conn, ids=list(found)):
+    for id, *entry, suppresses in _SELECT_EVENTS.rows(conn, ids=list(found)):
         found[id].timeline.append(_Entry(*entry))
+        if suppresses or suppresses is None:
+            found[id].suppressing.add(_Entry(*entry))
     for id, provider, outcome, failed_over in _SELECT_ATTEMPTS.rows(conn, ids=list(found)):
         history = found[id]
         if outcome in ("sent", "partial", "unconfirmed"):
@@ -172,9 +176,12 @@ class _FeedbackBatch:
         suppresses = suppresses and _is_sure_of_address(history, report, entry)
         recorded = RecordedFeedback(before.id, finding.type, entry.address or "", suppresses)
         # Providers repeat their notices, and an operator may have lifted the suppression since.
-        if _is_repeat(history.timeline, entry):
+        # A hard bounce is no repeat of a soft one with the same words.
+        if _is_repeat(history.timeline, entry) and (not suppresses or entry in history.suppressing):
             return recorded
         history.timeline.append(entry)
+        if suppresses:
+            history.suppressing.add(entry)
         if suppresses and finding.type == "complained":
             suppress_complainer(self._conn, before, recorded.address, entry.detail)
         elif suppresses:
@@ -186,7 +193,14 @@ class _FeedbackBatch:
         if history.email != before:
             self._emails.append((before, history.email))
         self._events.append(
-            EmailEvent(finding.type, history.email, entry.address, entry.detail, finding.permanent)
+            EmailEvent(
+                finding.type,
+                history.email,
+                entry.address,
+                entry.detail,
+                finding.permanent,
+                suppresses,
+            )
         )
         return recorded
 

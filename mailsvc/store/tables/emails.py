@@ -194,6 +194,8 @@ class EmailEventRow(Model, table=True):
     created_at: int = column(BigInteger)
     address: str | None = column()
     detail: str | None = column()
+    #: Of feedback: whether it suppressed the address. Null if an earlier release stored it.
+    suppresses: bool | None = column(Boolean)
 
 
 emails = table_of(EmailRow)
