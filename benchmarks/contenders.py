@@ -154,6 +154,7 @@ async def _mailsvc(
     body: Callable[[int], messages.Message] = messages.message,
     batches: bool = False,
     history: bool = False,
+    workers: int = 0,
 ) -> AsyncIterator[Started]:
     async def submit(numbers: range) -> Span:
         singles = (service.email(body(number)) for number in numbers)
@@ -165,7 +166,7 @@ async def _mailsvc(
     if ca_file := stage.sink.ca_file:
         url = smtp_url(stage.sink.port, tls="starttls", ca_file=ca_file)
         url = url.replace("//", "//shop:secret@", 1)
-    async with mailsvc(url, database=database, dkim=bool(ca_file)) as service:
+    async with mailsvc(url, database=database, dkim=bool(ca_file), workers=workers) as service:
         template = {"subject": receipts.SUBJECT, "html": receipts.HTML}
         await service.call("PUT", "/templates/receipt", template)
         yield Started(submit, service.pids)
@@ -273,6 +274,11 @@ CONTENDERS = {
         partial(_mailsvc, body=receipts.by_template),
         baseline="postfix-receipt",
     ),
+    "html-worker": Contender(
+        "mailsvc and a worker, receipts as HTML",
+        partial(_receipt_mailsvc, workers=1),
+        baseline="postfix-receipt",
+    ),
     "notification": Contender("mailsvc, receipts to a group", _notification, baseline="template"),
     "postfix-secure": Contender(
         "Postfix and OpenDKIM, receipts with TLS",
@@ -310,6 +316,7 @@ CONTENDERS = {
     ),
     "postfix": Contender("Postfix, plain", _postfix, postfix.missing, None),
     "single": Contender("mailsvc, plain", _mailsvc),
+    "worker": Contender("mailsvc and a worker, plain", partial(_mailsvc, workers=1)),
     "batch": Contender("mailsvc, plain in batches", partial(_mailsvc, batches=True)),
     "history": Contender(
         "mailsvc, plain with history", partial(_mailsvc, history=True), baseline="single"

@@ -22,9 +22,11 @@ import psutil
 from benchmarks.harness import messages, report
 from benchmarks.harness.growing import Grow, ways_to_grow
 from benchmarks.harness.load import (
+    Client,
     HttpClient,
     RefusedError,
     Request,
+    SmtpClient,
     as_json,
     http_request,
     send_all,
@@ -58,15 +60,20 @@ async def seconds_a_send(service: Service, sink: Sink) -> float:
 
 
 async def measure(
-    service: Service, field: str, request: Request, then: Awaitable[object] | None = None
+    service: Service,
+    field: str,
+    request: Request,
+    then: Awaitable[object] | None = None,
+    *,
+    smtp_port: int | None = None,
 ) -> Try:
-    """Watches until the request is answered, and `then` is done."""
+    """Watches until the request is answered, and `then` is done. It is SMTP with `smtp_port`."""
 
-    async def status_of(client: HttpClient) -> int:
+    async def status_of(client: Client) -> int:
         try:
             await client.send(request)
         except RefusedError as refusal:
-            if refusal.status >= 500:
+            if refusal.status >= 500 and not smtp_port:
                 raise BenchmarkError(f"{field}: {refusal}") from None
             return refusal.status
         finally:
@@ -77,14 +84,15 @@ async def measure(
     # Starts the kernel's record of the peak again.
     Path(f"/proc/{service.pids[0]}/clear_refs").write_text("5")
     before = _megabytes(service, "VmRSS")
-    async with HttpClient.many(service.port, 2) as (client, prober):
+    door = SmtpClient.connect(smtp_port) if smtp_port else HttpClient.connect(service.port)
+    async with door as client, HttpClient.connect(service.port) as prober:
         answer, stall = asyncio.create_task(status_of(client)), 0.0
         while not answer.done():
             started = time.monotonic()
             await prober.send(http_request("GET", "/healthz", ""))
             stall = max(stall, time.monotonic() - started)
             await asyncio.sleep(0.002)
-    peak = _megabytes(service, "VmHWM") - before
+    peak = max(0.0, _megabytes(service, "VmHWM") - before)
     return Try(field, sum(map(len, request)), answer.result(), stall, peak)
 
 
