@@ -2,13 +2,12 @@
 
 import binascii
 import re
-from urllib.parse import unquote_to_bytes
 
 from mailsvc.mime.media_types import guess_extension, guess_type, split_type
 from mailsvc.mime.transfer_encodings import CHUNK
 from mailsvc.model.errors import InvalidRequestError, quoted
 from mailsvc.model.message import Attachment
-from mailsvc.model.text import one_line
+from mailsvc.model.text import decode_percents, one_line
 
 _LABEL_CHARACTERS = 1000
 _DATA_URL = re.compile(r"\s{0,9}data:([^,]{0,1000}?)(;base64)?,", re.IGNORECASE)
@@ -100,17 +99,10 @@ def _decode_base64(text: str, start: int, field: str) -> bytes:
 
 
 def _decode_percents(text: str, start: int, field: str) -> bytes:
-    decoded = []
-    while start < len(text):
-        end = start + CHUNK
-        if (cut := text.find("%", end - 2, end)) >= 0:
-            end = cut
-        try:
-            decoded.append(unquote_to_bytes(text[start:end]))
-        except UnicodeEncodeError:
-            raise _invalid(field, "the data: URL holds a broken character") from None
-        start = end
-    return b"".join(decoded)
+    try:
+        return decode_percents(text, start)
+    except UnicodeEncodeError:
+        raise _invalid(field, "the data: URL holds a broken character") from None
 
 
 def _invalid(field: str, cause: str) -> InvalidRequestError:

@@ -1,12 +1,14 @@
-"""Makes any Python string safe to store in both databases, folds it for search, words a count."""
+"""Makes any Python string safe to store in both databases, and decodes, folds or words it."""
 
 import re
 import unicodedata
 from typing import Any
+from urllib.parse import unquote_to_bytes
 
 _BREAKS = re.compile(r"[\r\n\x0b\x0c\x1c-\x1e\x85\u2028\u2029]+")
 #: Drops accents. A stroke is not one to Unicode, but people leave it out just the same.
 _UNACCENTED = dict.fromkeys(range(0x300, 0x370)) | str.maketrans("øłđħ\u0131", "oldhi")
+_CHUNK = 64 * 1024
 
 
 def clean(text: str) -> str:
@@ -32,6 +34,8 @@ def clean_utf8(text: str) -> bytes:
 
 def one_line(text: str) -> str:
     """Cleans `text` and turns its line breaks to spaces, dropping those at either end."""
+    if text.isprintable():
+        return text
     return " ".join(filter(None, _BREAKS.split(clean(text))))
 
 
@@ -44,6 +48,18 @@ def clean_all(data: Any) -> Any:
     if isinstance(data, list | tuple):
         return [clean_all(item) for item in data]
     return data
+
+
+def decode_percents(text: str, start: int = 0) -> bytes:
+    """In chunks, since `unquote_to_bytes` makes an object of every escape before it joins them."""
+    decoded = []
+    while start < len(text):
+        end = start + _CHUNK
+        if (cut := text.find("%", end - 2, end)) >= 0:
+            end = cut
+        decoded.append(unquote_to_bytes(text[start:end]))
+        start = end
+    return b"".join(decoded)
 
 
 def fold(text: str) -> str:

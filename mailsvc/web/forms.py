@@ -2,7 +2,6 @@
 
 import asyncio
 from typing import Any, ClassVar, TypeAlias, TypeVar
-from urllib.parse import parse_qs
 
 from litestar import Request
 from litestar.datastructures import FormMultiDict, State
@@ -14,7 +13,7 @@ from msgspec import Struct
 from mailsvc.model import limits
 from mailsvc.model.errors import InvalidRequestError
 from mailsvc.model.sharing import off_loop
-from mailsvc.model.text import clean
+from mailsvc.model.text import clean, decode_percents
 
 UserT = TypeVar("UserT")
 #: Checkboxes that share a name. Litestar gives a list only when several are ticked: use `ticked`.
@@ -70,12 +69,13 @@ def ticked(checkboxes: Checkboxes) -> list[str]:
 
 
 def _parse(body: bytes) -> dict[str, Any]:
-    try:
-        fields = parse_qs(
-            body.decode(errors="replace"), keep_blank_values=True, max_num_fields=_MAX_FIELDS
-        )
-    except ValueError:
-        raise InvalidRequestError(f"a form may have at most {_MAX_FIELDS} fields") from None
+    """Not `parse_qs`, which takes 50 times a long value's size in memory."""
+    if body.count(b"&") >= _MAX_FIELDS:
+        raise InvalidRequestError(f"a form may have at most {_MAX_FIELDS} fields")
+    fields: dict[str, list[str]] = {}
+    for pair in filter(None, body.replace(b"+", b" ").decode(errors="replace").split("&")):
+        name, _, value = (decode_percents(p).decode(errors="replace") for p in pair.partition("="))
+        fields.setdefault(name, []).append(value)
     parsed: dict[str, Any] = {}
     for name, values in fields.items():
         # A ticked box replaces the empty hidden field before it. Browsers send line breaks as CRLF.
