@@ -11,7 +11,13 @@ from msgspec.structs import replace
 from mailsvc.config.core import Core
 from mailsvc.config.tenants import Tenant, with_tenant
 from mailsvc.delivery.contents import offers_unsubscribe, pack
-from mailsvc.delivery.options import Options, read_options, split_headers, with_header_tags
+from mailsvc.delivery.options import (
+    HEADER_PREFIX,
+    Options,
+    read_options,
+    split_headers,
+    with_header_tags,
+)
 from mailsvc.delivery.queries import Email, EnvelopeRecipient, StoredAddresses
 from mailsvc.delivery.tenant_scope import TenantScope
 from mailsvc.mime.addresses import address_key, parse_address, parse_addresses
@@ -263,11 +269,10 @@ def _missing(message: str) -> InvalidRequestError:
 
 
 def _is_urgent(request: SendRequest, rendered: Rendered) -> bool:
-    by_header = any(
-        name.lower() == "x-mailsvc-priority" and value.strip().lower() == "high"
-        for name, value in islice((request.headers or {}).items(), limits.HEADERS)
-    )
-    return by_header or (request.priority or rendered.priority) == "high"
+    """Like `read_options`, whose other checks are too slow for the loop on unchecked headers."""
+    headers = islice((request.headers or {}).items(), limits.HEADERS)
+    by_header = next((v for name, v in headers if name.lower() == f"{HEADER_PREFIX}priority"), "")
+    return (request.priority or by_header[:20].strip().lower() or rendered.priority) == "high"
 
 
 def _is_heavy(request: SendRequest, rendered: Rendered) -> bool:

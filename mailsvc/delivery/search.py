@@ -20,7 +20,7 @@ from sqlalchemy import (
 
 from mailsvc.delivery import search_index
 from mailsvc.delivery.queries import EMAIL_COLUMNS, Email, StoredAddresses, email_of
-from mailsvc.delivery.search_words import read_words
+from mailsvc.delivery.search_words import LONGEST_SEARCH, read_words
 from mailsvc.mime.addresses import address_key, parse_address
 from mailsvc.model.callers import Caller
 from mailsvc.model.errors import InvalidRequestError, NotFoundError, quoted
@@ -206,6 +206,7 @@ def _key_of(written: str) -> str:
 
 
 def _matches_search(conn: Connection, words: str, *, in_subject: bool) -> ColumnElement[bool]:
+    words = words[:LONGEST_SEARCH]
     exact = or_(emails.c.id == words.lower(), emails.c.message_id == f"<{words.strip('<>')}>")
     if conn.scalar(select(emails.c.id).where(exact).limit(1)):
         return exact

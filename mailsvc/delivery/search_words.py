@@ -15,11 +15,12 @@ _PASTED_ADDRESS = re.compile(r"<([^\s<>@]+@[^\s<>@]+)>")
 # What is cut off by these two can only widen a search.
 _MOST_WORDS = 12
 _LONGEST_WORD = 256
+LONGEST_SEARCH = _MOST_WORDS * _LONGEST_WORD
 
 
 def read_words(typed: str) -> list[Word]:
     """Of a pasted `Name <address>` only the address counts: it may be stored with no name."""
-    typed = typed[: _MOST_WORDS * _LONGEST_WORD]
+    typed = typed[:LONGEST_SEARCH]
     written = _PASTED_ADDRESS.findall(typed) or typed.split()
     bare = ((word.strip("<>\"',;") or word)[:_LONGEST_WORD] for word in written[:_MOST_WORDS])
     return [_spellings(word) for word in dict.fromkeys(bare) if fold(word)]

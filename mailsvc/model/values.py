@@ -21,6 +21,7 @@ Reader: TypeAlias = Callable[[Any, str], Any]
 LARGEST_COUNT = 1_000_000
 _LONGEST_URL = 2000
 MOST_ORIGINS = 100
+_ORIGINS_CHARACTERS = 300 * MOST_ORIGINS
 COLOR = "#[0-9a-fA-F]{6}"
 
 _TRUTHS = dict.fromkeys(("true", "yes", "on", "1"), True)
@@ -161,6 +162,9 @@ def base_url(value: Any, field: str) -> str:
 
 def origins(value: Any, field: str) -> tuple[str, ...]:
     """Each as a browser writes it in `Origin` (RFC 6454 §6.2), or `*`. None is read as empty."""
+    items = value if isinstance(value, list | tuple) else [value]
+    if sum(len(item) for item in items if isinstance(item, str)) > _ORIGINS_CHARACTERS:
+        raise InvalidRequestError(f"{field}: at most {_ORIGINS_CHARACTERS} characters are allowed")
     written = () if value is None else words(value, field)
     if len(written) > MOST_ORIGINS:
         raise InvalidRequestError(f"{field}: at most {MOST_ORIGINS} origins are allowed")

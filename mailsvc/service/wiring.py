@@ -157,14 +157,14 @@ class Parts:
         self.recipient_batches = RecipientBatches(
             core, self.recipients, self.planner, self.replanner
         )
-        notifier = Notifier(core, self.planner, self.recipients, self.replanner)
+        self.notifier = Notifier(core, self.planner, self.recipients, self.replanner)
         canceler = Canceler(core.database, self.planner, self.lifecycle)
-        self.notifications = Notifications(core, notifier, canceler)
+        self.notifications = Notifications(core, self.notifier, canceler)
         self.inbox_streams = InboxStreams(core.database, core.config.max_streams)
         self.inbox = Inbox(core, self.recipient_store, self.replanner, self.inbox_streams)
         self.recipient_tokens = RecipientTokens(core)
         publish = partial(publish_router_events, self.endpoints)
-        self.choices = Choices(core, self.planner, self.channels, self.replanner, publish)
+        self.choices = Choices(core, self.planner, self.replanner, publish)
 
     def _build_operations(self) -> None:
         core = self.core

@@ -113,7 +113,7 @@ def _excerpt(reply: outbound.Reply, endpoint: Endpoint) -> str | None:
     target = parse_url(endpoint.url, "endpoint")
     parts = re.findall(r"[^/?&=:@]{4,}", endpoint.url.replace(target.host_header, ""))
     secrets = {endpoint.secret, target.authorization or "", *parts, *map(unquote, parts)}
-    hidden = sorted(secrets - {"", "http", "https"}, key=len, reverse=True)
+    hidden = secrets - {"", "http", "https"}
     return redact(reply.body.decode(errors="replace"), hidden).strip() or None
 
 

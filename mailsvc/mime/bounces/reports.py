@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from mailsvc.mime.bounces.evidence import is_inconclusive, shows_dead_mailbox
@@ -31,6 +31,8 @@ _VAGUE_STATUSES = ("", "5.0.0")
 _QUOTED_ID = re.compile(r"^[> \t]{0,9}message-id:\s{0,20}(<[^<>\s]{1,900}>)", re.I | re.M)
 #: Only the human-readable part says which command was refused.
 _AT_MAIL_FROM = re.compile(r"(?:after|reply\s++to)\s++(?:pipelined\s++)?MAIL\s++FROM", re.I)
+#: Four bytes of UTF-8, in quoted-printable.
+_MOST_BYTES_A_CHARACTER = 12
 _ESCAPED = re.compile(r"\\x\{([0-9A-Fa-f]{2,5}|10[0-9A-Fa-f]{4})\}")
 
 
@@ -67,11 +69,19 @@ def read_report(data: bytes) -> BounceReport | None:
 
 
 def _text(parts: list[Part]) -> str:
-    plain = [p.text() for p in parts if p.media_type.startswith(("text/plain", "multipart/"))]
+    plain = [_start(p) for p in parts if p.media_type.startswith(("text/plain", "multipart/"))]
     if plain:
         return "\n".join(plain)[:HEADER_BYTES]
-    html = next((part.text() for part in parts if part.media_type == "text/html"), "")
-    return text_from_html(html[:HEADER_BYTES]) if html else ""
+    html = next((_start(part) for part in parts if part.media_type == "text/html"), "")
+    return text_from_html(html) if html else ""
+
+
+def _start(part: Part) -> str:
+    """Its first characters. Decoding all of a long part would hold the GIL for too long."""
+    most = _MOST_BYTES_A_CHARACTER * HEADER_BYTES
+    if len(part.body) > most:
+        part = replace(part, body=part.body[: part.body.rfind(b"\n", 0, most) + 1 or most])
+    return part.text()[:HEADER_BYTES]
 
 
 def _blocks(part: Part) -> Iterator[Part]:

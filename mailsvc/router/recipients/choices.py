@@ -17,7 +17,6 @@ from mailsvc.model.parsing import Shape, from_keywords
 from mailsvc.model.requests import Label
 from mailsvc.model.text import clean
 from mailsvc.model.times import parse_timezone
-from mailsvc.router.channels.registry import ChannelRegistry
 from mailsvc.router.digests.schedule import DigestSchedule, parse_schedule
 from mailsvc.router.names import check_channels
 from mailsvc.router.planning import Planner
@@ -64,13 +63,11 @@ class Choices:
         self,
         core: Core,
         planner: Planner,
-        channels: ChannelRegistry,
         replanner: Replanner,
         publish: Callable[[Connection, Sequence[RouterEvent]], None],
     ) -> None:
         self._core = core
         self._planner = planner
-        self._channels = channels
         self._replanner = replanner
         self._publish = publish
 
@@ -107,7 +104,7 @@ class Choices:
                 with mistakes:
                     field = f"subscriptions[{number}]"
                     switch = Unsubscribe(each.topic, each.channel)
-                    check_channels([each.channel], self._channels, f"{field}.channel")
+                    check_channels([each.channel], self._planner.channels, f"{field}.channel")
                     if not each.subscribed and switch not in found.unsubscribes:
                         self._check_optional(each.topic, known, f"{field}.topic")
                     if switches.setdefault(switch, each.subscribed) != each.subscribed:

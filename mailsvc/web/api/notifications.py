@@ -52,7 +52,7 @@ class NotificationController(ApiController):
     )
     async def preview(self, mail: Mail, data: JSONBody[PreviewRequest]) -> Preview:
         """Learn who would hear of a notification, where, when and why. Nothing is stored."""
-        return await mail.notifications.preview(**keywords(data))
+        return await mail.parts.notifier.preview(data)
 
     @post("/cancel", status_code=200, access=Access.SEND, example={"cancel_key": "invoice-42"})
     async def cancel_notifications(self, mail: Mail, data: JSONBody[CancelRequest]) -> Canceled:

@@ -50,6 +50,10 @@ def test_a_report_names_the_original_and_each_recipients_fate(name, line_end):
     assert read_report(data).message_ids == ("<original@example.com>",)
 
 
+def test_a_notice_that_quotes_megabytes_is_read_from_its_start():
+    assert verdicts(sample("qmail") + "Wörds, words\n".encode() * 400_000) == EXPECTED["qmail"]
+
+
 def test_the_detail_is_the_servers_words_on_that_recipient():
     assert read_report(sample("postfix")).findings[1].detail == "552 5.2.2 Mailbox full"
     assert read_report(sample("exim")).findings[1].detail.endswith("550 Looks like spam")
