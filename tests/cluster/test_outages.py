@@ -10,7 +10,7 @@ import pytest
 from sqlalchemy import make_url, text
 from sqlalchemy.util import await_
 
-from mailsvc.config.queries import announce_change, save
+from mailsvc.config.queries import announce_change, save_setting
 from mailsvc.model.errors import ConfigError, UnavailableError
 from mailsvc.store.database import Database
 from tests.support.mail import hello, sql
@@ -166,7 +166,7 @@ async def test_a_node_frozen_in_a_transaction_loses_its_locks(
         if frozen.is_set():
             return
         announce_change(conn)
-        save(conn, "retries", 1)
+        save_setting(conn, "retries", 1)
         if within_a_statement:
             await_(conn.connection.driver_connection.prepare("SELECT 1"))
         frozen.set()
