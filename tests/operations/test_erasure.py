@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 
 import pytest
 from sqlalchemy import select
@@ -27,6 +28,8 @@ async def tables_holding(mail, *words):
             name.removeprefix("mailsvc_"): repr([list(r) for r in conn.execute(select(table))])
             for name, table in schema.metadata().tables.items()
         }
+        # A Message-ID is a random id and a domain, which can end in `ada@example.com`.
+        dumps = {name: re.sub(r"<[0-9a-f-]{36}@", "", dump) for name, dump in dumps.items()}
         return {name for name, dump in dumps.items() for w in words if w.lower() in dump.lower()}
 
     return await mail.core.database.read(search)

@@ -128,7 +128,7 @@ async def test_each_real_change_has_one_event_and_an_unsubscribe_keeps_its_first
         bodies = [request.json() for request in await endpoint.received(2)]
     data = {"recipient_id": "ada", "topic": "news", "channel": "email"}
     assert [(body["type"], body["data"]) for body in bodies] == [(type, data) for type in EVENTS]
-    assert not await sql(mail, "SELECT id FROM mailsvc_jobs WHERE payload LIKE '%ada%'")
+    assert not await sql(mail, """SELECT id FROM mailsvc_jobs WHERE payload LIKE '%"ada"%'""")
     # Nodes of the release read this column too, and as pairs.
     assert await sql(mail, "SELECT unsubscribes FROM mailsvc_preferences") == [
         ('[["old","email"]]',)

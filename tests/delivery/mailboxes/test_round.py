@@ -108,7 +108,7 @@ async def test_a_message_that_cannot_be_read_holds_up_no_other_and_is_tried_agai
     mail = await start_reading()
     poison = NOTE.replace(b"Monday", b"Poison")
     account.receive(clock.now(), poison, await bounce_of(mail, "ada"), await bounce_of(mail, "bo"))
-    file = account.file_with(b"ada@")
+    file = account.file_with(b" ada@")
     file.chmod(0)
     for _ in range(2):
         state = await mail.bounce_mailboxes.read("main")
