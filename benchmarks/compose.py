@@ -20,7 +20,7 @@ from benchmarks.harness import messages, report
 from mailsvc.mime.attachments import read_attachment
 from mailsvc.mime.dkim import Signer, generate_key, load_signer
 from mailsvc.mime.read.relayed import prepare_relayed
-from mailsvc.mime.text.derive import text_from_html
+from mailsvc.mime.text.derive import write_afresh
 from mailsvc.mime.write.message import compose
 from mailsvc.model.message import Address, Message
 
@@ -58,15 +58,15 @@ def receipt(rows: int) -> str:
 
 
 def text_growth(rounds: int) -> list[list[str]]:
-    """The cost of deriving text from ten times the HTML."""
+    """The cost of deriving text from ten times the HTML, in a design that is new."""
     samples = {"a receipt": (receipt(300), receipt(30))}
     for tags in UNCLOSED:
         times = 16_000 // len(tags)
         samples[f"`{tags}`"] = (tags * times * 10, tags * times)
     rows = []
     for title, (large, small) in samples.items():
-        works = partial(text_from_html, large), partial(text_from_html, small)
-        size = f"{len(text_from_html(large)) / len(large):.2f}"
+        works = partial(write_afresh, large), partial(write_afresh, small)
+        size = f"{len(write_afresh(large)) / len(large):.2f}"
         rows.append([*compare(f"{title}, {len(small) // 1000} kB", *works, rounds), size])
     return rows
 

@@ -1,4 +1,4 @@
-"""Decides where a text part is derived from its HTML, which costs more than the rest of a send.
+"""Decides where a text part is derived from its HTML, which is much of a send's cost.
 
 A little is done on the spot. Much goes to the render processes, which can use another core.
 """
