@@ -42,6 +42,10 @@ async def test_it_is_valid_and_has_every_route_of_the_api(document, mail):
     assert set(named) <= set(document["components"]["schemas"])
 
 
+def test_its_introduction_gives_the_limits_on_a_body(document):
+    assert re.findall(r"\d+ MB", document["info"]["description"]) == ["40 MB", "4 MB"]
+
+
 def test_it_says_who_may_call_a_route_and_what_it_takes(document):
     found, schemas = operations(document), document["components"]["schemas"]
     send = found["POST /emails"]

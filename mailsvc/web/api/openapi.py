@@ -20,6 +20,7 @@ from litestar.plugins import DIPlugin, OpenAPISchemaPlugin
 from litestar.routes import HTTPRoute
 from litestar.typing import FieldDefinition
 
+from mailsvc.model import limits
 from mailsvc.model.callers import Permission
 from mailsvc.model.paging import Paging
 from mailsvc.web.access import BOUND
@@ -29,14 +30,15 @@ from mailsvc.web.api.me import require_token
 from mailsvc.web.api.query import QueryReader
 from mailsvc.web.errors import ErrorBody
 
-_INTRODUCTION = """\
+_INTRODUCTION = f"""\
 Send `Authorization: Bearer KEY` with each request. Success is always 200. An error is \
-`{"statusCode", "name", "message"}`, and its message names the field and the cause. An unknown \
+`{{"statusCode", "name", "message"}}`, and its message names the field and the cause. An unknown \
 field is an error.
 
 Lists come newest first, and take `limit`, `after` and `before`. Times are RFC 3339. Durations \
-are written `90s`, `10m`, `2h` or `5d`. A body may be 40 MB if it carries mail or a
-template, 8 MB for a notification or a batch of recipients, and otherwise 1 MB."""
+are written `90s`, `10m`, `2h` or `5d`. A body may be {limits.REQUEST_BYTES >> 20} MB if it \
+carries mail, a template, a notification or a batch of recipients, and \
+{limits.SMALL_REQUEST_BYTES >> 20} MB on most other routes."""
 
 _FIELD_DESCRIPTIONS = {
     Paging: {
