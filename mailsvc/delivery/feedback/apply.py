@@ -182,10 +182,10 @@ class _FeedbackBatch:
         history.timeline.append(entry)
         if suppresses:
             history.suppressing.add(entry)
-        if suppresses and finding.type == "complained":
-            suppress_complainer(self._conn, before, recorded.address, entry.detail)
-        elif suppresses:
-            suppress(self._conn, recorded.address, "bounce", entry.detail, before.id)
+            if finding.type == "complained":
+                suppress_complainer(self._conn, before, recorded.address, entry.detail)
+            else:
+                suppress(self._conn, recorded.address, "bounce", entry.detail, before.id)
         if recipient is None or recipient.status in HANDED_OVER:
             self._raise_status(history, recipient, finding)
         elif _confirms(history, recipient, report, finding):
